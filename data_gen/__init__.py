@@ -1,0 +1,7 @@
+"""Makes examples: synthetic tasks, and importers for labelled photos. Nothing here imports torch."""
+
+from data_gen.generation import generate_dataset
+from data_gen.importers import import_dataset
+from data_gen.tasks import load_task
+
+__all__ = ["generate_dataset", "import_dataset", "load_task"]

@@ -1,0 +1,1 @@
+base: paper-medium-to-high

@@ -1,0 +1,5 @@
+"""`python -m pointing` is the `pointing` command."""
+
+from pointing.cli import main
+
+main()

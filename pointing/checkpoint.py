@@ -1,0 +1,58 @@
+"""`pointing.json`: what a checkpoint needs, beside its weights, to be used as it was trained."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pointing.atomic import write_json
+from pointing.config import FORMAT_VERSION, Settings, check_version, checked
+from pointing.errors import UserError
+from pointing.training_data import TrainingData
+
+INFO_NAME = "pointing.json"
+LOG_NAME = "training_log.json"
+MODES = ("point", "direct")
+
+
+class CheckpointInfo(Settings):
+    format_version: int = FORMAT_VERSION
+    trace: str
+    frame: str | None
+    prompt: str
+    max_pixels: int | None
+    """The pixel budget of an image. None: the processor's own."""
+    dtype: str
+    batch_size: int
+    max_new_tokens: int
+    seed: int
+    base_model: str | None
+    """None for a model trained from scratch."""
+    aids: dict[str, float]
+    training_data: TrainingData
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / INFO_NAME, self.model_dump(mode="json"))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+
+
+def read_versioned_json(path: Path) -> dict[str, Any]:
+    values = read_json(path)
+    check_version(values.get("format_version") if isinstance(values, dict) else None, path)
+    return values
+
+
+def read_info(model: str | Path) -> CheckpointInfo | None:
+    """The settings in a checkpoint folder, or None for a model that Pointing did not train."""
+    path = Path(model, INFO_NAME)
+    return checked(CheckpointInfo, read_versioned_json(path), path) if path.is_file() else None
+
+
+def checkpoints_of(run: str | Path) -> list[Path]:
+    """The finished checkpoints in a run folder. Empty for anything else."""
+    return [Path(run, mode) for mode in MODES if Path(run, mode, INFO_NAME).is_file()]

@@ -1,0 +1,107 @@
+"""YAML settings: presets by name, users' files laid over them, and checked values."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from pointing.errors import UserError
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+MAX_YAML_BYTES = 1_000_000
+MAX_YAML_VALUES = 100_000
+MAX_YAML_DEPTH = 20
+MAX_BASES = 10
+
+
+class Settings(BaseModel):
+    """A frozen group of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def checked(kind: type[T], value: Any, source: object) -> T:
+    """`value` as a `kind`, or an error that names `source` and the key at fault."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
+        reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+        raise UserError(": ".join(part for part in (str(source), key, reason) if part)) from None
+
+
+def check_version(version: Any, source: object) -> None:
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{source} has format_version {version!r}, and this release reads {FORMAT_VERSION}: upgrade Pointing"
+        )
+
+
+def parse_yaml(data: bytes, source: object) -> dict[str, Any]:
+    """A YAML 1.2 mapping, so `1e-5` is a number, `no` is a word and a repeated key is an error."""
+    if len(data) > MAX_YAML_BYTES:
+        raise UserError(f"{source} is over the limit of {MAX_YAML_BYTES:,} bytes for settings")
+    try:
+        values = YAML(typ="safe", pure=True).load(data)
+    except (YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        reason = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise UserError(f"{source}{line}: not valid YAML: {reason}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{source} must hold `key: value` lines")
+    _check_extent(values, source)
+    return values
+
+
+def _check_extent(values: dict[str, Any], source: object) -> None:
+    """Aliases let a few lines stand for billions of values, or for a list that holds itself."""
+    level: list[Any] = [values]
+    for _ in range(MAX_YAML_DEPTH):
+        groups = [group.values() if isinstance(group, dict) else group for group in level]
+        if sum(map(len, groups)) > MAX_YAML_VALUES:
+            break
+        level = [value for group in groups for value in group if isinstance(value, dict | list)]
+        if not level:
+            return
+    raise UserError(f"{source} is over the limit of {MAX_YAML_DEPTH} levels with {MAX_YAML_VALUES:,} values each")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return parse_yaml(file.read(MAX_YAML_BYTES + 1), path)
+
+
+def dump_yaml(values: Mapping[str, Any]) -> str:
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.width = 1000
+    yaml.dump(dict(values), text)
+    return text.getvalue()
+
+
+def find_config(name: str, presets: Path, beside: Path = Path()) -> Path:
+    """The preset called `name`, or else the file of that name."""
+    known = {path.stem: path for path in sorted(presets.glob("*.yaml"))}
+    if name in known:
+        return known[name]
+    if not (beside / name).is_file():
+        raise UserError(f"{name} is neither a file nor a preset ({', '.join(known)})")
+    return beside / name
+
+
+def with_bases(values: Mapping[str, Any], presets: Path, beside: Path = Path()) -> dict[str, Any]:
+    """`values` laid over the preset or file that their `base` key names, and so on down."""
+    merged = dict(values)
+    for _ in range(MAX_BASES):
+        base = merged.pop("base", None)
+        if base is None:
+            return merged
+        path = find_config(str(base), presets, beside)
+        merged, beside = read_yaml(path) | merged, path.parent
+    raise UserError(f"the `base` keys go round in a circle, or more than {MAX_BASES} deep, at {base}")

@@ -1,0 +1,49 @@
+"""What the terminal shows while work is going on. All of it goes to stderr, from the first rank only."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def quiet_libraries() -> None:
+    """Leave the terminal to our own progress. Call it before importing transformers; `POINTING_VERBOSE=1` undoes it."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not os.environ.get("POINTING_VERBOSE"):
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+
+
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def note(message: str) -> None:
+    if _is_first_rank():
+        tqdm.write(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
+def progress(items: Iterable[Any] | None, what: str, *, total: int | None = None, unit: str, done: int = 0) -> tqdm:
+    """A progress bar, redrawn rarely when stderr is a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        items,
+        desc=what,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        mininterval=interval,
+        maxinterval=60,
+        dynamic_ncols=True,
+        disable=not _is_first_rank(),
+    )

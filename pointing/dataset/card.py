@@ -1,0 +1,68 @@
+"""A dataset's README.md. Its YAML header tells `datasets` where the splits are, and us what they hold."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pointing.config import FORMAT_VERSION, Settings, check_version, checked, dump_yaml, parse_yaml
+from pointing.errors import UserError
+
+CARD_NAME = "README.md"
+
+_BODY = """
+# Pointing dataset
+
+Each row is one question about one image. `objects` holds the centre (`x`, `y`) and the `box` (left, top, right,
+bottom) of what `query` asks about, in pixels of the upright image.
+
+| split | rows |
+|---|---|
+"""
+
+
+class SplitSummary(Settings):
+    rows: int
+    min_count: int
+    max_count: int
+
+
+class Card(Settings):
+    format_version: int = FORMAT_VERSION
+    content_hash: str
+    source: dict[str, Any]
+    """How the rows were made: `task`, `scenes` and `seed` if generated, `format` if imported."""
+    splits: dict[str, SplitSummary]
+
+
+def check_split_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_]{1,100}", name) or name.lower() == "all":
+        raise UserError(f"{name!r} cannot name a split: use letters, digits and underscores, and not `all`")
+    return name
+
+
+def shard_pattern(split: str) -> str:
+    return f"data/{split}-*.parquet"
+
+
+def write_card(folder: Path, card: Card) -> None:
+    config = {
+        "config_name": "default",
+        # `datasets` keys its cache on this block. Without the hash it returns the rows of an earlier dataset.
+        "description": card.content_hash,
+        "data_files": [{"split": split, "path": shard_pattern(split)} for split in card.splits],
+    }
+    header = dump_yaml({"configs": [config], "pointing": card.model_dump(mode="json")})
+    table = "".join(f"| {name} | {split.rows} |\n" for name, split in card.splits.items())
+    (folder / CARD_NAME).write_text(f"---\n{header}---\n{_BODY}{table}", encoding="utf-8")
+
+
+def read_card(folder: Path) -> Card:
+    path = folder / CARD_NAME
+    if not folder.is_dir():
+        raise UserError(f"{folder}: no such dataset folder")
+    header = re.match(rb"(?:\xef\xbb\xbf)?---\r?\n(.*?)\n---\r?\n", path.read_bytes(), re.DOTALL) if path.is_file() else None
+    values = parse_yaml(header[1], path).get("pointing") if header else None
+    if not isinstance(values, dict):
+        raise UserError(f"{folder} is not a Pointing dataset; make one with `pointing generate` or `pointing import`")
+    check_version(values.get("format_version"), path)
+    return checked(Card, values, path)

@@ -1,0 +1,59 @@
+"""Reading a dataset as a stream of examples."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pointing.dataset.card import read_card, shard_pattern
+from pointing.dataset.rows import from_row
+from pointing.errors import UserError, look_up
+from pointing.example import Example
+
+
+class Dataset:
+    """A dataset folder. Opening it checks that every shard is there and whole."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.card = read_card(self.folder)
+        for name, summary in self.card.splits.items():
+            rows = sum(_open_shard(path).metadata.num_rows for path in self._shards(name))
+            if rows != summary.rows:
+                raise UserError(f"{self.folder}: split {name} has {rows} rows, but its card lists {summary.rows}")
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.card.splits)
+
+    @property
+    def held_out_splits(self) -> list[str]:
+        return [name for name in self.card.splits if name != "train"]
+
+    def rows(self, split: str, limit: int | None = None) -> int:
+        rows = look_up(f"split of {self.folder}:", split, self.card.splits).rows
+        return rows if limit is None else min(rows, limit)
+
+    def examples(self, split: str, limit: int | None = None, *, images: bool = True) -> Iterator[Example]:
+        """The first `limit` examples of a split, in order. `images=False` skips reading the pictures."""
+        return itertools.islice(self._read(split, images), self.rows(split, limit))
+
+    def _read(self, split: str, images: bool) -> Iterator[Example]:
+        columns = [name for name in Example.__slots__ if images or name != "image"]
+        for path in self._shards(split):
+            shard = _open_shard(path)
+            for group in range(shard.num_row_groups):
+                for batch in shard.read_row_group(group, columns=columns, use_threads=False).to_batches(64):
+                    yield from map(from_row, batch.to_pylist())
+
+    def _shards(self, split: str) -> list[Path]:
+        return sorted(self.folder.glob(shard_pattern(split)))
+
+
+def _open_shard(path: Path) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(path)
+    except pa.ArrowInvalid:
+        raise UserError(f"{path} is damaged or incomplete") from None

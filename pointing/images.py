@@ -1,0 +1,50 @@
+"""Image files to upright RGB pixels, and back."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from pointing.errors import UserError
+
+MAX_IMAGE_BYTES = 200_000_000
+MAX_IMAGE_PIXELS = 120_000_000
+
+
+def read_image_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise UserError(f"{path}: no such image file")
+    if path.stat().st_size > MAX_IMAGE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_IMAGE_BYTES:,} bytes for an image")
+    return path.read_bytes()
+
+
+def decode_image(data: bytes, source: object = "image") -> Image.Image:
+    """The picture as a viewer shows it: turned by its EXIF orientation, with transparency over white."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data))
+        if image.width * image.height > MAX_IMAGE_PIXELS:
+            raise UserError(f"{source} is over the limit of {MAX_IMAGE_PIXELS:,} pixels")
+        ImageOps.exif_transpose(image, in_place=True)
+    except Image.UnidentifiedImageError:
+        raise UserError(f"{source} is not an image in a known format") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"{source} cannot be read as an image: {error}") from None
+    return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        # Pillow clips deep greyscale at 255, and cameras seldom fill 16 bits: scale by the brightest pixel.
+        values = np.asarray(image, dtype=np.float32).clip(min=0)
+        image = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def encode_png(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()

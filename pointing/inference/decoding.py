@@ -1,0 +1,130 @@
+"""Greedy decoding with continuous batching: a finished row gives its place to the next prompt at once."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import DynamicCache
+
+from pointing.inference.slots import Slots
+from pointing.models.batching import pad_rows
+from pointing.models.chat import Chat
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    image: Image.Image | None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return None if self.image is None else self.image.size
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The answer to the request at `index`. It is `truncated` if the token budget ran out before a stop token."""
+
+    index: int
+    text: str
+    truncated: bool
+
+
+@dataclass
+class _Row:
+    index: int
+    length: int
+    """Tokens in the cache."""
+    position: int
+    """The position id of the next token to be read."""
+    tokens: list[int] = field(default_factory=list)
+
+
+def stop_tokens(model: Any, chat: Chat) -> set[int]:
+    declared = model.generation_config.eos_token_id
+    return {chat.terminator, *(declared if isinstance(declared, list) else [declared])} - {None}
+
+
+def completion(index: int, tokens: list[int], stops: set[int], chat: Chat) -> Completion:
+    answer = list(itertools.takewhile(lambda token: token not in stops, tokens))
+    return Completion(index, chat.decode(answer), truncated=len(answer) == len(tokens))
+
+
+@torch.inference_mode()
+def decode(
+    model: Any, chat: Chat, requests: Iterable[Request], batch_size: int, max_new_tokens: int
+) -> Iterator[Completion]:
+    """Yield each completion as it ends, so not in order. The model must have been through `Family.speed_up`."""
+    stops, decoder, head = stop_tokens(model, chat), chat.family.decoder(model), model.get_output_embeddings()
+    numbered = enumerate(requests)
+    slots = Slots(batch_size)
+    active: list[_Row] = []
+    waiting: deque[tuple[_Row, torch.Tensor]] = deque()
+
+    def is_done(row: _Row) -> bool:
+        return row.tokens[-1] in stops or len(row.tokens) >= max_new_tokens
+
+    while True:
+        while len(active) < batch_size:
+            if not waiting:
+                waiting.extend(_read_prompts(model, chat, list(itertools.islice(numbered, batch_size))))
+            if not waiting:
+                break
+            row, states = waiting.popleft()
+            if is_done(row):
+                yield completion(row.index, row.tokens, stops, chat)
+            else:
+                slots.fill(len(active), states)
+                active.append(row)
+        if not active:
+            return
+
+        mask = slots.next_step([row.length for row in active])
+        tokens, positions = torch.tensor([(row.tokens[-1], row.position) for row in active], device=model.device).T
+        hidden = decoder(
+            input_ids=tokens[:, None], position_ids=positions[:, None], attention_mask=mask, cache=slots, use_cache=True
+        ).last_hidden_state
+        for row, token in zip(active, head(hidden[:, 0]).argmax(-1).tolist(), strict=True):
+            row.tokens.append(token)
+            row.length += 1
+            row.position += 1
+
+        for slot in reversed(range(len(active))):
+            if is_done(row := active[slot]):
+                yield completion(row.index, row.tokens, stops, chat)
+                last = active.pop()
+                if last is not row:
+                    slots.move(len(active), slot, last.length)
+                    active[slot] = last
+
+
+def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> list[tuple[_Row, torch.Tensor]]:
+    """Each prompt's first answer token, and its keys and values as (layers, 2, heads, tokens, width)."""
+    if not batch:
+        return []
+    family = chat.family
+    ids = [chat.prompt_ids(request.prompt, request.size) for _, request in batch]
+    positions = [family.positions(row, request.size) for row, (_, request) in zip(ids, batch, strict=True)]
+    # Padding on the right needs no mask: under causal attention no real token sees it.
+    inputs = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
+    inputs |= family.token_inputs(inputs["input_ids"])
+    if images := [request.image for _, request in batch if request.image is not None]:
+        inputs |= family.fast_image_inputs(images)
+    inputs = {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
+    cache = DynamicCache()
+    hidden = model.base_model(**inputs, cache=cache, use_cache=True).last_hidden_state
+    last = hidden[list(range(len(ids))), [len(row) - 1 for row in ids]]
+    first_tokens = model.get_output_embeddings()(last).argmax(-1).tolist()
+    states = torch.stack([tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]).unflatten(0, (-1, 2))
+    return [
+        (
+            _Row(index, len(ids[at]), int(np.max(positions[at])) + 1, [first_tokens[at]]),
+            states[:, :, at, :, : len(ids[at])],
+        )
+        for at, (index, _) in enumerate(batch)
+    ]

@@ -1,0 +1,122 @@
+"""Testing models on a dataset. Ranks share the rows, and an interrupted evaluation goes on where it stopped."""
+
+import itertools
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from pointing import ranks
+from pointing.atomic import remove, staged, write_json
+from pointing.checkpoint import LOG_NAME, read_json
+from pointing.console import note, progress, warn
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.example import Example
+from pointing.images import decode_image
+from pointing.inference.pointer import Pointer
+from pointing.replies import Reply
+from pointing.reports.page import write_report
+from pointing.reports.table import terminal_table
+from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Results, prediction_line, read_predictions
+from pointing.scoring import score_split
+
+PARTIAL_NAME = ".evaluating"
+
+
+def evaluate(pointers: Sequence[Pointer], dataset: Dataset, splits: Sequence[str], limit: int | None, folder: Path) -> None:
+    """Write the predictions, the results and the report in `folder`, and print the table."""
+    evaluation = {
+        "dataset": dataset.card.content_hash,
+        "rows": {split: dataset.rows(split, limit) for split in splits},
+        "models": {pointer.mode: pointer.fingerprint() for pointer in pointers},
+    }
+    if not ranks.on_first_rank(lambda: _take_up(folder, evaluation)):
+        for pointer in pointers:
+            _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
+            pointer.unload()
+        ranks.on_first_rank(lambda: _score(pointers, dataset, evaluation, folder))
+    ranks.on_first_rank(lambda: _present(folder))
+
+
+def _take_up(folder: Path, evaluation: dict[str, Any]) -> bool:
+    """Whether this evaluation is already finished. Any other in the folder is refused."""
+    plan, finished = folder / PARTIAL_NAME / "plan.json", (folder / RESULTS_NAME).exists()
+    if not finished and not plan.exists():
+        write_json(plan, evaluation)
+    if (Results.load(folder).evaluation if finished else read_json(plan)) != evaluation:
+        raise UserError(f"{folder} holds an evaluation of another model, data or settings; choose another folder")
+    return finished
+
+
+def _partial_replies(partial: Path, mode: str) -> Iterator[dict[str, Any]]:
+    return itertools.chain.from_iterable(map(read_predictions, sorted(partial.glob(f"{mode}-*.jsonl"))))
+
+
+def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], partial: Path) -> None:
+    done = ranks.on_first_rank(lambda: {line["id"] for line in _partial_replies(partial, pointer.mode)})
+    share = range(sum(rows.values()) - len(done))[ranks.rank() :: ranks.world_size()]
+    if not share:
+        return
+    _warn_of_mismatch(pointer, dataset, rows)
+
+    def questions() -> Iterator[tuple[tuple[str, Example], Image.Image | None, str]]:
+        examples = ((split, example) for split, limit in rows.items() for example in dataset.examples(split, limit))
+        to_do = ((split, example) for split, example in examples if example.id not in done)
+        for split, example in itertools.islice(to_do, share.start, None, share.step):
+            image = None if example.image is None else decode_image(example.image, f"row {example.id}")
+            yield (split, example), image, example.query
+
+    # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
+    with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
+        replies = progress(pointer.stream(questions()), f"test {pointer.mode}", total=len(share), unit="rows")
+        for (split, example), reply in replies:
+            file.write(prediction_line(pointer.mode, split, example, reply))
+
+
+def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) -> None:
+    first = next(dataset.examples(next(iter(rows))))
+    if first.image is not None and (unlike := pointer.unfamiliar(decode_image(first.image, first.id), first.query)):
+        warn(f"{dataset.folder} is {unlike}")
+    most = max(dataset.card.splits[split].max_count for split in rows)
+    if pointer.format.points and pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
+        warn(f"{pointer.max_new_tokens} new tokens may not hold {most} points; raise --max_new_tokens")
+
+
+def _score(pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path) -> None:
+    entries = []
+    with staged(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
+        for pointer in pointers:
+            replies = {line["id"]: Reply.from_json(line) for line in _partial_replies(folder / PARTIAL_NAME, pointer.mode)}
+            for split, limit in evaluation["rows"].items():
+                answered = [(example, replies[example.id]) for example in dataset.examples(split, limit, images=False)]
+                file.writelines(prediction_line(pointer.mode, split, *pair) for pair in answered)
+                seed = pointer.info.seed if pointer.info else None
+                names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
+                entries.append(names | score_split(answered, pointer.format))
+    Results(folder, dataset.folder, evaluation, {pointer.mode: _describe(pointer) for pointer in pointers}, entries).save()
+
+
+def _describe(pointer: Pointer) -> dict[str, Any]:
+    described = {"name": str(pointer.model), "trace": pointer.trace, "prompt": pointer.prompt}
+    if (info := pointer.info) is None:
+        return described
+    log, data = Path(pointer.model, LOG_NAME), info.training_data
+    gradient = data.source.get("scenes", {}).get("gradient")
+    return described | {
+        "base_model": info.base_model,
+        "aids": [*info.aids, *(["background_gradient"] if gradient else [])],
+        "training_counts": [data.min_count, data.max_count],
+        "loss": [[entry["step"], entry["loss"]] for entry in (read_json(log) if log.is_file() else []) if "loss" in entry],
+    }
+
+
+def _present(folder: Path) -> None:
+    results = Results.load(folder)
+    if not (folder / REPORT_NAME).exists():
+        write_report([results], folder / REPORT_NAME)
+    remove(folder / PARTIAL_NAME)
+    print(terminal_table([results]))
+    note(f"report: {folder / REPORT_NAME}")

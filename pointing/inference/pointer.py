@@ -1,0 +1,144 @@
+"""A loaded model that answers questions about images."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from PIL import Image, ImageOps
+
+from pointing.checkpoint import read_info
+from pointing.errors import UserError
+from pointing.images import decode_image, read_image_file, to_rgb
+from pointing.inference.decoding import Request, decode
+from pointing.inference.stock import decode_stock
+from pointing.models.chat import Chat
+from pointing.models.loading import load_family, load_weights
+from pointing.prompts import check_prompt, fill_prompt
+from pointing.ranks import best_device
+from pointing.replies import Reply, read_reply
+from pointing.traces import Canvas, trace_format
+
+Key = TypeVar("Key")
+
+DEFAULT_BATCH_SIZE = 8
+DEFAULT_MAX_PIXELS = 640 * 640
+
+
+class Pointer:
+    """A checkpoint folder or Hub model, with its trace format and prompt. The weights load on first use.
+
+    What is left as None comes from the checkpoint's `pointing.json`, or else from the trace format and the machine.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        *,
+        trace: str | None = None,
+        prompt: str | None = None,
+        dtype: str | None = None,
+        device: str | None = None,
+        batch_size: int | None = None,
+        max_new_tokens: int | None = None,
+        max_pixels: int | None = None,
+        fast_path: bool = True,
+    ) -> None:
+        self.model = model
+        self.info = info = read_info(model)
+        self.max_pixels = max_pixels or (info.max_pixels if info else DEFAULT_MAX_PIXELS)
+        self.chat = Chat(load_family(model, self.max_pixels))
+        self.trace = trace or (info.trace if info else "numbered")
+        self.format = trace_format(self.trace)
+        as_trained = info if info and info.trace == self.trace else None
+        self.prompt = prompt if prompt is not None else as_trained.prompt if as_trained else self.format.prompt
+        check_prompt(self.prompt)
+        self.device = _usable_device(device)
+        self.dtype = dtype or ("float32" if self.device.type == "cpu" else info.dtype if info else "auto")
+        self.batch_size = batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE)
+        self.max_new_tokens = max_new_tokens or (
+            as_trained.max_new_tokens if as_trained else self.chat.token_budget(self.format, 0)
+        )
+        self.fast_path = fast_path
+
+    @property
+    def mode(self) -> str:
+        return "point" if self.format.points else "direct"
+
+    @property
+    def default_label(self) -> str:
+        """The one label that the model was trained on, or `objects` for a model that Pointing did not train."""
+        labels = self.info.training_data.labels if self.info else ["objects"]
+        if len(labels) > 1:
+            raise UserError(f"say what to count with --label: {self.model} was trained on {', '.join(labels[:10])}")
+        return labels[0]
+
+    @cached_property
+    def network(self) -> Any:
+        """The transformers model."""
+        network = load_weights(self.model, self.dtype, attention="sdpa").to(self.device).eval()
+        if self.fast_path:
+            self.chat.family.speed_up(network)
+        return network
+
+    def unload(self) -> None:
+        """Free the weights. They load again when they are next needed."""
+        self.__dict__.pop("network", None)
+        torch.cuda.empty_cache()
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What decides this model's replies. A folder is known by its weights, so it may be moved."""
+        digest = hashlib.sha256()
+        files = sorted(Path(self.model).glob("*.safetensors"))
+        for path in files:
+            with path.open("rb") as file:
+                # Samples from all through the file: hashing a 7B model whole would take a minute.
+                for offset in range(0, path.stat().st_size, max(4096, path.stat().st_size // 1024)):
+                    file.seek(offset)
+                    digest.update(file.read(4096))
+        settings = {name: getattr(self, name) for name in ("trace", "prompt", "max_pixels", "max_new_tokens")}
+        return {"weights": digest.hexdigest() if files else str(self.model)} | settings
+
+    def predict(self, images: Iterable[str | Path | Image.Image], label: str | None = None) -> list[Reply]:
+        """A reply for each image file or Pillow image, in order, with points in pixels of the upright image."""
+        label = label or self.default_label
+        replies = dict(self.stream((index, _upright(image), label) for index, image in enumerate(images)))
+        return [replies[index] for index in range(len(replies))]
+
+    def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str]]) -> Iterator[tuple[Key, Reply]]:
+        """Answer (key, RGB image, label) lazily and in batches. Each reply comes with its key as soon as it ends."""
+        pending = {}
+
+        def requests() -> Iterator[Request]:
+            for index, (key, image, label) in enumerate(questions):
+                pending[index] = key, self.chat.canvas(image.size) if image else Canvas((100, 100))
+                yield Request(fill_prompt(self.prompt, label), image)
+
+        generate = decode if self.fast_path else decode_stock
+        for done in generate(self.network, self.chat, requests(), self.batch_size, self.max_new_tokens):
+            key, canvas = pending.pop(done.index)
+            yield key, read_reply(done.text, done.truncated, self.format, canvas)
+
+    def unfamiliar(self, image: Image.Image, label: str) -> str | None:
+        """A warning, if the model was trained from scratch on scenes unlike this one."""
+        if self.info is None or self.info.base_model is not None:
+            return None
+        differences = "; ".join(self.info.training_data.differences(image, label))
+        return f"unlike the scenes that this model was trained on from scratch ({differences})" if differences else None
+
+
+def _upright(image: str | Path | Image.Image) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return to_rgb(ImageOps.exif_transpose(image))
+    return decode_image(read_image_file(Path(image)), image)
+
+
+def _usable_device(name: str | None) -> torch.device:
+    if name is None:
+        return best_device()
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise UserError(f"device {name!r} is not available here; try {best_device()}") from None

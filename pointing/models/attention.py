@@ -1,0 +1,55 @@
+"""Attention over a packed row, in which no example sees another.
+
+A packed row is a series of blocks, each of `count` sequences of one `length`. A block is a plain batch once it is
+reshaped, so it runs through PyTorch's own kernels with no mask, on any device.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+BLOCK_ATTENTION = "pointing_blocks"
+
+Blocks = list[tuple[int, int]]
+"""(count, length) of each block, in order."""
+
+
+def block_attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    text_blocks: Blocks | None = None,
+    vision_blocks: Blocks | None = None,
+    **kwargs: Any,
+) -> tuple[torch.Tensor, None]:
+    """(1, heads, tokens, width) in, (1, tokens, heads, width) out. With no blocks it is transformers' own SDPA."""
+    blocks = text_blocks if module.is_causal else vision_blocks
+    if blocks is None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
+    sizes = [count * length for count, length in blocks]
+    pieces = [tensor.squeeze(0).transpose(0, 1).split(sizes) for tensor in (query, key, value)]
+    outputs = []
+    for shape, *tensors in zip(blocks, *pieces, strict=True):
+        q, k, v = (tensor.unflatten(0, shape).transpose(1, 2) for tensor in tensors)
+        output = scaled_dot_product_attention(
+            q,
+            k,
+            v,
+            dropout_p=kwargs.get("dropout", 0.0),
+            is_causal=module.is_causal,
+            scale=kwargs.get("scaling"),
+            enable_gqa=q.shape[1] != k.shape[1],
+        )
+        outputs.append(output.transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs).unsqueeze(0), None
+
+
+AttentionInterface.register(BLOCK_ATTENTION, block_attention)
+# Without a mask function of the same name, transformers drops the padding mask of an ordinary batch.
+AttentionMaskInterface.register(BLOCK_ATTENTION, sdpa_mask)

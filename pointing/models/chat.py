@@ -1,0 +1,85 @@
+"""Prompts and answers as token ids, exactly as a model's chat template and processor would make them."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.models.family import Family
+from pointing.traces import Canvas, Point, Trace, TraceFormat
+
+_SLOT = "POINTING_SLOT"
+
+
+class Chat:
+    """One question, with or without an image, and one answer. The template is rendered once and then filled."""
+
+    def __init__(self, family: Family) -> None:
+        self.family = family
+        self._tokenizer = family.tokenizer
+        self._around = {image: self._render(image).split(_SLOT) for image in (False, True)}
+        answered = self._render(False, answered=True)
+        self._lead, trail = answered.removeprefix(_SLOT.join(self._around[False])).split(_SLOT)
+        self.terminator: int = self._tokenizer.encode(trail, add_special_tokens=False)[0]
+        """The token that ends an answer. It is the last one supervised."""
+        special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
+        self._special = re.compile("|".join(map(re.escape, [*special, family.processor.image_token])))
+        self.prompt_ids = lru_cache(maxsize=1024)(self._prompt_ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chat, (self.family,)
+
+    def canvas(self, size: Size) -> Canvas:
+        return Canvas(size, self.family.resized(size))
+
+    def prompt_text(self, prompt: str, has_image: bool) -> str:
+        """The text to hand to the processor, up to where the answer starts."""
+        return self._plain(prompt).join(self._around[has_image])
+
+    def answer_text(self, answer: str) -> str:
+        return self._lead + self._plain(answer) + self._tokenizer.convert_ids_to_tokens(self.terminator)
+
+    def _prompt_ids(self, prompt: str, size: Size | None) -> np.ndarray:
+        text = self.prompt_text(prompt, size is not None)
+        if size is not None:
+            text = text.replace(self.family.processor.image_token, self.family.image_text(size))
+        return self._encode(text)
+
+    def answer_ids(self, answer: str) -> np.ndarray:
+        """Tokenised apart from the prompt, as it is when the model writes it."""
+        return self._encode(self.answer_text(answer))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False).strip()
+
+    def token_budget(self, trace_format: TraceFormat, most_objects: int) -> int:
+        """Room for a trace of twice `most_objects`, and of 50 at least. It is the same for every example."""
+        return self.trace_tokens(trace_format, max(50, 2 * most_objects)) + 32
+
+    def trace_tokens(self, trace_format: TraceFormat, count: int) -> int:
+        """The tokens in a long-winded trace of `count` points."""
+        trace = Trace((Point(888.8, 888.8, "right-arrow", "saddlebrown"),) * count, count)
+        return len(self.answer_ids(trace_format.render(trace, Canvas((1000, 1000)))))
+
+    def _encode(self, text: str) -> np.ndarray:
+        backend = self._tokenizer.backend_tokenizer
+        # The last batched call leaves its padding and truncation switched on.
+        backend.no_padding()
+        backend.no_truncation()
+        return np.array(backend.encode(text, add_special_tokens=False).ids, dtype=np.int32)
+
+    def _plain(self, text: str) -> str:
+        if token := self._special.search(text):
+            raise UserError(f"{token[0]} is one of the model's control tokens, and cannot be in a prompt or a label")
+        return text
+
+    def _render(self, image: bool, answered: bool = False) -> str:
+        slot = [{"type": "text", "text": _SLOT}]
+        messages: list[dict[str, Any]] = [{"role": "user", "content": [{"type": "image"}] * image + slot}]
+        if answered:
+            messages.append({"role": "assistant", "content": slot})
+        return self.family.chat_text(messages, add_generation_prompt=not answered)

@@ -1,0 +1,116 @@
+"""What Pointing needs to know about an architecture."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from pointing.example import Size
+from pointing.models.attention import BLOCK_ATTENTION
+
+Part = Literal["vision", "projector", "decoder"]
+
+
+class Family(ABC):
+    """An architecture, with one checkpoint's config and processor. It holds no weights.
+
+    Sizes are (width, height) of the original image. Module paths start at the whole transformers model.
+    """
+
+    name: ClassVar[str]
+    vision_path: ClassVar[str]
+    projector_paths: ClassVar[tuple[str, ...]]
+    """They may lie inside the vision tower."""
+    decoder_path: ClassVar[str]
+    packs: ClassVar[bool] = True
+    """Whether the decoder's attention is purely causal, so that examples can share a row."""
+    caches_tower: ClassVar[bool] = False
+    """Whether `tower_features` and `project` are implemented."""
+
+    def __init__(self, config: Any, processor: Any) -> None:
+        self.config = config
+        self.processor = processor
+        self.tokenizer = processor.tokenizer
+
+    # Images
+
+    @abstractmethod
+    def limit_pixels(self, max_pixels: int) -> None:
+        """Make the processor keep every image within `max_pixels`, also after it is saved and loaded."""
+
+    @abstractmethod
+    def image_text(self, size: Size) -> str:
+        """What the processor puts in place of its image token, worked out without touching pixels."""
+
+    @abstractmethod
+    def token_boxes(self, size: Size) -> np.ndarray:
+        """(image tokens, 4): the left, top, right and bottom of what each covers, in original pixels."""
+
+    def resized(self, size: Size) -> Size | None:
+        """The size at which the model sees the image, if it sees it as one picture."""
+        return None
+
+    def image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
+        """The model's image arguments, for images in the order of their tokens."""
+        return dict(self.processor.image_processor(list(images), return_tensors="pt"))
+
+    # Tokens
+
+    @property
+    def image_token_id(self) -> int:
+        """The token that an image feature takes the place of."""
+        return self.config.image_token_id
+
+    def chat_text(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
+        """A conversation as the text that the processor tokenises."""
+        return self.processor.apply_chat_template(messages, add_generation_prompt=add_generation_prompt)
+
+    def positions(self, ids: np.ndarray, size: Size | None) -> np.ndarray:
+        """One example's position ids: (tokens,), or (axes, tokens) for multimodal rotary embeddings."""
+        return np.arange(len(ids))
+
+    def token_inputs(self, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Further per-token arguments that the model needs even when it is given positions."""
+        return {}
+
+    # Weights
+
+    def decoder(self, model: nn.Module) -> Any:
+        """The language model without its head."""
+        return model.get_submodule(self.decoder_path)
+
+    def part_of(self, name: str) -> Part:
+        """The part that a parameter or module belongs to, also inside a PEFT wrapper."""
+        path = name.removeprefix("base_model.model.") + "."
+        if path.startswith(tuple(f"{projector}." for projector in self.projector_paths)):
+            return "projector"
+        return "vision" if path.startswith(f"{self.vision_path}.") else "decoder"
+
+    def speed_up(self, model: Any) -> None:
+        """Switch a loaded model to faster modules that compute the same values from the same weights."""
+        if self.packs:
+            model.set_attn_implementation({"text_config": BLOCK_ATTENTION})
+
+    def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
+        """`image_inputs` for a model that went through `speed_up`."""
+        return self.image_inputs(images)
+
+    def tower_features(self, model: Any, image: Image.Image) -> torch.Tensor:
+        """What the vision tower hands to the projector for one image."""
+        raise NotImplementedError
+
+    def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
+        """Several images' `tower_features`, joined along the first axis, as `get_image_features` would return them."""
+        raise NotImplementedError
+
+
+def grid_boxes(area: tuple[float, float, float, float], rows: int, columns: int) -> np.ndarray:
+    """(rows * columns, 4): the cells of `area` (left, top, right, bottom), row by row."""
+    xs, ys = np.linspace(area[0], area[2], columns + 1), np.linspace(area[1], area[3], rows + 1)
+    row, column = np.divmod(np.arange(rows * columns), columns)
+    return np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], axis=1)

@@ -1,0 +1,116 @@
+"""Qwen2-VL: one picture at about its own size, a token for each 2x2 patches, and three-axis rotary positions."""
+
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+from transformers.vision_utils import get_vision_position_ids
+
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.models.attention import BLOCK_ATTENTION
+from pointing.models.family import Family, grid_boxes
+
+
+class Qwen2VL(Family):
+    name = "Qwen2-VL"
+    vision_path = "model.visual"
+    projector_paths = ("model.visual.merger",)
+    decoder_path = "model.language_model"
+    caches_tower = True
+    batches_vision = True
+    """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
+
+    @property
+    def token_pixels(self) -> int:
+        """The side of the square that one image token covers, in resized pixels."""
+        return self.processor.image_processor.patch_size * self.processor.image_processor.merge_size
+
+    def limit_pixels(self, max_pixels: int) -> None:
+        if max_pixels < self.token_pixels**2:
+            raise UserError(f"max_pixels is {max_pixels}, less than one image token ({self.token_pixels**2})")
+        size = self.processor.image_processor.size
+        # Small images are enlarged to the lower limit and rounded up, which must stay under the upper one.
+        size.shortest_edge = min(size.shortest_edge, max_pixels // 4)
+        size.longest_edge = max_pixels
+
+    def resized(self, size: Size) -> Size:
+        limits = self.processor.image_processor.size
+        try:
+            height, width = smart_resize(size[1], size[0], self.token_pixels, limits.shortest_edge, limits.longest_edge)
+        except ValueError as error:
+            raise UserError(f"{self.name} cannot take an image of {size[0]}x{size[1]}: {error}") from None
+        return width, height
+
+    def token_grid(self, size: Size) -> tuple[int, int]:
+        """Rows and columns of image tokens."""
+        width, height = self.resized(size)
+        return height // self.token_pixels, width // self.token_pixels
+
+    def image_text(self, size: Size) -> str:
+        rows, columns = self.token_grid(size)
+        return self.processor.image_token * (rows * columns)
+
+    def token_boxes(self, size: Size) -> np.ndarray:
+        return grid_boxes((0, 0, *size), *self.token_grid(size))
+
+    def positions(self, ids: np.ndarray, size: Size | None) -> np.ndarray:
+        if size is None:
+            return _rotary_positions(len(ids), 0, 0, 0)
+        return _rotary_positions(len(ids), int((ids == self.image_token_id).argmax()), *self.token_grid(size))
+
+    def speed_up(self, model: Any) -> None:
+        super().speed_up(model)
+        model.get_submodule(self.vision_path).patch_embed.proj.__class__ = PatchProjection
+        if self.batches_vision:
+            model.set_attn_implementation({"vision_config": BLOCK_ATTENTION})
+
+    def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
+        inputs = self.image_inputs(images)
+        if not self.batches_vision:
+            return inputs
+        grids = [tuple(grid) for grid in inputs["image_grid_thw"].tolist()]
+        merge = self.processor.image_processor.merge_size
+        return inputs | {
+            # Told that there is one long image, the tower calls attention once; the blocks keep the images apart.
+            "image_cu_seqlens": torch.tensor([0, len(inputs["pixel_values"])], dtype=torch.int32),
+            "vision_blocks": [(len(list(run)), grid[1] * grid[2]) for grid, run in itertools.groupby(grids)],
+            "image_position_ids": torch.cat([_patch_positions(grid, merge) for grid in grids]),
+        }
+
+    def tower_features(self, model: Any, image: Image.Image) -> torch.Tensor:
+        inputs = {name: tensor.to(model.device) for name, tensor in self.image_inputs([image]).items()}
+        return model.get_image_features(**inputs, return_dict=True).last_hidden_state
+
+    def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
+        return BaseModelOutputWithPooling(pooler_output=[model.get_submodule(self.projector_paths[0])(features)])
+
+
+class PatchProjection(nn.Conv3d):
+    """The patch embedding as the matrix product that it is: each input is exactly one kernel in size."""
+
+    def forward(self, patches: torch.Tensor) -> torch.Tensor:
+        return nn.functional.linear(patches.flatten(1), self.weight.flatten(1), self.bias)
+
+
+@lru_cache(maxsize=1024)
+def _rotary_positions(length: int, start: int, rows: int, columns: int) -> np.ndarray:
+    """(3, length): time, row and column. Text counts on all three axes, and resumes after the image's longer side."""
+    positions = np.tile(np.arange(length), (3, 1))
+    end = start + rows * columns
+    positions[:, start:end] = start + np.indices((1, rows, columns)).reshape(3, -1)
+    positions[:, end:] += max(rows, columns) - rows * columns
+    positions.flags.writeable = False
+    return positions
+
+
+@lru_cache(maxsize=64)
+def _patch_positions(grid: tuple[int, ...], merge: int) -> torch.Tensor:
+    return get_vision_position_ids(torch.tensor([grid]), merge)

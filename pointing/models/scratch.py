@@ -1,0 +1,136 @@
+"""A small, real Qwen2-VL with random weights, built offline and saved as an ordinary checkpoint."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from tokenizers import Tokenizer, decoders, models
+from transformers import (
+    PreTrainedTokenizerFast,
+    Qwen2VLConfig,
+    Qwen2VLForConditionalGeneration,
+    Qwen2VLImageProcessor,
+    Qwen2VLProcessor,
+    Qwen2VLVideoProcessor,
+)
+
+from pointing.config import Settings
+
+_CONTROL_TOKENS = [
+    *("<|endoftext|>", "<|unknown|>", "<|im_start|>", "<|im_end|>"),
+    *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
+]
+# Qwen's template without its system turn and role names, which a model with no language has no use for.
+_CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{% if message.role == 'assistant' %}<|im_start|>{% endif %}"
+    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}{% endif %}"
+    "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>{% endif %}"
+)
+# A piece carries its punctuation, so that a numbered point is three tokens: `, 2:(` and `8.3, ` and `25.0)`.
+_PIECE = re.compile(
+    r"""(?:,\ )?\d+:\( | \d+\.\d(?:,\ |\)) | \[\w+\] | \.\ (?=\[) | (?:,\ )?\(
+      | (?:,\ )?[xy]\d+=" | \d+\.\d" | ,\ "\w+":\ "[^"]+"
+      | \ ?\w+[.:?,]? | \ \.""",
+    re.VERBOSE,
+)
+_MOST_PIECES = 5000
+
+
+class Architecture(Settings):
+    """The size of a model trained from scratch. The defaults are the demo's."""
+
+    layers: PositiveInt = 3
+    width: PositiveInt = 64
+    heads: PositiveInt = 4
+    mlp_width: PositiveInt = 128
+    rope_theta: PositiveFloat = 100
+    vision_layers: PositiveInt = 1
+    vision_width: PositiveInt = 32
+    vision_heads: PositiveInt = 2
+    patch_size: PositiveInt = 14
+    merge_size: PositiveInt = 1
+    initializer_range: PositiveFloat = 0.05
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width % (8 * self.heads) or self.vision_width % (4 * self.vision_heads):
+            raise ValueError("width must be a multiple of 8 x heads, and vision_width of 4 x vision_heads")
+        return self
+
+
+def build_tokenizer(corpus: Iterable[str]) -> Any:
+    """Whole pieces for what `corpus` holds, and single characters for any other ASCII text."""
+    counts = Counter(piece for text in corpus for piece in _PIECE.findall(text))
+    pieces = sorted(piece for piece, _ in counts.most_common(_MOST_PIECES))
+    vocabulary = dict.fromkeys([*_CONTROL_TOKENS, *string.printable[:95], "\n", *pieces])
+    # With near-equal scores a unigram model picks the fewest pieces.
+    backend = Tokenizer(models.Unigram([(piece, -1 - 0.01 * (len(piece) == 1)) for piece in vocabulary], unk_id=1))
+    backend.decoder = decoders.Fuse()
+    backend.add_special_tokens(_CONTROL_TOKENS)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<|endoftext|>", unk_token="<|unknown|>", eos_token="<|im_end|>"
+    )
+
+
+def save_untrained_model(folder: Path, size: Architecture, corpus: Iterable[str], max_pixels: int, seed: int) -> None:
+    tokenizer = build_tokenizer(corpus)
+    patches = {"patch_size": size.patch_size, "merge_size": size.merge_size, "temporal_patch_size": 1}
+    Qwen2VLProcessor(
+        Qwen2VLImageProcessor(min_pixels=1, max_pixels=max_pixels, **patches),
+        tokenizer,
+        Qwen2VLVideoProcessor(**patches),
+        chat_template=_CHAT_TEMPLATE,
+    ).save_pretrained(folder)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        Qwen2VLForConditionalGeneration(_config(size, tokenizer)).save_pretrained(folder)
+
+
+def _config(size: Architecture, tokenizer: Any) -> Any:
+    pairs = size.width // size.heads // 2
+    spatial = 3 * pairs // 8
+    token = tokenizer.convert_tokens_to_ids
+    return Qwen2VLConfig(
+        text_config={
+            "vocab_size": len(tokenizer),
+            "hidden_size": size.width,
+            "intermediate_size": size.mlp_width,
+            "num_hidden_layers": size.layers,
+            "num_attention_heads": size.heads,
+            "num_key_value_heads": size.heads,
+            "initializer_range": size.initializer_range,
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": float(size.rope_theta),
+                "mrope_section": [pairs - 2 * spatial, spatial, spatial],
+            },
+            "bos_token_id": None,
+            "eos_token_id": tokenizer.eos_token_id,
+            "pad_token_id": tokenizer.pad_token_id,
+        },
+        vision_config={
+            "depth": size.vision_layers,
+            "embed_dim": size.vision_width,
+            "num_heads": size.vision_heads,
+            "hidden_size": size.width,
+            "mlp_ratio": 2,
+            "patch_size": size.patch_size,
+            "spatial_merge_size": size.merge_size,
+            "temporal_patch_size": 1,
+            "initializer_range": size.initializer_range,
+        },
+        image_token_id=token("<|image_pad|>"),
+        video_token_id=token("<|video_pad|>"),
+        vision_start_token_id=token("<|vision_start|>"),
+        vision_end_token_id=token("<|vision_end|>"),
+    )

@@ -1,0 +1,103 @@
+"""Accuracy against count (the binding paper's Figure 6), and loss curves."""
+
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from pointing.reports.table import run_names
+from pointing.results import Results
+
+_COLORS = {"point": ("#0072B2", "#56B4E9", "#009E73", "#6A51A3"), "direct": ("#D55E00", "#E69F00", "#CC79A7", "#8C564B")}
+_MODE_NAMES = {"point": "point, then answer", "direct": "answer directly"}
+
+
+@dataclass(frozen=True)
+class _Series:
+    run: Results
+    mode: str
+    style: dict[str, Any]
+
+
+def accuracy_figure(runs: Sequence[Results]) -> Figure:
+    """Splits whose counts do not overlap, such as `test_id` and `test_ood`, share a panel and a line."""
+    panels = _panels(runs)
+    figure = Figure(figsize=(6.6 if len(panels) == 1 else 5 * len(panels), 4), layout="constrained")
+    trained = {tuple(model["training_counts"]) for run in runs for model in run.models.values() if "training_counts" in model}
+    for axes, splits in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
+        for series in _series(runs):
+            entries = [entry for entry in series.run.results if entry["mode"] == series.mode and entry["split"] in splits]
+            scores = sorted((int(count), score) for entry in entries for count, score in entry["by_count"].items())
+            if scores:
+                counts = [count for count, _ in scores]
+                axes.plot(counts, [score["accuracy"] for _, score in scores], markersize=5, **series.style)
+                low, high = zip(*(score["interval"] for _, score in scores), strict=True)
+                axes.fill_between(counts, low, high, color=series.style["color"], alpha=0.15, linewidth=0)
+        limits = axes.get_xlim()
+        for least, most in trained:
+            axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
+        axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel="objects in the image", ylabel="accuracy")
+        axes.set_title(", ".join(splits), fontsize=10)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.label_outer()
+        _tidy(axes)
+    _legend(figure)
+    return figure
+
+
+def loss_figure(runs: Sequence[Results]) -> Figure | None:
+    curves = [(series, curve) for series in _series(runs) if (curve := series.run.models[series.mode].get("loss"))]
+    if not curves:
+        return None
+    figure = Figure(figsize=(6.6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for series, curve in curves:
+        axes.plot(*zip(*curve, strict=True), **series.style | ({"marker": ""} if len(curve) > 20 else {}))
+    axes.set(xlabel="step", ylabel="loss per answer token", yscale="log")
+    _tidy(axes)
+    _legend(figure)
+    return figure
+
+
+def png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=150)
+    return file.getvalue()
+
+
+def _series(runs: Sequence[Results]) -> Iterator[_Series]:
+    colors = {mode: itertools.cycle(choices) for mode, choices in _COLORS.items()}
+    lines = itertools.cycle(["-", "--", ":", "-."])
+    for name, run, line in zip(run_names(runs), runs, lines, strict=False):
+        for mode in run.models:
+            # A dollar sign in a folder's name would start matplotlib's mathematics.
+            label = _MODE_NAMES[mode] + (f" ({name})".replace("$", r"\$") if len(runs) > 1 else "")
+            marker = "o" if mode == "point" else "s"
+            yield _Series(run, mode, {"label": label, "color": next(colors[mode]), "linestyle": line, "marker": marker})
+
+
+def _panels(runs: Sequence[Results]) -> list[list[str]]:
+    counts: dict[str, set[str]] = {}
+    for run in runs:
+        for entry in run.results:
+            counts.setdefault(entry["split"], set()).update(entry["by_count"])
+    panels: list[list[str]] = []
+    for split, own in counts.items():
+        if not panels or any(own & counts[other] for other in panels[-1]):
+            panels.append([])
+        panels[-1].append(split)
+    return panels
+
+
+def _tidy(axes: Any) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _legend(figure: Figure) -> None:
+    handles = {label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=2 if len(handles) > 3 else 3, frameon=False)

@@ -1,0 +1,37 @@
+"""`report.html`: one file that needs nothing beside it."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pointing.atomic import write_text
+from pointing.reports import overlay
+from pointing.reports.figures import accuracy_figure, loss_figure, png
+from pointing.reports.gallery import gallery
+from pointing.reports.table import run_names, table
+from pointing.results import Results
+
+AIDS = {
+    "text_replay": "Text replay: part of each batch is a text-only list of 1-20 points, to be totalled.",
+    "counting_on": "Counting on: some training prompts say that 1-10 objects are already counted.",
+    "background_gradient": "Background gradient: a faint tint that changes with position, in training and in tests.",
+}
+
+
+def write_report(runs: Sequence[Results], path: Path) -> None:
+    templates = Environment(loader=PackageLoader("pointing.reports"), autoescape=True, undefined=StrictUndefined)
+    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    loss = loss_figure(runs)
+    used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
+    page = templates.get_template("report.html.jinja").render(
+        runs=[{"name": name, "models": run.models, "gallery": gallery(run)} for name, run in zip(run_names(runs), runs, strict=True)],
+        accuracy=png(accuracy_figure(runs)),
+        loss=loss and png(loss),
+        summary=table(runs),
+        by_count=table(runs, by_count=True),
+        aids=[text for aid, text in AIDS.items() if aid in used],
+        colors=overlay,
+    )
+    write_text(path, page)

@@ -1,0 +1,57 @@
+"""`predictions.jsonl` and `results.json`, as a run or an evaluation leaves them."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pointing.atomic import write_json
+from pointing.checkpoint import read_versioned_json
+from pointing.config import FORMAT_VERSION
+from pointing.errors import UserError
+from pointing.example import Example
+from pointing.replies import Reply
+
+PREDICTIONS_NAME = "predictions.jsonl"
+RESULTS_NAME = "results.json"
+REPORT_NAME = "report.html"
+
+
+def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> str:
+    line = {"format_version": FORMAT_VERSION, "id": example.id, "mode": mode, "split": split, "expected": example.answer}
+    return json.dumps(line | reply.to_json() | {"correct": reply.is_correct(example.answer)}) + "\n"
+
+
+def read_predictions(path: Path) -> Iterator[dict[str, Any]]:
+    """Whole lines only: the last one is cut short if its writer was killed."""
+    with path.open(encoding="utf-8") as lines:
+        yield from (json.loads(line) for line in lines if line.endswith("\n"))
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    dataset: Path
+    evaluation: dict[str, Any]
+    """What was tested and how. The same evaluation gives the same results."""
+    models: dict[str, dict[str, Any]]
+    """By mode: the trace, the prompt, the aids, the training counts and the loss curve, as far as they are known."""
+    results: list[dict[str, Any]]
+    """An entry for each mode and split."""
+
+    def save(self) -> None:
+        dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())
+        values = {"results": self.results, "dataset": dataset, "evaluation": self.evaluation, "models": self.models}
+        write_json(self.folder / RESULTS_NAME, {"format_version": FORMAT_VERSION} | values)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Results":
+        if not (folder / RESULTS_NAME).is_file():
+            raise UserError(f"{folder} has no {RESULTS_NAME}: it is not a finished run or evaluation")
+        values = read_versioned_json(folder / RESULTS_NAME)
+        try:
+            return cls(folder, folder / values["dataset"], values["evaluation"], values["models"], values["results"])
+        except KeyError as key:
+            raise UserError(f"{folder / RESULTS_NAME} is not from a run or an evaluation: it has no {key}") from None

@@ -1,0 +1,76 @@
+"""The measures of a split. A malformed or truncated reply stays in every denominator."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from pointing.example import Example, SceneObject
+from pointing.replies import Reply
+from pointing.scoring.matching import match_points
+from pointing.traces import Point, TraceFormat
+
+_Z_95 = 1.959964
+
+
+def score_split(answered: Iterable[tuple[Example, Reply]], trace_format: TraceFormat) -> dict[str, Any]:
+    """The measures over all rows, and under `by_count` the same for each true count. None: does not apply."""
+    tallies: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for example, reply in answered:
+        tallies[example.count].update(_tally(example, reply, trace_format))
+    by_count = {str(count): _measures(tallies[count]) for count in sorted(tallies)}
+    return _measures(sum(tallies.values(), Counter())) | {"by_count": by_count}
+
+
+def wilson_interval(successes: int, trials: int) -> list[float]:
+    """The 95% interval of a proportion. Unlike the normal one, it has a width at 0% and at 100%."""
+    centre = successes + _Z_95**2 / 2
+    spread = _Z_95 * math.sqrt(successes * (trials - successes) / trials + _Z_95**2 / 4)
+    return [min(1.0, max(0.0, round((centre + side * spread) / (trials + _Z_95**2), 9))) for side in (-1, 1)]
+
+
+def _tally(example: Example, reply: Reply, trace_format: TraceFormat) -> Counter[str]:
+    tally = Counter({"n": 1, reply.status: 1, "correct": int(reply.is_correct(example.answer))})
+    # A reply with no answer is taken to have found nothing.
+    tally["error"] = abs((reply.answer or 0) - example.answer)
+    if not trace_format.points:
+        return tally
+    tally.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == example.count))
+    if example.objects is None:
+        return tally
+    pairs = match_points(reply.points, example.objects, example.size)
+    tally.update(points=len(reply.points), objects=len(example.objects), hits=len(pairs))
+    for point, item in pairs if trace_format.describes else ():
+        tally.update(_description_tally(reply.points[point], example.objects[item], example.objects))
+    return tally
+
+
+def _description_tally(said: Point, item: SceneObject, scene: tuple[SceneObject, ...]) -> dict[str, int]:
+    """A binding error is a wrong description made only of features that the scene does hold."""
+    if item.shape is None or item.color is None:
+        return {}
+    shape, color = said.shape == item.shape, said.color == item.color
+    borrowed = any(other.shape == said.shape for other in scene) and any(other.color == said.color for other in scene)
+    return {"described": 1, "shape": int(shape), "color": int(color), "misbound": int(borrowed and not (shape and color))}
+
+
+def _measures(tally: Counter[str]) -> dict[str, Any]:
+    def share(part: int, whole: int) -> float | None:
+        return part / whole if whole else None
+
+    rows, hits = tally["n"], tally["hits"]
+    return {
+        "n": rows,
+        "accuracy": tally["correct"] / rows,
+        "interval": wilson_interval(tally["correct"], rows),
+        "mean_absolute_error": tally["error"] / rows,
+        "point_count_accuracy": share(tally["right_number"], tally["pointing"]),
+        "precision": share(hits, tally["points"]),
+        "recall": share(hits, tally["objects"]),
+        "f1": share(2 * hits, tally["points"] + tally["objects"]),
+        "shape_accuracy": share(tally["shape"], tally["described"]),
+        "color_accuracy": share(tally["color"], tally["described"]),
+        "binding_errors": share(tally["misbound"], tally["described"]),
+        "malformed": tally["malformed"] / rows,
+        "truncated": tally["truncated"] / rows,
+    }

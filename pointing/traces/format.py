@@ -1,0 +1,72 @@
+"""What a trace is, and what every trace format provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pointing.example import Answer, Example, Size
+
+Frame = Literal["percent", "thousandths", "resized_pixels"]
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """A place in pixels of the original image. Once parsed, `text[slice(*span)]` is what stated it."""
+
+    x: float
+    y: float
+    shape: str | None = None
+    color: str | None = None
+    span: tuple[int, int] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """Points in the order in which they are spoken, numbered from `first`, and then the answer."""
+
+    points: tuple[Point, ...]
+    answer: Answer
+    label: str = "objects"
+    first: int = 1
+
+    @classmethod
+    def of(cls, example: Example) -> "Trace":
+        """The trace to learn: every object, sorted by x and then y, as in the binding paper."""
+        objects = sorted(example.objects or (), key=lambda item: (item.x, item.y))
+        return cls(tuple(Point(item.x, item.y, item.shape, item.color) for item in objects), example.answer, example.query)
+
+
+@dataclass(frozen=True, slots=True)
+class Canvas:
+    """An image's size, and its size after the model's processor has resized it (None: unchanged)."""
+
+    size: Size
+    resized: Size | None = None
+
+    def scale(self, frame: Frame) -> tuple[float, float]:
+        """Units of `frame` per original pixel, across and down."""
+        extents = {"percent": (100, 100), "thousandths": (1000, 1000), "resized_pixels": self.resized or self.size}
+        across, down = extents[frame]
+        return across / self.size[0], down / self.size[1]
+
+
+class TraceFormat(ABC):
+    """`render` and `parse` as a pair, in one declared coordinate frame."""
+
+    frame: Frame | None
+    """None for a format without points."""
+    prompt: str
+    """The default instruction. `{label}` stands for what is counted."""
+    describes: bool = False
+    """Whether each point states a shape and a colour."""
+
+    @abstractmethod
+    def render(self, trace: Trace, canvas: Canvas) -> str: ...
+
+    @abstractmethod
+    def parse(self, text: str, canvas: Canvas) -> Trace | None:
+        """The trace that `text` states, or None if it is malformed. Never raises."""
+
+    @property
+    def points(self) -> bool:
+        return self.frame is not None

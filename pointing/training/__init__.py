@@ -1,0 +1,1 @@
+"""From a dataset to checkpoints, through TRL."""

@@ -1,0 +1,77 @@
+"""Training examples as text: a prompt and its answer in each mode."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.example import Example, Size
+from pointing.prompts import fill_prompt
+from pointing.traces import Canvas, Point, Trace, TraceFormat
+from pointing.training.aids import CountingOn, text_replay
+
+_PLACES_FROM = 1000
+_COUNTING_ON_STREAM, _TEXT_REPLAY_STREAM = 1, 2
+
+
+@dataclass(frozen=True)
+class Style:
+    """How one mode asks and answers."""
+
+    format: TraceFormat
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One training row. `turns` has each mode's (prompt, answer); `example` is None for text replay."""
+
+    id: str
+    example: Example | None
+    turns: dict[str, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Conversations:
+    """The training split and its aids. Every mode is given the same rows, with the same draws."""
+
+    dataset: Dataset
+    styles: Mapping[str, Style]
+    counting_on: float
+    seed: int
+    canvas: Callable[[Size], Canvas] = Canvas
+
+    def of_images(self) -> Iterator[Conversation]:
+        rng = np.random.default_rng([self.seed, _COUNTING_ON_STREAM])
+        for example in self.dataset.examples("train"):
+            aid = CountingOn.draw(rng) if rng.random() < self.counting_on else None
+            try:
+                yield Conversation(example.id, example, self._turns(example, aid))
+            except UserError as error:
+                raise UserError(f"{self.dataset.folder}, row {example.id}: {error}") from None
+
+    def of_text(self) -> Iterator[Conversation]:
+        """Text replay without end, over the places that objects have in the first training scenes."""
+        examples = list(self.dataset.examples("train", _PLACES_FROM, images=False))
+        canvas = self.canvas(examples[0].size)
+        points = [point for example in examples if example.size == canvas.size for point in Trace.of(example).points]
+        places: list[Point] = list({(point.x, point.y): point for point in points}.values())
+        if not places:
+            raise UserError(f"text replay needs objects with positions in the first rows of {self.dataset.folder}")
+        rng = np.random.default_rng([self.seed, _TEXT_REPLAY_STREAM])
+        for index in itertools.count():
+            prompt, trace = text_replay(rng, places, canvas)
+            turns = {mode: (prompt, style.format.render(trace, canvas)) for mode, style in self.styles.items()}
+            yield Conversation(f"text-replay-{index}", None, turns)
+
+    def _turns(self, example: Example, aid: CountingOn | None) -> dict[str, tuple[str, str]]:
+        trace, canvas, turns = Trace.of(example), self.canvas(example.size), {}
+        for mode, style in self.styles.items():
+            if style.format.points and example.objects is None:
+                raise UserError("it has a count but no points to learn from; train with --modes direct")
+            prompt = fill_prompt(style.prompt, example.query)
+            turns[mode] = (aid.prompt(prompt) if aid else prompt), style.format.render(aid.trace(trace) if aid else trace, canvas)
+        return turns

@@ -1,0 +1,138 @@
+"""Training one mode, from its last whole checkpoint if it has one, to a finished checkpoint folder."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pointing import ranks
+from pointing.atomic import remove, write_json
+from pointing.checkpoint import LOG_NAME, CheckpointInfo
+from pointing.console import note
+from pointing.models.chat import Chat
+from pointing.models.loading import load_weights
+from pointing.training import zero
+from pointing.training.collators import Collator, PackedCollator, StockCollator
+from pointing.training.feature_cache import FeatureCache
+from pointing.training.preparation import Prepared
+from pointing.training.signals import noting_sigterm
+from pointing.training.survival import Survival, tidy_checkpoints
+from pointing.training.trainer import PointingTrainer, ProgressBar
+from pointing.training.weights import freeze_parts, lora_config, model_reference
+
+SIGTERM_EXIT_CODE = 143
+
+
+def build_trainer(prepared: Prepared, mode: str, folder: Path, checkpoint_activations: bool) -> PointingTrainer:
+    """A trainer with the starting weights, which saves its resumable checkpoints in `folder`."""
+    config, chat = prepared.config, prepared.chat()
+    order = config.schedule(prepared.training_data.rows).order()
+    args = config.sft_config(
+        output_dir=str(folder),
+        max_steps=len(order),
+        activation_checkpointing=checkpoint_activations,
+        run_name=f"{config['run_name'] or config.folder.name}-{mode}",
+        lr_scheduler_kwargs=_in_steps(config["lr_scheduler_kwargs"], len(order)),
+    )
+    zero.start(args)
+    options = config.model
+    model = load_weights(model_reference(prepared.model), options.dtype, options.model_revision, options.attn_implementation)
+    freeze_parts(model, chat.family, config.run.freeze)
+    collator = _collator(prepared, mode, chat, model, args, order)
+    return PointingTrainer(
+        model, args, collator, order, config.run.learning_rates, peft_config=lora_config(model, chat.family, config)
+    )
+
+
+def fit(prepared: Prepared, mode: str, checkpoint_activations: bool) -> None:
+    config = prepared.config
+    folder, keep = config.folder / "checkpoints" / mode, config["save_total_limit"] or 2**31
+    resume = ranks.on_first_rank(lambda: tidy_checkpoints(folder, keep))
+    if resume:
+        note(f"resuming {mode} from {resume}")
+    trainer = build_trainer(prepared, mode, folder, checkpoint_activations)
+    zero.keep_plain_key_names(trainer)
+    info = _describe(prepared, mode, trainer.data_collator.chat)
+    with noting_sigterm() as sigterm:
+        survival = Survival(trainer, keep, sigterm, info.save)
+        trainer.add_callback(survival)
+        trainer.add_callback(ProgressBar(f"train {mode}"))
+        trainer.train(resume_from_checkpoint=str(resume) if resume else None)
+        if not survival.interrupted:
+            _save_finished(trainer, info, folder, config.folder / mode)
+        [interrupted] = ranks.on_any_rank(sigterm.is_set())
+    if interrupted:
+        note(f"stopped by SIGTERM and saved at step {trainer.state.global_step}; the same command resumes")
+        raise SystemExit(SIGTERM_EXIT_CODE)
+    trainer.data_collator.store.close()
+    zero.release(trainer)
+
+
+def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, folder: Path, destination: Path) -> None:
+    draft = folder / "finished"
+    ranks.on_first_rank(lambda: remove(draft))
+    trainer.save_model(str(draft))
+
+    def publish() -> None:
+        info.save(draft)
+        write_json(draft / LOG_NAME, [entry for entry in trainer.state.log_history if "loss" in entry or "train_loss" in entry])
+        # A pickle of the trainer's arguments, which would carry a Hub token to whoever gets the model.
+        remove(draft / "training_args.bin")
+        draft.replace(destination)
+        remove_checkpoints(folder)
+
+    ranks.on_first_rank(publish)
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Resumable state is several times the size of the model, and of no use once it is trained. Trackers' logs stay."""
+    for checkpoint in folder.glob("checkpoint-*"):
+        remove(checkpoint)
+    remove(folder / "README.md")
+    for empty in (folder, folder.parent):
+        if empty.is_dir() and not any(empty.iterdir()):
+            empty.rmdir()
+
+
+def _collator(prepared: Prepared, mode: str, chat: Chat, model: Any, args: Any, order: np.ndarray) -> Collator:
+    config, store, family = prepared.config, prepared.store(mode), chat.family
+    always_an_image = args.deepspeed_plugin is not None
+    # Asking for an attention implementation is asking for the model's own attention.
+    if not config.run.fast_path or config.model.attn_implementation not in (None, "sdpa"):
+        return StockCollator(chat, store, always_an_image)
+    cache = None
+    # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.
+    if "vision" in config.run.freeze and family.caches_tower and zero.stage(args) < 3:
+        uses = store.images_of(order.ravel().tolist())
+        if len(uses) * len(config.run.modes) > len(set(uses)):
+            cache = FeatureCache(prepared.folder / "features")
+            with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
+                cache = cache if cache.fill(model.to(args.device), family, store, sorted(set(uses))) else None
+    return PackedCollator(chat, store, always_an_image, cache)
+
+
+def _in_steps(scheduler: dict[str, Any] | None, steps: int) -> dict[str, Any] | None:
+    """`num_decay_steps` below 1 is a share of the run, as `warmup_steps` is."""
+    if scheduler and 0 < scheduler.get("num_decay_steps", 0) < 1:
+        return scheduler | {"num_decay_steps": math.ceil(scheduler["num_decay_steps"] * steps)}
+    return scheduler
+
+
+def _describe(prepared: Prepared, mode: str, chat: Chat) -> CheckpointInfo:
+    config, run, data = prepared.config, prepared.config.run, prepared.training_data
+    style = run.style(mode)
+    return CheckpointInfo(
+        trace=run.trace_of(mode),
+        frame=style.format.frame,
+        prompt=style.prompt,
+        max_pixels=run.max_pixels,
+        dtype="bfloat16" if config.bf16 else "float16" if config["fp16"] else config.model.dtype,
+        batch_size=config["per_device_eval_batch_size"],
+        max_new_tokens=run.max_new_tokens or chat.token_budget(style.format, data.max_count),
+        seed=config["seed"],
+        base_model=config.model.model_name_or_path,
+        aids=run.aids,
+        training_data=data,
+    )

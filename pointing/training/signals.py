@@ -1,0 +1,39 @@
+"""SIGTERM, which a cluster sends to every process of a job shortly before it takes the job away."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch.utils.data import get_worker_info
+
+
+@contextmanager
+def noting_sigterm() -> Iterator[threading.Event]:
+    """Set the event, and go on, when SIGTERM arrives."""
+    received = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: received.set())
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def leave_sigterm_to_parent() -> None:
+    """In a data-loading worker, obey SIGTERM only from the trainer: a worker's death would stop it before it saves."""
+    if get_worker_info() is None or sys.platform != "linux":
+        return
+    if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}):
+        return
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,105 @@
+"""TRL's `SFTTrainer`, with its loss unchanged, taught to read our packed batches."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback
+from trl import SFTTrainer
+
+from pointing.console import progress
+from pointing.models import Family
+from pointing.models.family import Part
+from pointing.training.collators import Collator, PackedCollator
+
+
+class PointingTrainer(SFTTrainer):
+    """Trains on the stored rows in `order`. `learning_rates` overrides the rate of a part of the model."""
+
+    def __init__(
+        self,
+        model: Any,
+        args: Any,
+        collator: Collator,
+        order: np.ndarray,
+        learning_rates: Mapping[Part, float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.family = collator.chat.family
+        self.learning_rates = learning_rates or {}
+        self.diverged = False
+        """Whether this rank has seen a loss that is not finite."""
+        if isinstance(collator, PackedCollator):
+            self.family.speed_up(model)
+            _accept_packed_batches(model, self.family)
+        rows = Dataset.from_dict({"row": order.ravel()})
+        super().__init__(model, args, collator, rows, processing_class=self.family.processor, **kwargs)
+        # TRL's loss is always divided by the tokens of the whole step, whatever the model says of its own loss.
+        self.model_accepts_loss_kwargs = True
+        self.remove_callback(ProgressCallback)
+        self.remove_callback(PrinterCallback)
+        self._parameter_count = self.model.num_parameters(exclude_embeddings=True)
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        network = self.model if model is None else model
+        if self.optimizer is None and self.learning_rates:
+            decayed = set(self.get_decay_parameter_names(network))
+            groups: dict[tuple[float, float], list[Any]] = {}
+            # The decoder comes first: trackers show the rate of the first group.
+            for name, weight in sorted(network.named_parameters(), key=lambda item: self.family.part_of(item[0])):
+                if weight.requires_grad:
+                    rate = self.learning_rates.get(self.family.part_of(name), self.args.learning_rate)
+                    groups.setdefault((rate, self.args.weight_decay * (name in decayed)), []).append(weight)
+            kind, options = self.get_optimizer_cls_and_kwargs(self.args, network)
+            params = [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
+            self.optimizer_cls_and_kwargs = kind, options | {"params": params}
+        return super().create_optimizer(model)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        loss = super().training_step(*args, **kwargs)
+        self.diverged |= not loss.isfinite().item()
+        return loss
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        # The stock method counts the parameters again at every step.
+        return 6 * inputs["input_ids"].numel() * self._parameter_count
+
+
+def _accept_packed_batches(model: Any, family: Family) -> None:
+    """Hook the backbone so that it reads cached vision features, and hands the head only the supervised tokens."""
+    supervised = []
+
+    def before(backbone: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        supervised[:] = [kwargs.pop("supervised", None)]
+        if (features := kwargs.pop("tower_features", None)) is not None:
+            kwargs["mm_encoder_outputs"] = {"image": family.project(model, features)}
+        return args, kwargs
+
+    def after(backbone: Any, args: tuple[Any, ...], output: Any) -> None:
+        if (tokens := supervised.pop()) is not None:
+            output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, tokens)[None]
+
+    model.base_model.register_forward_pre_hook(before, with_kwargs=True)
+    model.base_model.register_forward_hook(after)
+
+
+class ProgressBar(TrainerCallback):
+    """One bar with the latest loss, in place of a printed line for every log."""
+
+    def __init__(self, title: str) -> None:
+        self._open = functools.partial(progress, None, title, unit="steps")
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar = self._open(total=state.max_steps, done=state.global_step)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.update()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            self._bar.set_postfix(loss=f"{logs['loss']:.4f}", refresh=False)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.close()

@@ -1,0 +1,45 @@
+"""Which weights train: all of them, all but some frozen parts, or LoRA adapters."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from trl import get_peft_config
+
+from pointing.errors import UserError
+from pointing.models import Family
+from pointing.training.settings import RunConfig
+
+
+def freeze_parts(model: Any, family: Family, parts: list[str]) -> None:
+    for name, weight in model.named_parameters():
+        if family.part_of(name) in parts:
+            weight.requires_grad_(False)
+
+
+def lora_config(model: Any, family: Family, config: RunConfig) -> Any:
+    """TRL's LoRA settings, or None. Adapters go on every linear layer but the head, and never on a frozen part."""
+    lora = get_peft_config(config.model)
+    if lora is None:
+        return None
+    from peft.tuners.tuners_utils import check_target_module_exists  # Slow to import.
+
+    def is_target(name: str, module: nn.Module) -> bool:
+        if lora.target_modules in (None, "all-linear"):
+            return isinstance(module, nn.Linear) and module is not model.get_output_embeddings()
+        return bool(check_target_module_exists(lora, name))
+
+    targets = [
+        name
+        for name, module in model.named_modules()
+        if is_target(name, module) and family.part_of(name) not in config.run.freeze
+    ]
+    if not targets:
+        raise UserError(f"lora_target_modules {lora.target_modules} match no module outside the frozen parts")
+    return dataclasses.replace(lora, target_modules=targets, revision=config.model.model_revision)
+
+
+def model_reference(model: str) -> str:
+    """A folder by its absolute path, so that an adapter finds its base from any working directory."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else model

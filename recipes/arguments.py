@@ -1,0 +1,152 @@
+"""A recipe's command line: a preset, a YAML file over it, and flags over both."""
+
+import argparse
+import dataclasses
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from trl import ModelConfig, SFTConfig, TrlParser
+
+import ds_configs
+from pointing import ranks
+from pointing.checkpoint import read_json
+from pointing.config import check_version, find_config, parse_yaml, read_yaml, with_bases
+from pointing.console import warn
+from pointing.errors import UserError, did_you_mean
+from pointing.flags import refuse_unknown_flags, respell_flags
+from pointing.training.settings import RunConfig, RunSettings
+
+PRESETS = Path(__file__).parent / "configs"
+
+_LISTED = {
+    *("model_name_or_path", "output_dir", "seed", "max_steps", "num_train_epochs", "learning_rate"),
+    *("per_device_train_batch_size", "per_device_eval_batch_size", "deepspeed", "use_peft", "report_to"),
+}
+
+
+class _Parser(TrlParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings], argv: Sequence[str]) -> RunConfig:
+    presets, kinds = PRESETS / recipe, (settings, SFTConfig, ModelConfig)
+    flags = _read_flags(recipe, summary, kinds, argv)
+    preset, chosen = None, {}
+    if name := flags.pop("config", None):
+        path = find_config(name, presets)
+        preset, chosen = (name, {}) if path.parent == presets else (None, _read_file(path, presets, kinds))
+        if "base" in chosen:
+            preset = chosen.pop("base") or "none"
+    chosen = _overlay(chosen, _checked(flags, kinds, "flags"))
+    if preset is None:
+        pretrained = chosen.get("model_name_or_path") or not (presets / "tiny.yaml").exists()
+        preset = "finetune" if pretrained else "tiny"
+    defaults = {} if preset == "none" else _checked(with_bases({"base": preset}, presets), kinds, preset)
+    values = _overlay({"output_dir": f"runs/{recipe}"} | defaults, chosen)
+    _settle_batch(values, chosen)
+    _settle_deepspeed(values)
+    config = RunConfig(values, settings)
+    if (asked := chosen.get("per_device_train_batch_size")) and asked > config.run.global_batch_size:
+        warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
+    return config
+
+
+def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: Sequence[str]) -> dict[str, Any]:
+    """Only the flags that were given."""
+    names = ", ".join(sorted(path.stem for path in (PRESETS / recipe).glob("*.yaml")))
+    parser = _Parser(
+        kinds,
+        prog=f"pointing run {recipe}",
+        usage="%(prog)s [--config NAME|FILE.yaml] [--SETTING VALUE ...]",
+        description=summary,
+        epilog="Every other flag of TRL's SFTConfig and ModelConfig works too.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", metavar="NAME|FILE.yaml", help=f"A preset ({names}) or your own settings.")
+    listed = {"help", "config", *_LISTED, *kinds[0].__dataclass_fields__}
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS
+        if action.dest not in listed or action.option_strings[0].startswith("--no_"):
+            action.help = argparse.SUPPRESS
+        if action.type in (dict, str):
+            action.type = str
+    flags, unknown = parser.parse_known_args(respell_flags(argv, "_"))
+    refuse_unknown_flags(parser, unknown)
+    return vars(flags)
+
+
+def _read_file(path: Path, presets: Path, kinds: tuple[Any, ...]) -> dict[str, Any]:
+    """A user's file, with what it inherits from other files. A `base` key remains if it names a preset, or null."""
+    values = read_yaml(path)
+    check_version(values.pop("format_version", 1), path)
+    if "base" not in values:
+        return _checked(values, kinds, path)
+    own = _checked({key: value for key, value in values.items() if key != "base"}, kinds, path)
+    inherited = _checked(with_bases({"base": values["base"]}, presets, path.parent), kinds, values["base"])
+    return _overlay(inherited, own) | {"base": None}
+
+
+def _checked(values: dict[str, Any], kinds: tuple[Any, ...], source: object) -> dict[str, Any]:
+    """TRL does not check YAML values against their types, so each is converted or refused here."""
+    hints = {name: hint for kind in kinds for name, hint in typing.get_type_hints(kind).items()}
+    known = [item.name for kind in kinds for item in dataclasses.fields(kind) if item.init]
+    clean = {}
+    for key, value in values.items():
+        name = str(key).replace("-", "_")
+        if name not in known:
+            raise UserError(f"{source}: unknown key {key}{did_you_mean(name, known)}")
+        if name in clean:
+            raise UserError(f"{source}: {name} is set twice")
+        if isinstance(value, str) and typing.get_origin(hints[name]) is list:
+            value = value.replace(",", " ").split()
+        if isinstance(value, str) and value.startswith("{") and "dict" in str(hints[name]):
+            value = parse_yaml(value.encode(), f"--{name}")
+        try:
+            adapter = TypeAdapter(hints[name], config=ConfigDict(arbitrary_types_allowed=True))
+            clean[name] = adapter.dump_python(adapter.validate_python(value), mode="json")
+        except ValidationError as error:
+            raise UserError(f"{source}: {name}: {error.errors()[0]['msg']}, not {value!r:.60}") from None
+    return clean
+
+
+def _overlay(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """`upper` wins, also over settings of `lower` that would silently override it."""
+    shadowed = set()
+    if "num_train_epochs" in upper:
+        shadowed.add("max_steps")
+    if "lr_scheduler_type" in upper:
+        shadowed.add("lr_scheduler_kwargs")
+    if "gradient_checkpointing" in upper:
+        shadowed.add("activation_checkpointing")
+    if upper.get("fp16"):
+        shadowed.add("bf16")
+    return {key: value for key, value in lower.items() if key not in shadowed} | upper
+
+
+def _settle_batch(values: dict[str, Any], chosen: dict[str, Any]) -> None:
+    """Asking for accumulation steps, as in a stock TRL script, sets the global batch."""
+    if (accumulation := values.pop("gradient_accumulation_steps", None)) is None:
+        return
+    total = values.get("per_device_train_batch_size", 8) * accumulation * ranks.world_size()
+    if chosen.get("global_batch_size", total) != total:
+        raise UserError(
+            f"global_batch_size is {chosen['global_batch_size']}, but the device batch, the accumulation steps and "
+            f"the ranks multiply to {total}; leave out gradient_accumulation_steps"
+        )
+    values["global_batch_size"] = total
+
+
+def _settle_deepspeed(values: dict[str, Any]) -> None:
+    """A name or a path becomes the settings themselves, so that `config.yaml` is complete."""
+    name = values.get("deepspeed")
+    if not isinstance(name, str):
+        return
+    path = ds_configs.NAMED.get(name.replace("-", "_"), Path(name))
+    if name != "none" and not path.is_file():
+        raise UserError(f"--deepspeed {name} is neither a file nor one of none, {', '.join(ds_configs.NAMED)}")
+    values["deepspeed"] = None if name == "none" else read_json(path)

@@ -1,0 +1,8 @@
+# The pointing model of `tiny` without text replay, counting on or the background gradient.
+base: tiny
+modes: [point]
+scenes: {base: tiny, gradient: false}
+text_replay: 0
+counting_on: 0
+# As many images in a step as `tiny` has beside its text.
+global_batch_size: 24

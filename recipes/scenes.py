@@ -1,0 +1,33 @@
+"""The synthetic data of a recipe, generated inside its run folder unless `--dataset` names some."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from data_gen import generate_dataset, load_task
+from data_gen.tasks.task import Task
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.training.settings import RunConfig
+
+
+def with_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, Callable[[Path], Dataset] | None]:
+    """The config with its `scenes` spelt out, and a function that generates them in a folder."""
+    if config.run.dataset:
+        return replace(config, values=config.values | {"scenes": None}), None
+    task = load_task(task_name, config.run.scenes or "paper")
+    if "train" not in task.splits:
+        raise UserError("the scenes have no split named train")
+    config = replace(config, values=config.values | {"scenes": {"base": None} | task.model_dump(mode="json")})
+    return config, lambda folder: generate_dataset(_only_what_is_used(task, config), folder, config["seed"])
+
+
+def _only_what_is_used(task: Task, config: RunConfig) -> Task:
+    """A short run need not wait for training scenes that it will never reach."""
+    train = task.splits["train"]
+    schedule = config.schedule(train.rows)
+    if config["max_steps"] <= 0 or schedule.steps * schedule.images_per_step >= train.rows:
+        return task
+    train = train.model_copy(update={"per_count": math.ceil(schedule.steps * schedule.images_per_step / len(train.counts))})
+    return task.model_copy(update={"splits": task.splits | {"train": train}})
