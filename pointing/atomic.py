@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,9 @@ def refuse_existing(path: Path, advice: str = "choose another --out") -> None:
 
 
 @contextmanager
-def hold_folder(folder: Path, sign: str, flag: str) -> Iterator[None]:
-    """Keep other processes out of `folder`. It must be new, empty, or one of ours, which a file `sign` shows."""
-    if folder.exists() and not (folder / sign).exists():
+def hold_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]:
+    """Keep other processes out of `folder`. It must be new, empty, or one of ours, which any file in `signs` shows."""
+    if folder.exists() and not any((folder / sign).exists() for sign in signs):
         ours = {folder / _LOCK, *folder.glob(".*.draft*")}
         if not folder.is_dir() or set(folder.iterdir()) - ours:
             raise UserError(f"{folder} already holds something else; choose another {flag}")

@@ -14,6 +14,7 @@ COMMANDS = {
     "preview": ("pointing.reports.commands:preview", "draw a few rows of a dataset with their points"),
     "eval": ("pointing.inference.commands:evaluate", "score a model or a run on a dataset"),
     "predict": ("pointing.inference.commands:predict", "point at and count the objects in image files"),
+    "merge": ("pointing.inference.commands:merge", "merge a LoRA adapter into its base model"),
     "report": ("pointing.reports.commands:report", "put several runs in one report or figure"),
 }
 

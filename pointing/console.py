@@ -1,10 +1,10 @@
-"""What the terminal shows while work is going on. All of it goes to stderr, from the first rank only."""
+"""What the terminal shows. Notes and progress go to stderr, from the first rank only."""
 
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -13,11 +13,15 @@ from tqdm import tqdm
 def quiet_libraries() -> None:
     """Leave the terminal to our own progress. Call it before importing transformers; `POINTING_VERBOSE=1` undoes it."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if not os.environ.get("POINTING_VERBOSE"):
+    if not is_verbose():
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)
+
+
+def is_verbose() -> bool:
+    return bool(os.environ.get("POINTING_VERBOSE"))
 
 
 def _is_first_rank() -> bool:
@@ -46,4 +50,13 @@ def progress(items: Iterable[Any] | None, what: str, *, total: int | None = None
         maxinterval=60,
         dynamic_ncols=True,
         disable=not _is_first_rank(),
+    )
+
+
+def align(rows: Sequence[Sequence[str]], words: int = 1) -> str:
+    """Columns of equal width: the first `words` to the left, and the numbers after them to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(widths[at]) if at < words else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        for row in rows
     )

@@ -20,7 +20,13 @@ REPORT_NAME = "report.html"
 
 
 def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> str:
-    line = {"format_version": FORMAT_VERSION, "id": example.id, "mode": mode, "split": split, "expected": example.answer}
+    line = {
+        "format_version": FORMAT_VERSION,
+        "id": example.id,
+        "mode": mode,
+        "split": split,
+        "expected": example.answer,
+    }
     return json.dumps(line | reply.to_json() | {"correct": reply.is_correct(example.answer)}) + "\n"
 
 

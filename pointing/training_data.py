@@ -19,6 +19,7 @@ _COLOR_TOLERANCE = 16
 class TrainingData(Settings):
     source: dict[str, Any]
     """As in the dataset's card."""
+    images: int
     rows: int
     min_count: int
     max_count: int

@@ -17,6 +17,7 @@ from pointing.config import check_version, find_config, parse_yaml, read_yaml, w
 from pointing.console import warn
 from pointing.errors import UserError, did_you_mean
 from pointing.flags import refuse_unknown_flags, respell_flags
+from pointing.models.loading import absolute_if_folder
 from pointing.training.settings import RunConfig, RunSettings
 
 PRESETS = Path(__file__).parent / "configs"
@@ -49,6 +50,9 @@ def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings]
     values = _overlay({"output_dir": f"runs/{recipe}"} | defaults, chosen)
     _settle_batch(values, chosen)
     _settle_deepspeed(values)
+    for key in ("dataset", "model_name_or_path"):
+        if values.get(key):
+            values[key] = absolute_if_folder(values[key])
     config = RunConfig(values, settings)
     if (asked := chosen.get("per_device_train_batch_size")) and asked > config.run.global_batch_size:
         warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
@@ -84,6 +88,7 @@ def _read_file(path: Path, presets: Path, kinds: tuple[Any, ...]) -> dict[str, A
     """A user's file, with what it inherits from other files. A `base` key remains if it names a preset, or null."""
     values = read_yaml(path)
     check_version(values.pop("format_version", 1), path)
+    values.pop("dataset_hash", None)
     if "base" not in values:
         return _checked(values, kinds, path)
     own = _checked({key: value for key, value in values.items() if key != "base"}, kinds, path)

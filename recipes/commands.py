@@ -13,5 +13,7 @@ RECIPES = {
 def run(argv: list[str]) -> None:
     listing = "\n".join(f"  {name:14}{summary}" for name, summary in RECIPES.items())
     parser = CommandParser("run", f"Train and evaluate.\n\nrecipes:\n{listing}", "point_count --output_dir runs/demo")
-    parser.add_argument("recipe", choices=RECIPES, metavar="RECIPE", help="`pointing run RECIPE --help` lists its flags")
+    parser.add_argument(
+        "recipe", choices=RECIPES, metavar="RECIPE", help="`pointing run RECIPE --help` lists its flags"
+    )
     importlib.import_module(f"recipes.{parser.read(argv[:1]).recipe}").main(argv[1:])

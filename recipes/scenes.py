@@ -29,5 +29,7 @@ def _only_what_is_used(task: Task, config: RunConfig) -> Task:
     schedule = config.schedule(train.rows)
     if config["max_steps"] <= 0 or schedule.steps * schedule.images_per_step >= train.rows:
         return task
-    train = train.model_copy(update={"per_count": math.ceil(schedule.steps * schedule.images_per_step / len(train.counts))})
+    train = train.model_copy(
+        update={"per_count": math.ceil(schedule.steps * schedule.images_per_step / len(train.counts))}
+    )
     return task.model_copy(update={"splits": task.splits | {"train": train}})

@@ -82,7 +82,9 @@ class Counting(Task):
     @model_validator(mode="after")
     def _check_scenes_are_possible(self) -> Self:
         if self.grid and self.size * self.grid > self.canvas:
-            raise ValueError(f"objects of {self.size} px overflow the {self.canvas / self.grid:.3g} px cells of the grid")
+            raise ValueError(
+                f"objects of {self.size} px overflow the {self.canvas / self.grid:.3g} px cells of the grid"
+            )
         capacity = self.grid**2 if self.grid else free_capacity(self.canvas, self.size)
         for name, split in self.splits.items():
             most, diversity = max(split.counts), split.diversity or self.diversity

@@ -21,6 +21,7 @@ bottom) of what `query` asks about, in pixels of the upright image.
 
 
 class SplitSummary(Settings):
+    images: int
     rows: int
     min_count: int
     max_count: int
@@ -60,7 +61,9 @@ def read_card(folder: Path) -> Card:
     path = folder / CARD_NAME
     if not folder.is_dir():
         raise UserError(f"{folder}: no such dataset folder")
-    header = re.match(rb"(?:\xef\xbb\xbf)?---\r?\n(.*?)\n---\r?\n", path.read_bytes(), re.DOTALL) if path.is_file() else None
+    header = (
+        re.match(rb"(?:\xef\xbb\xbf)?---\r?\n(.*?)\n---\r?\n", path.read_bytes(), re.DOTALL) if path.is_file() else None
+    )
     values = parse_yaml(header[1], path).get("pointing") if header else None
     if not isinstance(values, dict):
         raise UserError(f"{folder} is not a Pointing dataset; make one with `pointing generate` or `pointing import`")

@@ -1,7 +1,7 @@
 """Reading a dataset as a stream of examples."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from pointing.dataset.card import read_card, shard_pattern
 from pointing.dataset.rows import from_row
-from pointing.errors import UserError, look_up
+from pointing.errors import UserError
 from pointing.example import Example
 
 
@@ -28,12 +28,21 @@ class Dataset:
     def splits(self) -> list[str]:
         return list(self.card.splits)
 
-    @property
-    def held_out_splits(self) -> list[str]:
-        return [name for name in self.card.splits if name != "train"]
+    def test_splits(self, asked: Sequence[str] = (), *, or_train: bool = False) -> list[str]:
+        """The splits `asked` for, or else all but `train`. With `or_train`, `train` if there is no other."""
+        for split in asked:
+            self.rows(split)
+        splits = list(dict.fromkeys(asked)) or [split for split in self.splits if split != "train"]
+        if not splits and not or_train:
+            raise UserError(
+                f"{self.folder} has no split to test on but train; to test on that, set --eval_splits train"
+            )
+        return splits or self.splits
 
     def rows(self, split: str, limit: int | None = None) -> int:
-        rows = look_up(f"split of {self.folder}:", split, self.card.splits).rows
+        if split not in self.card.splits:
+            raise UserError(f"{self.folder} has no split {split!r}, only {', '.join(self.splits)}")
+        rows = self.card.splits[split].rows
         return rows if limit is None else min(rows, limit)
 
     def examples(self, split: str, limit: int | None = None, *, images: bool = True) -> Iterator[Example]:

@@ -53,20 +53,23 @@ class _Ledger:
         self._split_of_image: dict[str, str] = {}
 
     def record(self, split: str, examples: Iterable[Example]) -> Iterator[Example]:
-        rows, counts = 0, set()
+        rows, counts, earlier_images = 0, set(), len(self._split_of_image)
         for example in examples:
             if example.id in self._ids:
                 raise UserError(f"two examples have the id {example.id!r}")
             self._ids.add(example.id)
             if (other := self._split_of_image.setdefault(example.image_id, split)) != split:
                 raise UserError(f"image {example.image_id!r} is in both {other} and {split}")
-            self.hash.update(repr((split, example.id, example.task, example.query, example.answer, example.objects)).encode())
+            self.hash.update(
+                repr((split, example.id, example.task, example.query, example.answer, example.objects)).encode()
+            )
             self.hash.update(example.image or b"")
             rows += 1
             counts.add(example.count)
             yield example
         if rows:
-            self.splits[split] = SplitSummary(rows=rows, min_count=min(counts), max_count=max(counts))
+            images = len(self._split_of_image) - earlier_images
+            self.splits[split] = SplitSummary(images=images, rows=rows, min_count=min(counts), max_count=max(counts))
 
 
 def _write_split(folder: Path, split: str, examples: Iterable[Example]) -> None:

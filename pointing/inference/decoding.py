@@ -120,7 +120,9 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
     hidden = model.base_model(**inputs, cache=cache, use_cache=True).last_hidden_state
     last = hidden[list(range(len(ids))), [len(row) - 1 for row in ids]]
     first_tokens = model.get_output_embeddings()(last).argmax(-1).tolist()
-    states = torch.stack([tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]).unflatten(0, (-1, 2))
+    states = torch.stack([tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]).unflatten(
+        0, (-1, 2)
+    )
     return [
         (
             _Row(index, len(ids[at]), int(np.max(positions[at])) + 1, [first_tokens[at]]),

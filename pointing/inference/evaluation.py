@@ -24,9 +24,13 @@ from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Result
 from pointing.scoring import score_split
 
 PARTIAL_NAME = ".evaluating"
+SIGNS = (PARTIAL_NAME, RESULTS_NAME)
+"""Either marks a folder as an evaluation's."""
 
 
-def evaluate(pointers: Sequence[Pointer], dataset: Dataset, splits: Sequence[str], limit: int | None, folder: Path) -> None:
+def evaluate(
+    pointers: Sequence[Pointer], dataset: Dataset, splits: Sequence[str], limit: int | None, folder: Path
+) -> None:
     """Write the predictions, the results and the report in `folder`, and print the table."""
     evaluation = {
         "dataset": dataset.card.content_hash,
@@ -89,14 +93,18 @@ def _score(pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, 
     entries = []
     with staged(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for pointer in pointers:
-            replies = {line["id"]: Reply.from_json(line) for line in _partial_replies(folder / PARTIAL_NAME, pointer.mode)}
+            replies = {
+                line["id"]: Reply.from_json(line) for line in _partial_replies(folder / PARTIAL_NAME, pointer.mode)
+            }
             for split, limit in evaluation["rows"].items():
                 answered = [(example, replies[example.id]) for example in dataset.examples(split, limit, images=False)]
                 file.writelines(prediction_line(pointer.mode, split, *pair) for pair in answered)
                 seed = pointer.info.seed if pointer.info else None
                 names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
                 entries.append(names | score_split(answered, pointer.format))
-    Results(folder, dataset.folder, evaluation, {pointer.mode: _describe(pointer) for pointer in pointers}, entries).save()
+    Results(
+        folder, dataset.folder, evaluation, {pointer.mode: _describe(pointer) for pointer in pointers}, entries
+    ).save()
 
 
 def _describe(pointer: Pointer) -> dict[str, Any]:
@@ -109,7 +117,9 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
         "base_model": info.base_model,
         "aids": [*info.aids, *(["background_gradient"] if gradient else [])],
         "training_counts": [data.min_count, data.max_count],
-        "loss": [[entry["step"], entry["loss"]] for entry in (read_json(log) if log.is_file() else []) if "loss" in entry],
+        "loss": [
+            [entry["step"], entry["loss"]] for entry in (read_json(log) if log.is_file() else []) if "loss" in entry
+        ],
     }
 
 

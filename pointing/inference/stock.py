@@ -15,7 +15,9 @@ def decode_stock(
 ) -> Iterator[Completion]:
     stops = stop_tokens(model, chat)
     # Replaced, not passed: `generate` fills gaps from the checkpoint's own sampling settings and penalties.
-    model.generation_config = GenerationConfig(do_sample=False, eos_token_id=sorted(stops), pad_token_id=chat.terminator)
+    model.generation_config = GenerationConfig(
+        do_sample=False, eos_token_id=sorted(stops), pad_token_id=chat.terminator
+    )
     numbered = enumerate(requests)
     while batch := list(itertools.islice(numbered, batch_size)):
         inputs = chat.family.processor(

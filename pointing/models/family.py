@@ -84,12 +84,13 @@ class Family(ABC):
         """The language model without its head."""
         return model.get_submodule(self.decoder_path)
 
-    def part_of(self, name: str) -> Part:
+    @classmethod
+    def part_of(cls, name: str) -> Part:
         """The part that a parameter or module belongs to, also inside a PEFT wrapper."""
         path = name.removeprefix("base_model.model.") + "."
-        if path.startswith(tuple(f"{projector}." for projector in self.projector_paths)):
+        if path.startswith(tuple(f"{projector}." for projector in cls.projector_paths)):
             return "projector"
-        return "vision" if path.startswith(f"{self.vision_path}.") else "decoder"
+        return "vision" if path.startswith(f"{cls.vision_path}.") else "decoder"
 
     def speed_up(self, model: Any) -> None:
         """Switch a loaded model to faster modules that compute the same values from the same weights."""

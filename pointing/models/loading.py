@@ -1,36 +1,48 @@
 """Opening a checkpoint folder or a Hub model. Weights come from safetensors, and remote code never runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
+from transformers.utils import logging
 
 from pointing.checkpoint import read_json
+from pointing.console import is_verbose
 from pointing.errors import UserError
 from pointing.models import FAMILIES, Family
 
 ADAPTER_CONFIG = "adapter_config.json"
 
+if not is_verbose():
+    # The bars for loading and saving would break up ours. Downloads keep theirs.
+    logging.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
 
-def load_family(model: str | Path, max_pixels: int | None = None, revision: str | None = None) -> Family:
-    """The config and processor of `model`, without its weights."""
-    base, base_revision = _base_of(model, revision)
-    if not Path(base).is_dir() and (Path(base).exists() or Path(base).parent.is_dir() and "/" in base):
-        raise UserError(f"{base} is not a checkpoint folder")
-    try:
-        model_type = PreTrainedConfig.get_config_dict(base, revision=base_revision)[0].get("model_type")
+
+def load_config(model: str | Path, revision: str | None = None) -> Any:
+    """The transformers config of a model that belongs to a supported family."""
+    base, revision = _base_of(model, revision)
+    if not Path(base).is_dir() and (Path(base).exists() or base.startswith((".", "/", "~")) or base.count("/") > 1):
+        raise UserError(f"{base}: no such checkpoint folder")
+    with _loading(base):
+        model_type = PreTrainedConfig.get_config_dict(base, revision=revision)[0].get("model_type")
         if model_type is None:
-            raise UserError(f"{base} is not a checkpoint folder: it has no config.json that names a model type")
+            raise UserError(f"{base} is not a checkpoint: it has no config.json that names a model type")
         if model_type not in FAMILIES:
             supported = ", ".join(dict.fromkeys(family.name for family in FAMILIES.values()))
             raise UserError(f"{model} is a {model_type} model; the supported families are {supported}")
-        config = AutoConfig.from_pretrained(base, revision=base_revision, trust_remote_code=False)
-        source, source_revision = (model, None) if Path(model, "tokenizer_config.json").is_file() else (base, base_revision)
-        processor = AutoProcessor.from_pretrained(source, revision=source_revision, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise _cannot_load(model, error) from None
-    family = FAMILIES[model_type](config, processor)
+        return AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
+
+
+def load_family(model: str | Path, max_pixels: int | None = None, revision: str | None = None) -> Family:
+    """The config and processor of `model`, without its weights."""
+    config = load_config(model, revision)
+    source, revision = (model, None) if Path(model, "tokenizer_config.json").is_file() else _base_of(model, revision)
+    with _loading(source):
+        processor = AutoProcessor.from_pretrained(source, revision=revision, trust_remote_code=False)
+    family = FAMILIES[config.model_type](config, processor)
     if max_pixels is not None:
         family.limit_pixels(max_pixels)
     return family
@@ -39,7 +51,7 @@ def load_family(model: str | Path, max_pixels: int | None = None, revision: str 
 def load_weights(model: str | Path, dtype: str, revision: str | None = None, attention: str | None = None) -> Any:
     """The transformers model. An adapter comes merged into its base."""
     base, base_revision = _base_of(model, revision)
-    try:
+    with _loading(base):
         network, loading = AutoModelForImageTextToText.from_pretrained(
             base,
             revision=base_revision,
@@ -49,8 +61,6 @@ def load_weights(model: str | Path, dtype: str, revision: str | None = None, att
             trust_remote_code=False,
             output_loading_info=True,
         )
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
-        raise _cannot_load(model, error) from None
     if missing := sorted(loading["missing_keys"]):
         raise UserError(f"{base} lacks {len(missing)} of the model's weights, such as {missing[0]}")
     if not is_adapter(model):
@@ -66,6 +76,12 @@ def is_adapter(model: str | Path) -> bool:
     return Path(model, ADAPTER_CONFIG).is_file()
 
 
+def absolute_if_folder(name: str) -> str:
+    """So that a saved config or adapter finds the folder from any working directory."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.is_dir() else name
+
+
 def _base_of(model: str | Path, revision: str | None) -> tuple[str, str | None]:
     if not is_adapter(model):
         return str(model), revision
@@ -73,5 +89,10 @@ def _base_of(model: str | Path, revision: str | None) -> tuple[str, str | None]:
     return adapter["base_model_name_or_path"], adapter.get("revision")
 
 
-def _cannot_load(model: str | Path, error: Exception) -> UserError:
-    return UserError(f"cannot load {model}: {' '.join(str(error).split())}")
+@contextmanager
+def _loading(model: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        what = "" if Path(model).is_dir() else " (it is not a folder here, so it was looked for on the Hub)"
+        raise UserError(f"cannot load {model}{what}: {' '.join(str(error).split())}") from None

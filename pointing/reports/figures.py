@@ -12,7 +12,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from pointing.reports.table import run_names
 from pointing.results import Results
 
-_COLORS = {"point": ("#0072B2", "#56B4E9", "#009E73", "#6A51A3"), "direct": ("#D55E00", "#E69F00", "#CC79A7", "#8C564B")}
+_COLORS = {
+    "point": ("#0072B2", "#56B4E9", "#009E73", "#6A51A3"),
+    "direct": ("#D55E00", "#E69F00", "#CC79A7", "#8C564B"),
+}
 _MODE_NAMES = {"point": "point, then answer", "direct": "answer directly"}
 
 
@@ -27,10 +30,14 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
     """Splits whose counts do not overlap, such as `test_id` and `test_ood`, share a panel and a line."""
     panels = _panels(runs)
     figure = Figure(figsize=(6.6 if len(panels) == 1 else 5 * len(panels), 4), layout="constrained")
-    trained = {tuple(model["training_counts"]) for run in runs for model in run.models.values() if "training_counts" in model}
+    trained = {
+        tuple(model["training_counts"]) for run in runs for model in run.models.values() if "training_counts" in model
+    }
     for axes, splits in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
         for series in _series(runs):
-            entries = [entry for entry in series.run.results if entry["mode"] == series.mode and entry["split"] in splits]
+            entries = [
+                entry for entry in series.run.results if entry["mode"] == series.mode and entry["split"] in splits
+            ]
             scores = sorted((int(count), score) for entry in entries for count, score in entry["by_count"].items())
             if scores:
                 counts = [count for count, _ in scores]
@@ -99,5 +106,9 @@ def _tidy(axes: Any) -> None:
 
 
 def _legend(figure: Figure) -> None:
-    handles = {label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=2 if len(handles) > 3 else 3, frameon=False)
+    handles = {
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=2 if len(handles) > 3 else 3, frameon=False
+    )

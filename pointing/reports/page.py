@@ -26,7 +26,10 @@ def write_report(runs: Sequence[Results], path: Path) -> None:
     loss = loss_figure(runs)
     used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
     page = templates.get_template("report.html.jinja").render(
-        runs=[{"name": name, "models": run.models, "gallery": gallery(run)} for name, run in zip(run_names(runs), runs, strict=True)],
+        runs=[
+            {"name": name, "models": run.models, "gallery": gallery(run)}
+            for name, run in zip(run_names(runs), runs, strict=True)
+        ],
         accuracy=png(accuracy_figure(runs)),
         loss=loss and png(loss),
         summary=table(runs),

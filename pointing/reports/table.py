@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pointing.console import align
 from pointing.results import Results
 
 _HEADINGS = {
@@ -27,7 +28,7 @@ def run_names(runs: Sequence[Results]) -> list[str]:
 
 
 def table(runs: Sequence[Results], *, by_count: bool = False, full: bool = True) -> list[list[str]]:
-    """A heading row, then a row for each mode and split, or for each count too. Columns that never apply are left out."""
+    """Headings, then a row for each mode and split, or each count too. Columns that never apply are left out."""
     entries = [(name, entry) for name, run in zip(run_names(runs), runs, strict=True) for entry in run.results]
     measures = [
         measure
@@ -40,7 +41,15 @@ def table(runs: Sequence[Results], *, by_count: bool = False, full: bool = True)
         groups = entry["by_count"] if by_count else {"-".join(dict.fromkeys([counts[0], counts[-1]])): entry}
         for group, scores in groups.items():
             interval = "{:.1%}-{:.1%}".format(*scores["interval"]).replace("%", "", 1)
-            start = [name, entry["mode"], entry["split"], group, str(scores["n"]), f"{scores['accuracy']:.1%}", interval]
+            start = [
+                name,
+                entry["mode"],
+                entry["split"],
+                group,
+                str(scores["n"]),
+                f"{scores['accuracy']:.1%}",
+                interval,
+            ]
             rows.append([*start, *(_cell(measure, scores[measure]) for measure in measures)])
     return rows if len(runs) > 1 else [row[1:] for row in rows]
 
@@ -48,15 +57,6 @@ def table(runs: Sequence[Results], *, by_count: bool = False, full: bool = True)
 def terminal_table(runs: Sequence[Results]) -> str:
     rows = table(runs, full=False)
     return align(rows, words=rows[0].index("counts"))
-
-
-def align(rows: Sequence[Sequence[str]], words: int = 1) -> str:
-    """Columns of equal width: the first `words` to the left, and the numbers after them to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(cell.ljust(widths[at]) if at < words else cell.rjust(widths[at]) for at, cell in enumerate(row))
-        for row in rows
-    )
 
 
 def _cell(measure: str, value: Any) -> str:

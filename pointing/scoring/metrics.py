@@ -51,7 +51,12 @@ def _description_tally(said: Point, item: SceneObject, scene: tuple[SceneObject,
         return {}
     shape, color = said.shape == item.shape, said.color == item.color
     borrowed = any(other.shape == said.shape for other in scene) and any(other.color == said.color for other in scene)
-    return {"described": 1, "shape": int(shape), "color": int(color), "misbound": int(borrowed and not (shape and color))}
+    return {
+        "described": 1,
+        "shape": int(shape),
+        "color": int(color),
+        "misbound": int(borrowed and not (shape and color)),
+    }
 
 
 def _measures(tally: Counter[str]) -> dict[str, Any]:

@@ -58,4 +58,6 @@ class BracketedPoints(TraceFormat):
     def parse_point(self, match: re.Match[str], canvas: Canvas) -> Point:
         across, down = canvas.scale("percent")
         said = match.groupdict()
-        return Point(float(said["x"]) / across, float(said["y"]) / down, said.get("shape"), said.get("color"), match.span())
+        return Point(
+            float(said["x"]) / across, float(said["y"]) / down, said.get("shape"), said.get("color"), match.span()
+        )

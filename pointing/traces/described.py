@@ -1,4 +1,7 @@
-"""Points with a shape and a colour (binding paper, A.2.2): `x1="38.3", y1="90.6", "shape": "star", "color": "teal". [1]`."""
+"""Points with a shape and a colour (binding paper, A.2.2).
+
+`x1="38.3", y1="90.6", "shape": "star", "color": "teal". [1]`
+"""
 
 import re
 

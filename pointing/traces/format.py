@@ -33,7 +33,9 @@ class Trace:
     def of(cls, example: Example) -> "Trace":
         """The trace to learn: every object, sorted by x and then y, as in the binding paper."""
         objects = sorted(example.objects or (), key=lambda item: (item.x, item.y))
-        return cls(tuple(Point(item.x, item.y, item.shape, item.color) for item in objects), example.answer, example.query)
+        return cls(
+            tuple(Point(item.x, item.y, item.shape, item.color) for item in objects), example.answer, example.query
+        )
 
 
 @dataclass(frozen=True, slots=True)

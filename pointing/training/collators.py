@@ -91,7 +91,9 @@ class PackedCollator(Collator):
             inputs["text_blocks"] = blocks
 
         starts = np.cumsum([0, *(length for count, length in blocks for _ in range(count))])
-        spans = [start + np.arange(row.prompt_length, len(row.ids)) - 1 for start, row in zip(starts, rows, strict=False)]
+        spans = [
+            start + np.arange(row.prompt_length, len(row.ids)) - 1 for start, row in zip(starts, rows, strict=False)
+        ]
         inputs["supervised"] = torch.from_numpy(np.concatenate(spans))
         answers = np.concatenate([row.ids[row.prompt_length :] for row in rows])
         inputs["labels"] = inputs["shift_labels"] = torch.from_numpy(answers).long()[None]

@@ -73,5 +73,8 @@ class Conversations:
             if style.format.points and example.objects is None:
                 raise UserError("it has a count but no points to learn from; train with --modes direct")
             prompt = fill_prompt(style.prompt, example.query)
-            turns[mode] = (aid.prompt(prompt) if aid else prompt), style.format.render(aid.trace(trace) if aid else trace, canvas)
+            turns[mode] = (
+                (aid.prompt(prompt) if aid else prompt),
+                style.format.render(aid.trace(trace) if aid else trace, canvas),
+            )
         return turns

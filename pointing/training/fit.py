@@ -16,43 +16,49 @@ from pointing.models.loading import load_weights
 from pointing.training import zero
 from pointing.training.collators import Collator, PackedCollator, StockCollator
 from pointing.training.feature_cache import FeatureCache
+from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import Prepared
 from pointing.training.signals import noting_sigterm
 from pointing.training.survival import Survival, tidy_checkpoints
 from pointing.training.trainer import PointingTrainer, ProgressBar
-from pointing.training.weights import freeze_parts, lora_config, model_reference
+from pointing.training.weights import freeze_parts, lora_config
 
 SIGTERM_EXIT_CODE = 143
 
 
-def build_trainer(prepared: Prepared, mode: str, folder: Path, checkpoint_activations: bool) -> PointingTrainer:
+def build_trainer(prepared: Prepared, mode: str, folder: Path) -> PointingTrainer:
     """A trainer with the starting weights, which saves its resumable checkpoints in `folder`."""
     config, chat = prepared.config, prepared.chat()
     order = config.schedule(prepared.training_data.rows).order()
     args = config.sft_config(
         output_dir=str(folder),
         max_steps=len(order),
-        activation_checkpointing=checkpoint_activations,
+        activation_checkpointing=should_checkpoint_activations(config, chat.family, prepared.store(mode).longest()),
         run_name=f"{config['run_name'] or config.folder.name}-{mode}",
         lr_scheduler_kwargs=_in_steps(config["lr_scheduler_kwargs"], len(order)),
     )
     zero.start(args)
     options = config.model
-    model = load_weights(model_reference(prepared.model), options.dtype, options.model_revision, options.attn_implementation)
+    model = load_weights(prepared.model, options.dtype, options.model_revision, options.attn_implementation)
     freeze_parts(model, chat.family, config.run.freeze)
     collator = _collator(prepared, mode, chat, model, args, order)
     return PointingTrainer(
-        model, args, collator, order, config.run.learning_rates, peft_config=lora_config(model, chat.family, config)
+        model,
+        args,
+        collator,
+        order,
+        config.run.learning_rates,
+        peft_config=lora_config(model, type(chat.family), config),
     )
 
 
-def fit(prepared: Prepared, mode: str, checkpoint_activations: bool) -> None:
+def fit(prepared: Prepared, mode: str) -> None:
     config = prepared.config
     folder, keep = config.folder / "checkpoints" / mode, config["save_total_limit"] or 2**31
     resume = ranks.on_first_rank(lambda: tidy_checkpoints(folder, keep))
     if resume:
         note(f"resuming {mode} from {resume}")
-    trainer = build_trainer(prepared, mode, folder, checkpoint_activations)
+    trainer = build_trainer(prepared, mode, folder)
     zero.keep_plain_key_names(trainer)
     info = _describe(prepared, mode, trainer.data_collator.chat)
     with noting_sigterm() as sigterm:
@@ -77,7 +83,9 @@ def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, folder: Path,
 
     def publish() -> None:
         info.save(draft)
-        write_json(draft / LOG_NAME, [entry for entry in trainer.state.log_history if "loss" in entry or "train_loss" in entry])
+        write_json(
+            draft / LOG_NAME, [entry for entry in trainer.state.log_history if "loss" in entry or "train_loss" in entry]
+        )
         # A pickle of the trainer's arguments, which would carry a Hub token to whoever gets the model.
         remove(draft / "training_args.bin")
         draft.replace(destination)

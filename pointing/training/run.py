@@ -1,5 +1,7 @@
-"""A run from start to end: claim the folder, prepare the data, train each mode, evaluate and report."""
+"""A run from start to end: check, claim the folder, prepare the data, train each mode, evaluate and report."""
 
+import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,20 +10,28 @@ from pathlib import Path
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from pointing import ranks
-from pointing.atomic import remove, remove_drafts, write_text
-from pointing.console import note
+from pointing.atomic import remove
+from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.inference.evaluation import evaluate
 from pointing.inference.pointer import Pointer
+from pointing.models.loading import load_config
+from pointing.models.published import published_config
+from pointing.training.dry_run import describe_run
 from pointing.training.fit import fit, remove_checkpoints
-from pointing.training.folder import claim_folder
+from pointing.training.folder import claimed
+from pointing.training.memory import Footprint, shortfall
 from pointing.training.preparation import Prepared, prepare
 from pointing.training.settings import RunConfig
+
+Generate = Callable[[Path], Dataset]
 
 
 @dataclass(frozen=True)
 class Run:
+    """Every rank calls every method. What is already done is skipped."""
+
     config: RunConfig
     dataset: Dataset
 
@@ -36,26 +46,66 @@ class Run:
             ranks.on_first_rank(lambda: remove_checkpoints(folder / "checkpoints" / mode))
             return
         ranks.on_first_rank(lambda: prepare(self.config, self.dataset, self.prepared.folder))
-        fit(self.prepared, mode, bool(self.config["activation_checkpointing"]))
+        fit(self.prepared, mode)
 
     def evaluate(self) -> None:
         config, run = self.config, self.config.run
         ranks.on_first_rank(lambda: remove(self.prepared.folder))
         options = {"batch_size": config["per_device_eval_batch_size"], "fast_path": run.fast_path}
         pointers = [Pointer(config.folder / mode, device=str(config.device), **options) for mode in run.modes]
-        evaluate(pointers, self.dataset, run.eval_splits or self.dataset.held_out_splits, run.eval_limit, config.folder)
+        evaluate(pointers, self.dataset, self.dataset.test_splits(run.eval_splits), run.eval_limit, config.folder)
 
 
 @contextmanager
-def open_run(config: RunConfig, generate: Callable[[Path], Dataset] | None = None) -> Iterator[Run]:
-    """Check what can be checked, and claim the output folder. `generate` makes the data if `dataset` is not set."""
+def open_run(config: RunConfig, generate: Generate | None = None) -> Iterator[Run]:
+    """`generate` makes the data in a folder, if `dataset` is not set. A dry run ends here, with exit code 0."""
     with ranks.joined(config.device, config["ddp_timeout"]), ExitStack() as stack:
-        config.sft_config(deepspeed=None)
-        unset_hf_deepspeed_config()
+        _check_settings(config)
 
         def start() -> Dataset:
-            claim_folder(config.folder, config.values, stack)
-            folder = Path(config.run.dataset or config.folder / "data")
-            return generate(folder) if generate and not folder.exists() else Dataset(folder)
+            given = _checked(config, Dataset(config.run.dataset)) if config.run.dataset else None
+            if config.run.dry_run:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            else:
+                folder = config.folder
+                stack.enter_context(
+                    claimed(folder, config.values | {"dataset_hash": given and given.card.content_hash})
+                )
+            if given is None and generate is not None and not (folder / "data").exists():
+                generate(folder / "data")
+            dataset = given or _checked(config, Dataset(folder / "data"))
+            if config.run.dry_run:
+                prepare(config, dataset, folder / "prepared")
+                print(describe_run(Prepared(config, folder / "prepared")))
+            return dataset
 
-        yield Run(config, ranks.on_first_rank(start))
+        dataset = ranks.on_first_rank(start)
+        if config.run.dry_run:
+            raise SystemExit(0)
+        yield Run(config, dataset)
+
+
+def _check_settings(config: RunConfig) -> None:
+    """Everything that needs no data, with the checks that need no download first."""
+    finished = all((config.folder / mode).exists() for mode in config.run.modes)
+    if (name := config.model.model_name_or_path) and not finished:
+        footprint = Footprint.of(config, published_config(name) or load_config(name, config.model.model_revision))
+        if message := shortfall(footprint, config.device):
+            if not config.run.dry_run:
+                raise UserError(message)
+            warn(message)
+    if config["deepspeed"] and "LOCAL_RANK" not in os.environ and not config.run.dry_run:
+        raise UserError(
+            "DeepSpeed needs a launcher: start with `accelerate launch --use_deepspeed`, or --deepspeed none"
+        )
+    config.sft_config(deepspeed=None)
+    # A launcher's own ZeRO-3 settings are now in force, and would shard the models that are built to prepare the run.
+    unset_hf_deepspeed_config()
+
+
+def _checked(config: RunConfig, dataset: Dataset) -> Dataset:
+    dataset.test_splits(config.run.eval_splits)
+    steps = config.schedule(dataset.rows("train")).steps
+    if config["warmup_steps"] >= steps:
+        warn(f"the warm-up of {config['warmup_steps']:.0f} steps outlasts the run of {steps}")
+    return dataset

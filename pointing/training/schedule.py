@@ -29,7 +29,9 @@ class Schedule:
         texts = self.image_rows + _passes(rng, self.text_rows, self.steps * self.texts_per_step)
         batches = np.hstack([images.reshape(self.steps, -1), texts.reshape(self.steps, -1)])
         # Text is spread through the batch, so that ranks get like shares of it.
-        places = np.concatenate([np.linspace(0, 1, n, endpoint=False) for n in (self.images_per_step, self.texts_per_step)])
+        places = np.concatenate(
+            [np.linspace(0, 1, n, endpoint=False) for n in (self.images_per_step, self.texts_per_step)]
+        )
         return batches[:, places.argsort(kind="stable")]
 
 

@@ -101,7 +101,10 @@ UNSUPPORTED = {
         ("assistant_only_loss completion_only_loss", "the loss is always on the answer alone"),
         ("truncation_mode", "examples are never cut"),
         ("chat_template_path eos_token pad_token", "the model's own chat template and tokens are used"),
-        ("eval_strategy eval_steps eval_on_start load_best_model_at_end", "models are tested by generation, at the end"),
+        (
+            "eval_strategy eval_steps eval_on_start load_best_model_at_end",
+            "models are tested by generation, at the end",
+        ),
         ("train_sampling_strategy shuffle_dataset ignore_data_skip", "the order of rows is fixed by --seed"),
         ("dataloader_in_order auto_find_batch_size", "the rows of each step are fixed by --global_batch_size"),
         ("dataset_kwargs dataset_text_field remove_unused_columns", "Pointing prepares the rows itself"),
@@ -131,7 +134,9 @@ class RunConfig:
             if self.values.get(name, default_of(name)) != default_of(name):
                 raise UserError(f"{name} cannot be set: {reason}")
         if self.model.model_name_or_path and self.run.architecture:
-            raise UserError("architecture describes a model built from scratch, so it cannot go with model_name_or_path")
+            raise UserError(
+                "architecture describes a model built from scratch, so it cannot go with model_name_or_path"
+            )
         if self.model.use_peft and not self.model.model_name_or_path:
             raise UserError("LoRA adapts a pretrained model: give --model_name_or_path")
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "save_total_limit", "max_length"):
@@ -173,11 +178,15 @@ class RunConfig:
         """As asked, or else wherever the hardware has it."""
         if self["bf16"] is not None:
             return self["bf16"]
-        return self.device.type == "cuda" and not self["fp16"] and torch.cuda.is_bf16_supported(including_emulation=False)
+        return (
+            self.device.type == "cuda" and not self["fp16"] and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
 
     def schedule(self, image_rows: int) -> Schedule:
         images = self.run.global_batch_size - self.run.texts_per_step
-        steps = self["max_steps"] if self["max_steps"] > 0 else math.ceil(self["num_train_epochs"] * image_rows / images)
+        steps = (
+            self["max_steps"] if self["max_steps"] > 0 else math.ceil(self["num_train_epochs"] * image_rows / images)
+        )
         seed = self["seed"] if self["data_seed"] is None else self["data_seed"]
         return Schedule(image_rows, steps, images, self.run.texts_per_step, seed)
 

@@ -83,7 +83,9 @@ class Store:
         return Store, (self.path, self.mode)
 
     def rows(self, numbers: Sequence[int]) -> list[Row]:
-        return [self._row(*self._one("SELECT * FROM rows WHERE mode = ? AND row = ?", self.mode, n)[2:]) for n in numbers]
+        return [
+            self._row(*self._one("SELECT * FROM rows WHERE mode = ? AND row = ?", self.mode, n)[2:]) for n in numbers
+        ]
 
     def image(self, image: int) -> Image.Image:
         name, file = self._one("SELECT name, file FROM images WHERE image = ?", image)
@@ -94,6 +96,11 @@ class Store:
         query = "SELECT row, image FROM rows WHERE mode = ? AND image IS NOT NULL"
         images = dict(self._connection().execute(query, (self.mode,)))
         return [images[number] for number in numbers if number in images]
+
+    def longest(self) -> Row:
+        return self.rows(self._one("SELECT row FROM rows WHERE mode = ? ORDER BY length(ids) DESC LIMIT 1", self.mode))[
+            0
+        ]
 
     def lengths(self) -> Iterator[tuple[int, int]]:
         """Each row's tokens, and how many of them are supervised."""

@@ -53,7 +53,9 @@ class PointingTrainer(SFTTrainer):
                     rate = self.learning_rates.get(self.family.part_of(name), self.args.learning_rate)
                     groups.setdefault((rate, self.args.weight_decay * (name in decayed)), []).append(weight)
             kind, options = self.get_optimizer_cls_and_kwargs(self.args, network)
-            params = [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
+            params = [
+                {"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()
+            ]
             self.optimizer_cls_and_kwargs = kind, options | {"params": params}
         return super().create_optimizer(model)
 

@@ -1,7 +1,6 @@
 """Which weights train: all of them, all but some frozen parts, or LoRA adapters."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -18,7 +17,7 @@ def freeze_parts(model: Any, family: Family, parts: list[str]) -> None:
             weight.requires_grad_(False)
 
 
-def lora_config(model: Any, family: Family, config: RunConfig) -> Any:
+def lora_config(model: Any, family: type[Family], config: RunConfig) -> Any:
     """TRL's LoRA settings, or None. Adapters go on every linear layer but the head, and never on a frozen part."""
     lora = get_peft_config(config.model)
     if lora is None:
@@ -38,8 +37,3 @@ def lora_config(model: Any, family: Family, config: RunConfig) -> Any:
     if not targets:
         raise UserError(f"lora_target_modules {lora.target_modules} match no module outside the frozen parts")
     return dataclasses.replace(lora, target_modules=targets, revision=config.model.model_revision)
-
-
-def model_reference(model: str) -> str:
-    """A folder by its absolute path, so that an adapter finds its base from any working directory."""
-    return str(Path(model).resolve()) if Path(model).is_dir() else model

@@ -1,0 +1,70 @@
+"""`--dry_run`: what a run would train on, and what it would need."""
+
+import itertools
+import re
+
+import numpy as np
+
+from pointing import ranks
+from pointing.console import align
+from pointing.models.chat import Chat
+from pointing.training.memory import GB, Footprint, activation_bytes, device_memory, should_checkpoint_activations
+from pointing.training.preparation import Prepared
+from pointing.training.store import Row
+
+_RANK_COUNTS = (1, 2, 4, 8, 16, 32)
+
+
+def describe_run(prepared: Prepared) -> str:
+    config, chat = prepared.config, prepared.chat()
+    schedule = config.schedule(prepared.training_data.rows)
+    size, accumulation = config.micro_batch(ranks.world_size())
+    sections = [
+        f"All {schedule.image_rows + schedule.text_rows} training rows are sound. "
+        f"Each mode trains for {schedule.steps} steps of {config.run.global_batch_size} "
+        f"({size} a device x {accumulation} accumulated x {ranks.world_size()} ranks)."
+    ]
+    lengths = [["tokens", "min", "median", "mean", "95%", "max"]]
+    for mode in config.run.modes:
+        store = prepared.store(mode)
+        [row] = store.rows([0])
+        sections.append(f"{mode}, row {row.id} (supervised tokens are between >>> and <<<):\n{_marked(chat, row)}")
+        for name, column in zip(("all", "supervised"), np.array(list(store.lengths())).T, strict=True):
+            figures = column.min(), np.median(column), column.mean(), np.percentile(column, 95), column.max()
+            lengths.append([f"{mode}, {name}", *(f"{figure:.0f}" for figure in figures)])
+    longest = max((prepared.store(mode).longest() for mode in config.run.modes), key=lambda row: len(row.ids))
+    return "\n\n".join([*sections, align(lengths), _needs(prepared, chat, longest)])
+
+
+def _marked(chat: Chat, row: Row) -> str:
+    prompt, answer = (chat.family.tokenizer.decode(ids) for ids in np.split(row.ids, [row.prompt_length]))
+    prompt = re.sub(r"(<[^<>]+>)\1{3,}", lambda run: f"{run[1]} x {len(run[0]) // len(run[1])} ", prompt)
+    return f"{prompt}>>>{answer}<<<"
+
+
+def _needs(prepared: Prepared, chat: Chat, longest: Row) -> str:
+    config, family = prepared.config, chat.family
+    footprint = Footprint.of(config, family.config)
+    checkpointed = should_checkpoint_activations(config, family, longest)
+    activations = activation_bytes(config, family, longest, checkpointed)
+    rows = [["ranks", "weights and optimiser", "activations", "GB a device", "GB offloaded"]]
+    counts = itertools.chain([ranks.world_size()], _RANK_COUNTS if footprint.stage else ())
+    for count in sorted(set(counts)):
+        state = footprint.on_device(count)
+        rows.append(
+            [
+                str(count),
+                *(f"{size / GB:.2f}" for size in (state, activations, state + activations, footprint.on_host(count))),
+            ]
+        )
+    kept = config["save_total_limit"]
+    finished = len(config.run.modes) * footprint.finished_bytes
+    peak = f", so {(finished + (kept + 1) * footprint.checkpoint_bytes) / GB:.2f} GB at most" if kept else ""
+    return (
+        f"{footprint.parameters:,} parameters, of which {footprint.trainable:,} train. "
+        f"Activation checkpointing is {'on' if checkpointed else 'off'}.\n"
+        f"Estimated memory ({device_memory(config.device) / GB:.0f} GB a device here):\n"
+        f"{align(rows, words=0)}\n\n"
+        f"Estimated disk: {footprint.checkpoint_bytes / GB:.2f} GB for a resumable checkpoint and "
+        f"{finished / GB:.2f} GB for the finished models{peak}."
+    )

@@ -1,0 +1,159 @@
+"""How much memory and disk a run needs, worked out from the model's shape with no weights loaded."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+import torch
+from PIL import Image
+from transformers import AutoModelForImageTextToText
+
+from pointing import ranks
+from pointing.models import FAMILIES, Family
+from pointing.training.settings import RunConfig
+from pointing.training.store import Row
+from pointing.training.weights import lora_config
+
+GB = 1e9
+USABLE = 0.8
+"""The share of a device that an estimate may fill. The rest is for buffers and fragmentation."""
+
+_LOGIT_CHUNK = 32768
+_LORA_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What training holds however small the batch: weights, gradients and AdamW's state. Sizes are in bytes."""
+
+    parameters: int
+    trainable: int
+    weight_bytes: int
+    stage: int
+    """The ZeRO stage, or 0 without DeepSpeed."""
+    offload_optimizer: bool = False
+    offload_weights: bool = False
+
+    @classmethod
+    def of(cls, config: RunConfig, model_config: Any) -> "Footprint":
+        family = FAMILIES[model_config.model_type]
+        with torch.device("meta"):
+            model = AutoModelForImageTextToText.from_config(model_config)
+        parameters = model.num_parameters()
+        if lora := lora_config(model, family, config):
+            matrices = [model.get_submodule(name).weight for name in lora.target_modules]
+            trainable = sum(lora.r * (len(matrix) + matrix[0].numel()) for matrix in matrices)
+        else:
+            named = model.named_parameters()
+            trainable = sum(weight.numel() for name, weight in named if family.part_of(name) not in config.run.freeze)
+        zero = (config["deepspeed"] or {}).get("zero_optimization", {})
+        half = (config.bf16 or config["fp16"]) if config["deepspeed"] else config.model.dtype != "float32"
+        offloads = (zero.get(key, {}).get("device", "none") != "none" for key in ("offload_optimizer", "offload_param"))
+        return cls(parameters, trainable, 2 if half else 4, zero.get("stage", 0), *offloads)
+
+    def _totals(self) -> tuple[int, int, int]:
+        # ZeRO keeps a float32 copy of the weights beside AdamW's two moments, and steps on float32 gradients.
+        optimizer = 16 if self.stage else 2 * self.weight_bytes
+        return self.parameters * self.weight_bytes, self.trainable * self.weight_bytes, self.trainable * optimizer
+
+    def on_device(self, world_size: int) -> float:
+        shares = [
+            total / (world_size if self.stage >= stage else 1)
+            for total, stage in zip(self._totals(), (3, 2, 1), strict=True)
+        ]
+        return shares[0] * (not self.offload_weights) + sum(shares[1:]) * (not self.offload_optimizer)
+
+    def on_host(self, world_size: int) -> float:
+        """What each rank offloads to main memory."""
+        weights, gradients, optimizer = self._totals()
+        return (weights * self.offload_weights + (gradients + optimizer) * self.offload_optimizer) / world_size
+
+    @property
+    def finished_bytes(self) -> int:
+        return self.weight_bytes * (
+            self.trainable if self.trainable < 10 * _LORA_SHARE * self.parameters else self.parameters
+        )
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return self.finished_bytes + self.trainable * (12 + self.weight_bytes if self.stage else 2 * self.weight_bytes)
+
+
+def device_memory(device: torch.device) -> float:
+    """What one rank can have."""
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else _host_memory()
+
+
+def _host_memory() -> float:
+    return psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def shortfall(footprint: Footprint, device: torch.device) -> str | None:
+    """If the run cannot fit here even with no activations, a message that says what would fit."""
+    world_size, has_gpu = ranks.world_size(), device.type == "cuda"
+
+    def fits(option: Footprint, share: float) -> bool:
+        on_device, on_host = option.on_device(world_size), option.on_host(world_size)
+        if not has_gpu:
+            return on_device + on_host <= share * _host_memory()
+        return on_device <= share * device_memory(device) and on_host <= share * _host_memory()
+
+    if fits(footprint, 1):
+        return None
+    sharded = replace(footprint, stage=3, weight_bytes=2, offload_optimizer=False, offload_weights=False)
+    options = {
+        "--deepspeed zero3": sharded if has_gpu else None,
+        "--deepspeed zero3_offload": replace(sharded, offload_optimizer=True, offload_weights=True)
+        if has_gpu
+        else None,
+        "--use_peft --dtype bfloat16": replace(
+            sharded, stage=footprint.stage, trainable=int(_LORA_SHARE * footprint.parameters)
+        ),
+    }
+    here = [flags for flags, option in options.items() if option and fits(option, USABLE)]
+    gpus = 2 ** max(0, math.ceil(math.log2(sharded.on_device(1) / (USABLE * 80 * GB))))
+    needed = footprint.on_device(world_size) + footprint.on_host(world_size)
+    kind = "GPU" if has_gpu else "machine"
+    return (
+        f"training {footprint.parameters / 1e9:.1f}B parameters on {world_size} rank(s) needs at least "
+        f"{needed / GB:.0f} GB for each, and the {kind} here has {device_memory(device) / GB:.0f} GB. "
+        f"What would fit: {gpus} GPU(s) of 80 GB with --deepspeed zero3; or here, "
+        + ", ".join([*here, "a smaller --model_name_or_path"])
+        + " or --config tiny"
+    )
+
+
+def activation_bytes(config: RunConfig, family: Family, longest: Row, checkpointed: bool) -> float:
+    """What the backward pass keeps for a device batch of the longest row."""
+    text, vision = family.config.get_text_config(), family.config.vision_config
+    towers = [
+        (len(longest.ids), text.num_hidden_layers, text.hidden_size, 12 * text.hidden_size + 4 * text.intermediate_size)
+    ]
+    if longest.size and "vision" not in config.run.freeze:
+        pixels = family.image_inputs([Image.new("RGB", longest.size)])["pixel_values"].numel()
+        patches = pixels // (3 * vision.patch_size**2 * getattr(vision, "temporal_patch_size", 1))
+        width = getattr(vision, "embed_dim", vision.hidden_size)
+        towers.append((patches, vision.num_hidden_layers, width, 22 * width))
+    values = sum(
+        tokens * (layers * width + per_layer if checkpointed else layers * per_layer)
+        for tokens, layers, width, per_layer in towers
+    )
+    logits = 3 * 4 * (len(longest.ids) - longest.prompt_length) * min(text.vocab_size, _LOGIT_CHUNK)
+    value_bytes = 2 if config.bf16 or config["fp16"] else 4
+    return config.micro_batch(ranks.world_size())[0] * (values * value_bytes + logits)
+
+
+def should_checkpoint_activations(config: RunConfig, family: Family, longest: Row) -> bool:
+    """As the user asked, or else only if memory calls for it: recomputing activations costs a third more time."""
+    for flag in ("activation_checkpointing", "gradient_checkpointing"):
+        if config[flag] is not None:
+            return config[flag]
+    footprint = Footprint.of(config, family.config)
+    # Mixed precision without DeepSpeed also keeps a half-precision copy of the weights.
+    copy = 2 * footprint.parameters * (config.bf16 and footprint.weight_bytes == 4)
+    needed = (
+        footprint.on_device(ranks.world_size()) + copy + activation_bytes(config, family, longest, checkpointed=False)
+    )
+    return needed > USABLE * device_memory(config.device)
