@@ -1,0 +1,184 @@
+"""Tiny random checkpoints of every supported family, built offline from the real model and processor classes.
+
+Patch, merge and pooling sizes, pixel limits, control tokens and the layout of a chat are the published ones.
+For speed, SmolVLM's tiles are 128 pixels wide (not 512), and Molmo 2's crops 126 with margins of 2 patches
+(not 378 and 4). Text is one token a byte.
+"""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+_CHAT_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+_QWEN_IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
+
+
+def save_tiny_model(model_type, folder):
+    config, processor = _BUILDERS[model_type]()
+    processor.save_pretrained(folder)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def _tokenizer(control_tokens, **roles):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({byte: number for number, byte in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(control_tokens)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
+
+
+def _decoder(tokenizer, **more):
+    return {
+        "vocab_size": len(tokenizer),
+        "hidden_size": 64,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        # Large enough that what the model writes depends on the image and on positions.
+        "initializer_range": 0.2,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+    } | more
+
+
+def _content(image):
+    """The Jinja for one `turn`'s content, with `image` in place of each picture."""
+    return (
+        "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
+        "{{ '" + image + "' if part.type == 'image' else part.text }}"
+        "{% endfor %}{% endif %}"
+    )
+
+
+def _qwen(config_class, processor_class, video_class, *, patch, pixels, system, vision, text=None, rope=None):
+    vision_tokens = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+    tokenizer = _tokenizer(_CHAT_TOKENS + vision_tokens, pad_token="<|endoftext|>", eos_token="<|im_end|>")
+    start, end, image, video = tokenizer.convert_tokens_to_ids(vision_tokens)
+    template = (
+        ("{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' }}" if system else "")
+        + "{% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\n' }}"
+        + _content(_QWEN_IMAGE)
+        + "{{ '<|im_end|>\n' }}{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    )
+    size = {"shortest_edge": pixels[0], "longest_edge": pixels[1]}
+    processor = processor_class(
+        image_processor=transformers.Qwen2VLImageProcessor(size=size, patch_size=patch),
+        tokenizer=tokenizer,
+        video_processor=video_class(patch_size=patch),
+        chat_template=template,
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]} | (rope or {})
+    config = config_class(
+        text_config=_decoder(tokenizer, rope_parameters=rope, **(text or {})),
+        vision_config={"depth": 2, "num_heads": 2, "patch_size": patch, "initializer_range": 0.2} | vision,
+        image_token_id=image,
+        video_token_id=video,
+        vision_start_token_id=start,
+        vision_end_token_id=end,
+    )
+    return config, processor
+
+
+def _qwen2_vl():
+    classes = transformers.Qwen2VLConfig, transformers.Qwen2VLProcessor, transformers.Qwen2VLVideoProcessor
+    vision = {"embed_dim": 16, "hidden_size": 64, "mlp_ratio": 2}
+    return _qwen(*classes, patch=14, pixels=(3136, 12845056), system=True, vision=vision)
+
+
+def _qwen2_5_vl():
+    classes = transformers.Qwen2_5_VLConfig, transformers.Qwen2_5_VLProcessor, transformers.Qwen2VLVideoProcessor
+    vision = {"hidden_size": 16, "intermediate_size": 32, "out_hidden_size": 64}
+    vision |= {"window_size": 112, "fullatt_block_indexes": [1], "tokens_per_second": 2}
+    return _qwen(*classes, patch=14, pixels=(3136, 12845056), system=True, vision=vision)
+
+
+def _qwen3_vl():
+    classes = transformers.Qwen3VLConfig, transformers.Qwen3VLProcessor, transformers.Qwen3VLVideoProcessor
+    vision = {"hidden_size": 16, "intermediate_size": 32, "out_hidden_size": 64, "deepstack_visual_indexes": [0]}
+    text, rope = {"head_dim": 16}, {"mrope_section": [4, 2, 2], "mrope_interleaved": True}
+    return _qwen(*classes, patch=16, pixels=(65536, 16777216), system=False, vision=vision, text=text, rope=rope)
+
+
+def _idefics3():
+    tile_tokens = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+    image_tokens = ["<global-img>", *tile_tokens, "<fake_token_around_image>", "<image>"]
+    tokenizer = _tokenizer(
+        [*_CHAT_TOKENS, *image_tokens, "<end_of_utterance>"],
+        bos_token="<|im_start|>",
+        pad_token="<|im_end|>",
+        eos_token="<end_of_utterance>",
+    )
+    # A space follows the speaker's colon unless a picture does, so an answer begins with one.
+    template = (
+        "<|im_start|>{% for turn in messages %}{{ turn.role.title() }}:"
+        "{{ ' ' if turn.content is string or turn.content[0].type != 'image' }}"
+        + _content("<image>")
+        + "{{ '<end_of_utterance>\n' }}{% endfor %}{{ 'Assistant:' if add_generation_prompt }}"
+    )
+    images = transformers.Idefics3ImageProcessor(size={"longest_edge": 512}, max_image_size={"longest_edge": 128})
+    processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=template)
+    vision = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.Idefics3Config(
+        text_config=_decoder(tokenizer, model_type="llama"),
+        vision_config=vision | {"image_size": 128, "patch_size": 16, "initializer_range": 0.2},
+        scale_factor=4,
+        image_token_id=processor.image_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    return config, processor
+
+
+def _molmo2():
+    image_tokens = ["<im_start>", "<im_end>", "<im_patch>", "<im_col>", "<low_res_im_start>", "<|image|>"]
+    image_tokens += ["<im_low>", "<frame_start>", "<frame_end>", "<|video|>"]
+    tokenizer = _tokenizer(
+        _CHAT_TOKENS + image_tokens, bos_token="<|im_end|>", eos_token="<|im_end|>", pad_token="<|endoftext|>"
+    )
+    # Pictures come before the first turn. There is no BOS, and the last answer is left open.
+    template = (
+        "{% for turn in messages if turn.content is not string %}"
+        "{{ '<|image|>' * (turn.content | selectattr('type', 'eq', 'image') | list | length) }}{% endfor %}"
+        "{% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\n' }}"
+        + _content("")
+        + "{{ '<|im_end|>\n' if turn.role == 'user' or not loop.last }}{% endfor %}"
+        "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    )
+    size = {"height": 126, "width": 126}
+    processor = transformers.Molmo2Processor(
+        image_processor=transformers.Molmo2ImageProcessor(size=size, overlap_margins=[2, 2]),
+        video_processor=transformers.Molmo2VideoProcessor(size=size),
+        tokenizer=tokenizer,
+        chat_template=template,
+    )
+    tower = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    tower |= {"head_dim": 8, "initializer_range": 0.2}
+    # Image tokens have embeddings, but no place in the head.
+    vocabulary = {"vocab_size": len(tokenizer) - len(image_tokens), "additional_vocab_size": len(image_tokens)}
+    token = tokenizer.convert_tokens_to_ids
+    config = transformers.Molmo2Config(
+        text_config=_decoder(tokenizer, head_dim=16, **vocabulary),
+        vision_config=tower | {"num_hidden_layers": 2, "image_size": [126, 126]},
+        adapter_config=tower | {"vision_feature_layer": [1, 0], "text_hidden_size": 64},
+        image_start_token_id=token("<im_start>"),
+        low_res_image_start_token_id=token("<low_res_im_start>"),
+        image_end_token_id=token("<im_end>"),
+        image_patch_id=token("<im_patch>"),
+        frame_start_token_id=token("<frame_start>"),
+        frame_end_token_id=token("<frame_end>"),
+    )
+    return config, processor
+
+
+_BUILDERS = {
+    "qwen2_vl": _qwen2_vl,
+    "qwen2_5_vl": _qwen2_5_vl,
+    "qwen3_vl": _qwen3_vl,
+    "idefics3": _idefics3,
+    "molmo2": _molmo2,
+}
