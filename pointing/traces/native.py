@@ -1,0 +1,37 @@
+"""What pretrained models' own point syntaxes share: they state no total, so the answer is the number of points."""
+
+import re
+from abc import abstractmethod
+
+from pointing.errors import UserError
+from pointing.traces.format import Canvas, Frame, Trace, TraceFormat
+
+NONE = "There are none."
+
+_NONE = re.compile(r"\s*+there are none\.?\s*", re.IGNORECASE)
+
+
+class NativePoints(TraceFormat):
+    """A subclass writes and reads points as whole numbers in its frame."""
+
+    frame: Frame
+
+    @abstractmethod
+    def render_points(self, places: list[tuple[int, int]], label: str) -> str: ...
+
+    @abstractmethod
+    def parse_points(self, text: str, across: float, down: float) -> Trace | None:
+        """`across` and `down` are the frame's units per original pixel."""
+
+    def render(self, trace: Trace, canvas: Canvas) -> str:
+        if isinstance(trace.answer, bool) or trace.answer != len(trace.points):
+            raise UserError(
+                f"this trace format answers with its number of points, {len(trace.points)}, "
+                f"so it cannot say {trace.answer}; use --trace numbered"
+            )
+        across, down = canvas.scale(self.frame)
+        places = [(max(0, round(point.x * across)), max(0, round(point.y * down))) for point in trace.points]
+        return self.render_points(places, trace.label)
+
+    def parse(self, text: str, canvas: Canvas) -> Trace | None:
+        return Trace((), 0) if _NONE.fullmatch(text) else self.parse_points(text, *canvas.scale(self.frame))

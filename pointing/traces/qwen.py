@@ -1,0 +1,66 @@
+"""Qwen's points: `[{"point_2d": [123, 456], "label": "cats"}]`. Words or a code fence around the JSON are ignored.
+
+Qwen2.5-VL writes pixels of the resized image, and Qwen3-VL thousandths.
+"""
+
+import json
+import re
+from typing import Any
+
+from pointing.traces.format import Frame, Point, Trace
+from pointing.traces.native import NativePoints
+
+_KEY = "point_2d"
+_START = re.compile(r"(?P<list>\[\s*+)(?=[{\]])|(?=\{)")
+_AFTER_ENTRY = re.compile(r"\s*+(?:,\s*+|(?=\]))")
+_NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]++)?")
+# Numbers stay text: converting a very long integer is slow, and the models quote their numbers at times anyway.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+
+
+class QwenPoints(NativePoints):
+    prompt = (
+        "Point to each of the {label} in this image. Reply with a JSON list that has one entry for each, "
+        'like [{"point_2d": [x, y], "label": "{label}"}], or with [] if there are none.'
+    )
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+
+    def render_points(self, places: list[tuple[int, int]], label: str) -> str:
+        return json.dumps([{_KEY: place, "label": label} for place in places], ensure_ascii=False)
+
+    def parse_points(self, text: str, across: float, down: float) -> Trace | None:
+        try:
+            entries = _entries(text)
+            points = tuple(_point(entry, span, across, down) for entry, span in entries)
+        except (ValueError, RecursionError):
+            return None
+        label = entries[0][0].get("label") if entries else None
+        return Trace(points, len(points), label) if isinstance(label, str) else Trace(points, len(points))
+
+
+def _entries(text: str) -> list[tuple[Any, tuple[int, int]]]:
+    """The values of the first JSON list, or the one object that stands in its place, each with its span."""
+    if (start := _START.search(text)) is None:
+        raise ValueError("no JSON")
+    entries, at = [], start.end()
+    while not text.startswith("]", at):
+        entry, end = _DECODER.raw_decode(text, at)
+        entries.append((entry, (at, end)))
+        if start["list"] is None:
+            at = end
+            break
+        if (gap := _AFTER_ENTRY.match(text, end)) is None:
+            raise ValueError("the list is not closed")
+        at = gap.end()
+    if _KEY in text[: start.start()] or _KEY in text[at:]:
+        raise ValueError("points outside the list")
+    return entries
+
+
+def _point(entry: Any, span: tuple[int, int], across: float, down: float) -> Point:
+    match entry:
+        case {"point_2d": [str(x), str(y)]} if _NUMBER.fullmatch(x) and _NUMBER.fullmatch(y):
+            return Point(float(x) / across, float(y) / down, span=span)
+    raise ValueError("not a point")
