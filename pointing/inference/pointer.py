@@ -50,7 +50,7 @@ class Pointer:
         self.info = info = read_info(model)
         self.max_pixels = max_pixels or (info.max_pixels if info else DEFAULT_MAX_PIXELS)
         self.chat = Chat(load_family(model, self.max_pixels))
-        self.trace = trace or (info.trace if info else "numbered")
+        self.trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")
         self.format = trace_format(self.trace)
         as_trained = info if info and info.trace == self.trace else None
         self.prompt = prompt if prompt is not None else as_trained.prompt if as_trained else self.format.prompt

@@ -2,9 +2,15 @@
 
 from pointing.models.family import Family
 from pointing.models.idefics3 import Idefics3
+from pointing.models.molmo2 import Molmo2
+from pointing.models.qwen2_5_vl import Qwen25VL
 from pointing.models.qwen2_vl import Qwen2VL
+from pointing.models.qwen3_vl import Qwen3VL
 
 FAMILIES: dict[str, type[Family]] = {
     "qwen2_vl": Qwen2VL,
+    "qwen2_5_vl": Qwen25VL,
+    "qwen3_vl": Qwen3VL,
     "idefics3": Idefics3,
+    "molmo2": Molmo2,
 }

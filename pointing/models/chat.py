@@ -24,7 +24,8 @@ class Chat:
         self._around = {image: self._render(image).split(_SLOT) for image in (False, True)}
         answered = self._render(False, answered=True)
         self._lead, trail = answered.removeprefix(_SLOT.join(self._around[False])).split(_SLOT)
-        self.terminator: int = self._tokenizer.encode(trail, add_special_tokens=False)[0]
+        # Molmo 2's template leaves the last answer open.
+        self.terminator: int = self._tokenizer.encode(trail or self._tokenizer.eos_token, add_special_tokens=False)[0]
         """The token that ends an answer. It is the last one supervised."""
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, [*special, family.processor.image_token])))
@@ -62,8 +63,9 @@ class Chat:
 
     def trace_tokens(self, trace_format: TraceFormat, count: int) -> int:
         """The tokens in a long-winded trace of `count` points."""
-        trace = Trace((Point(888.8, 888.8, "right-arrow", "saddlebrown"),) * count, count)
-        return len(self.answer_ids(trace_format.render(trace, Canvas((1000, 1000)))))
+        trace = Trace((Point(888.8, 888.8, "right-arrow", "saddlebrown"),) * count, count, "brown right-arrows")
+        # Resized pixels can take four digits.
+        return len(self.answer_ids(trace_format.render(trace, Canvas((1000, 1000), (4000, 4000)))))
 
     def _encode(self, text: str) -> np.ndarray:
         backend = self._tokenizer.backend_tokenizer

@@ -1,7 +1,7 @@
 """What Pointing needs to know about an architecture."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -23,6 +23,8 @@ class Family(ABC):
     """
 
     name: ClassVar[str]
+    native_trace: ClassVar[str | None] = None
+    """The trace format in which the published checkpoints already point, if they do."""
     vision_path: ClassVar[str]
     projector_paths: ClassVar[tuple[str, ...]]
     """They may lie inside the vision tower."""
@@ -70,6 +72,11 @@ class Family(ABC):
         """A conversation as the text that the processor tokenises."""
         return self.processor.apply_chat_template(messages, add_generation_prompt=add_generation_prompt)
 
+    @property
+    def verbatim_processor(self) -> Callable[..., Any]:
+        """The processor as a function that adds nothing to the start of a text, so that it can be given an answer."""
+        return self.processor
+
     def positions(self, ids: np.ndarray, size: Size | None) -> np.ndarray:
         """One example's position ids: (tokens,), or (axes, tokens) for multimodal rotary embeddings."""
         return np.arange(len(ids))
@@ -112,6 +119,10 @@ class Family(ABC):
 
 def grid_boxes(area: tuple[float, float, float, float], rows: int, columns: int) -> np.ndarray:
     """(rows * columns, 4): the cells of `area` (left, top, right, bottom), row by row."""
-    xs, ys = np.linspace(area[0], area[2], columns + 1), np.linspace(area[1], area[3], rows + 1)
-    row, column = np.divmod(np.arange(rows * columns), columns)
+    return cell_boxes(np.linspace(area[0], area[2], columns + 1), np.linspace(area[1], area[3], rows + 1))
+
+
+def cell_boxes(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    """(cells, 4): the cells between upright lines at `xs` and level lines at `ys`, row by row."""
+    row, column = np.indices((len(ys) - 1, len(xs) - 1)).reshape(2, -1)
     return np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], axis=1)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from pointing.models.family import Family, grid_boxes
 class Qwen2VL(Family):
     name = "Qwen2-VL"
     vision_path = "model.visual"
-    projector_paths = ("model.visual.merger",)
+    projector_paths: ClassVar[tuple[str, ...]] = ("model.visual.merger",)
     decoder_path = "model.language_model"
     caches_tower = True
     batches_vision = True

@@ -59,7 +59,7 @@ class StockCollator(Collator):
             }
             for row in rows
         ]
-        collator = DataCollatorForVisionLanguageModeling(self.chat.family.processor, completion_only_loss=True)
+        collator = DataCollatorForVisionLanguageModeling(self.chat.family.verbatim_processor, completion_only_loss=True)
         return dict(collator(examples))
 
 
