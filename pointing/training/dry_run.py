@@ -28,7 +28,7 @@ def describe_run(prepared: Prepared) -> str:
     for mode in config.run.modes:
         store = prepared.store(mode)
         [row] = store.rows([0])
-        sections.append(f"{mode}, row {row.id} (supervised tokens are between >>> and <<<):\n{_marked(chat, row)}")
+        sections.append(f"{mode}, row {row.id}:\n{_marked(chat, row)}")
         for name, column in zip(("all", "supervised"), np.array(list(store.lengths())).T, strict=True):
             figures = column.min(), np.median(column), column.mean(), np.percentile(column, 95), column.max()
             lengths.append([f"{mode}, {name}", *(f"{figure:.0f}" for figure in figures)])
@@ -39,7 +39,7 @@ def describe_run(prepared: Prepared) -> str:
 def _marked(chat: Chat, row: Row) -> str:
     prompt, answer = (chat.family.tokenizer.decode(ids) for ids in np.split(row.ids, [row.prompt_length]))
     prompt = re.sub(r"(<[^<>]+>)\1{3,}", lambda run: f"{run[1]} x {len(run[0]) // len(run[1])} ", prompt)
-    return f"{prompt}>>>{answer}<<<"
+    return f"  no loss:    {prompt!r}\n  supervised: {answer!r}"
 
 
 def _needs(prepared: Prepared, chat: Chat, longest: Row) -> str:

@@ -1,0 +1,62 @@
+"""Running a contender in its own process, and setting the contenders side by side."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pointing.console import align, progress
+from pointing.errors import UserError
+
+_MARK = "MEASURED "
+
+
+def report(**figures: Any) -> None:
+    """How a contender hands back its figures."""
+    print(f"\n{_MARK}{json.dumps(figures)}")
+
+
+def run(command: Sequence[Any], **env: str) -> dict[str, Any]:
+    """What the command reported, and under `peak` the resident bytes of its largest process."""
+    # Linux starts a child's peak at its parent's, so the command runs under a small go-between.
+    go_between = (
+        "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:]); "
+        "print(f'\\n{resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}'); sys.exit(code)"
+    )
+    with tempfile.TemporaryFile("w+") as errors:
+        words = [sys.executable, "-c", go_between, *map(str, command)]
+        done = subprocess.run(words, stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | env)
+        if done.returncode:
+            errors.seek(0)
+            raise UserError(f"{' '.join(words[3:])} failed:\n{errors.read()[-3000:]}")
+    *lines, peak = done.stdout.splitlines()
+    [figures] = [json.loads(line.removeprefix(_MARK)) for line in lines if line.startswith(_MARK)]
+    return figures | {"peak": int(peak) * (1 if sys.platform == "darwin" else 1024)}
+
+
+def take_turns(commands: Mapping[str, Sequence[Any]], repeats: int) -> dict[str, list[dict[str, Any]]]:
+    """Each contender once, and round again, so that a slow spell of the machine falls on all alike."""
+    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in commands}
+    for name in progress([name for _ in range(repeats) for name in commands], "measure", unit="runs"):
+        runs[name].append(run(commands[name]))
+    return runs
+
+
+def comparison(runs: Mapping[str, list[dict[str, Any]]], items: int, unit: str, check: str) -> str:
+    """Medians, with the first contender as the reference. `check` is a figure that shows they did the same work."""
+    rates = {name: sorted(items / one["seconds"] for one in repeats) for name, repeats in runs.items()}
+    ours = statistics.median(next(iter(rates.values())))
+    rows = [["", f"{unit}/s", "range", "ours is faster by", "peak GB", check]]
+    for name, repeats in runs.items():
+        rate, peak = statistics.median(rates[name]), statistics.median(one["peak"] for one in repeats)
+        spread = (
+            f"{rates[name][0]:.3g}-{rates[name][-1]:.3g}"
+            if rate < 100
+            else f"{rates[name][0]:.0f}-{rates[name][-1]:.0f}"
+        )
+        rows.append([name, f"{rate:.4g}", spread, f"{ours / rate:.2f}x", f"{peak / 1e9:.2f}", str(repeats[0][check])])
+    return align(rows)

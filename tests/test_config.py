@@ -1,0 +1,40 @@
+import pytest
+
+from pointing import UserError
+from pointing.config import parse_yaml, with_bases
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_mean_what_people_type(encoding):
+    text = "---\r\nrate: 1e-5\r\n\r\nsave: no  # off\r\nlabel: café\r\n"
+    assert parse_yaml(text.encode(encoding), "f") == {"rate": 1e-5, "save": "no", "label": "café"}
+
+
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nseed: 2", "line 2.*duplicate key"),
+        ("a: 1\n\tb: 2", "line 2"),
+        ("- a list", "key: value"),
+        ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("a: &a [*a]", "over the limit"),
+        (BOMB, "over the limit"),
+        ("#" * 1_000_001, "over the limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_refused_yaml(text, message):
+    with pytest.raises(UserError, match=message):
+        parse_yaml(text.encode(), "f")
+
+
+def test_bases_are_found_beside_the_file_and_cannot_loop(tmp_path):
+    (tmp_path / "a.yaml").write_text("base: b.yaml\nx: 1")
+    (tmp_path / "b.yaml").write_text("x: 2\ny: 2")
+    assert with_bases({"base": str(tmp_path / "a.yaml"), "z": 3}, tmp_path / "none") == {"x": 1, "y": 2, "z": 3}
+    (tmp_path / "b.yaml").write_text("base: a.yaml")
+    with pytest.raises(UserError, match="circle"):
+        with_bases({"base": str(tmp_path / "a.yaml")}, tmp_path / "none")
