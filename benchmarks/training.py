@@ -15,8 +15,8 @@ _20M = "{layers: 8, width: 384, heads: 6, mlp_width: 1280, vision_layers: 4, vis
 # The scenes, and the recipe's flags.
 CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "tiny": (
-        {"base": "tiny", "splits": {"train": {"counts": "6-10", "per_count": 720}}},
-        {"max_steps": 150},
+        {"base": "tiny", "splits": {"train": {"counts": "6-10", "per_count": 480}}},
+        {"max_steps": 100},
     ),
     "described": (
         {"size": 20, "diversity": "low", "splits": {"train": {"counts": "1-50", "per_count": 2}}},

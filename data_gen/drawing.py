@@ -28,7 +28,7 @@ GLYPHS = {
     "right-arrow": "\u27a1",
 }
 
-GRADIENT_DEPTH = 64
+GRADIENT_DEPTH = 96
 """How far red falls from left to right, and green from top to bottom, out of 255."""
 
 _FONT_PIXELS = 256

@@ -6,8 +6,11 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 from tqdm import tqdm
+
+_bars: "WeakSet[tqdm]" = WeakSet()
 
 
 def quiet_libraries() -> None:
@@ -40,7 +43,7 @@ def warn(message: str) -> None:
 def progress(items: Iterable[Any] | None, what: str, *, total: int | None = None, unit: str, done: int = 0) -> tqdm:
     """A progress bar, redrawn rarely when stderr is a log file."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
+    bar = tqdm(
         items,
         desc=what,
         total=total,
@@ -51,6 +54,14 @@ def progress(items: Iterable[Any] | None, what: str, *, total: int | None = None
         dynamic_ncols=True,
         disable=not _is_first_rank(),
     )
+    _bars.add(bar)
+    return bar
+
+
+def close_progress() -> None:
+    """End the bars of work that was cut short, so that a last message has its own line."""
+    for bar in list(_bars):
+        bar.close()
 
 
 def align(rows: Sequence[Sequence[str]], words: int = 1) -> str:

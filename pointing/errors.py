@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
+from pointing.console import close_progress
+
 T = TypeVar("T")
 
 
@@ -19,6 +21,7 @@ def exit_on_user_error() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
+        close_progress()
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:

@@ -17,8 +17,9 @@ def with_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, Callable[
     if config.run.dataset:
         return replace(config, values=config.values | {"scenes": None}), None
     task = load_task(task_name, config.run.scenes or "paper")
-    if "train" not in task.splits:
-        raise UserError("the scenes have no split named train")
+    for split in ("train", *config.run.eval_splits):
+        if split not in task.splits:
+            raise UserError(f"the scenes have no split {split!r}, only {', '.join(task.splits)}")
     config = replace(config, values=config.values | {"scenes": {"base": None} | task.model_dump(mode="json")})
     return config, lambda folder: generate_dataset(_only_what_is_used(task, config), folder, config["seed"])
 

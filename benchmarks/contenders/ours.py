@@ -5,9 +5,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing import report
 from pointing.dataset import Dataset
+from pointing.training import preparation
+from pointing.training.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
 from pointing.training.preparation import Prepared, prepare
 from recipes.arguments import read_arguments
@@ -22,12 +25,26 @@ def prepare_job(argv: list[str], folder: Path) -> Prepared:
 
 def main(folder: Path) -> None:
     argv = json.loads((folder / "job.json").read_text())["argv"]
+    seconds: dict[str, float] = {}
+
+    def timed(owner: Any, name: str) -> None:
+        function = getattr(owner, name)
+
+        def call(*args: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*args)
+            seconds[name] = time.perf_counter() - start
+            return result
+
+        setattr(owner, name, call)
+
+    timed(preparation, "write_store")
+    timed(FeatureCache, "fill")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        start = time.perf_counter()
         trainer = build_trainer(prepare_job(argv, Path(scratch, "prepared")), "point", Path(scratch))
-        ready = time.perf_counter()
+        timed(trainer, "train")
         loss = trainer.train().training_loss
-        report(seconds=time.perf_counter() - start, preparation=ready - start, **{"mean loss": round(loss, 3)})
+    report(seconds=sum(seconds.values()), preparation=seconds["write_store"], **{"mean loss": round(loss, 3)})
 
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ from pointing.traces import Canvas, trace_format
 Key = TypeVar("Key")
 
 DEFAULT_BATCH_SIZE = 8
-DEFAULT_MAX_PIXELS = 640 * 640
 
 
 class Pointer:
@@ -48,7 +47,7 @@ class Pointer:
     ) -> None:
         self.model = model
         self.info = info = read_info(model)
-        self.max_pixels = max_pixels or (info.max_pixels if info else DEFAULT_MAX_PIXELS)
+        self.max_pixels = max_pixels or (info.max_pixels if info else None)
         self.chat = Chat(load_family(model, self.max_pixels))
         self.trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")
         self.format = trace_format(self.trace)

@@ -59,7 +59,7 @@ class Family(ABC):
 
     def image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         """The model's image arguments, for images in the order of their tokens."""
-        return dict(self.processor.image_processor(list(images), return_tensors="pt"))
+        return dict(self.processor.image_processor(list(images), return_tensors="pt", disable_grouping=False))
 
     # Tokens
 

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
+from PIL import Image
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from tokenizers import Tokenizer, decoders, models
 from transformers import (
@@ -22,19 +24,17 @@ from transformers import (
 from pointing.config import Settings
 
 _CONTROL_TOKENS = [
-    *("<|endoftext|>", "<|unknown|>", "<|im_start|>", "<|im_end|>"),
+    *("<|endoftext|>", "<|unknown|>", "<|im_end|>"),
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
 ]
-# Qwen's template without its system turn and role names, which a model with no language has no use for.
+# No token marks where the answer starts: a model would measure its distance from it, and stop after ten points.
 _CHAT_TEMPLATE = (
     "{% for message in messages %}"
-    "{% if message.role == 'assistant' %}<|im_start|>{% endif %}"
     "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
     "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
     "{% endfor %}{% endif %}"
     "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
     "{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>{% endif %}"
 )
 # A piece carries its punctuation, so that a numbered point is three tokens: `, 2:(` and `8.3, ` and `25.0)`.
 _PIECE = re.compile(
@@ -44,6 +44,7 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _MOST_PIECES = 5000
+_MOST_PIXELS = 280 * 280
 
 
 class Architecture(Settings):
@@ -53,7 +54,8 @@ class Architecture(Settings):
     width: PositiveInt = 64
     heads: PositiveInt = 4
     mlp_width: PositiveInt = 128
-    rope_theta: PositiveFloat = 100
+    rope_theta: PositiveFloat = 10_000
+    """Large enough that some channels barely turn over a trace, so a long trace finds the image as a short one does."""
     vision_layers: PositiveInt = 1
     vision_width: PositiveInt = 32
     vision_heads: PositiveInt = 2
@@ -82,11 +84,14 @@ def build_tokenizer(corpus: Iterable[str]) -> Any:
     )
 
 
-def save_untrained_model(folder: Path, size: Architecture, corpus: Iterable[str], max_pixels: int, seed: int) -> None:
+def save_untrained_model(
+    folder: Path, size: Architecture, corpus: Iterable[str], images: Iterable[Image.Image], seed: int
+) -> None:
+    """`corpus` and `images` are samples of the training data, from which the tokenizer and the processor are made."""
     tokenizer = build_tokenizer(corpus)
     patches = {"patch_size": size.patch_size, "merge_size": size.merge_size, "temporal_patch_size": 1}
     Qwen2VLProcessor(
-        Qwen2VLImageProcessor(min_pixels=1, max_pixels=max_pixels, **patches),
+        Qwen2VLImageProcessor(**_pixel_settings(images, size.patch_size * size.merge_size), **patches),
         tokenizer,
         Qwen2VLVideoProcessor(**patches),
         chat_template=_CHAT_TEMPLATE,
@@ -94,6 +99,22 @@ def save_untrained_model(folder: Path, size: Architecture, corpus: Iterable[str]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         Qwen2VLForConditionalGeneration(_config(size, tokenizer)).save_pretrained(folder)
+
+
+def _pixel_settings(images: Iterable[Image.Image], token_pixels: int) -> dict[str, Any]:
+    samples, most = [], 0
+    for image in images:
+        samples.append(np.asarray(image.resize((64, 64), Image.Resampling.NEAREST)).reshape(-1, 3) / 255)
+        # Half a token of room: training images keep their size, and larger ones are scaled to about that size.
+        most = max(most, (image.width + token_pixels // 2) * (image.height + token_pixels // 2))
+    pixels = np.concatenate(samples)
+    return {
+        "min_pixels": 1,
+        "max_pixels": min(most, _MOST_PIXELS),
+        # With the usual photo statistics, a pale background swamps every patch, and learning starts much later.
+        "image_mean": pixels.mean(0).round(3).tolist(),
+        "image_std": pixels.std(0).clip(min=0.05).round(3).tolist(),
+    }
 
 
 def _config(size: Architecture, tokenizer: Any) -> Any:

@@ -16,7 +16,7 @@ from pointing.results import Results
 AIDS = {
     "text_replay": "Text replay: part of each batch is a text-only list of 1-20 points, to be totalled.",
     "counting_on": "Counting on: some training prompts say that 1-10 objects are already counted.",
-    "background_gradient": "Background gradient: a faint tint that changes with position, in training and in tests.",
+    "background_gradient": "Background gradient: a tint that changes with position, in training and in tests.",
 }
 
 

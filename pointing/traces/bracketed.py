@@ -42,7 +42,9 @@ class BracketedPoints(TraceFormat):
             self.render_point(index, f"{point.x * across:.1f}", f"{point.y * down:.1f}", point)
             for index, point in enumerate(trace.points, trace.first)
         )
-        return f"{points}. {render_answer(trace.answer)}" if points else render_answer(trace.answer)
+        # A trace that counts on is the rest of a list, and is written as one.
+        lead = ", " if trace.first > 1 else ""
+        return f"{lead}{points}. {render_answer(trace.answer)}" if points else render_answer(trace.answer)
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
         matches, end = [], 0

@@ -68,7 +68,7 @@ class PackedCollator(Collator):
     """All examples in one row, each with its own positions, and labels only where there is an answer.
 
     A family that cannot pack gets a padded batch. `supervised` indexes the flattened tokens that predict
-    `shift_labels`; see `pointing.training.trainer`.
+    `shift_labels`; see `pointing.training.hooks`.
     """
 
     features: FeatureCache | None = None

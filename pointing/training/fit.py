@@ -16,6 +16,7 @@ from pointing.models.loading import load_weights
 from pointing.training import zero
 from pointing.training.collators import Collator, PackedCollator, StockCollator
 from pointing.training.feature_cache import FeatureCache
+from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import Prepared
 from pointing.training.signals import noting_sigterm
@@ -26,21 +27,27 @@ from pointing.training.weights import freeze_parts, lora_config
 SIGTERM_EXIT_CODE = 143
 
 
-def build_trainer(prepared: Prepared, mode: str, folder: Path) -> PointingTrainer:
-    """A trainer with the starting weights, which saves its resumable checkpoints in `folder`."""
+def build_trainer(prepared: Prepared, mode: str, folder: Path, resume: Path | None = None) -> PointingTrainer:
+    """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
     config, chat = prepared.config, prepared.chat()
     order = config.schedule(prepared.training_data.rows).order()
     args = config.sft_config(
         output_dir=str(folder),
         max_steps=len(order),
+        torch_compile=config["torch_compile"] and not config.packs,
         activation_checkpointing=should_checkpoint_activations(config, chat.family, prepared.store(mode).longest()),
         run_name=f"{config['run_name'] or config.folder.name}-{mode}",
         lr_scheduler_kwargs=_in_steps(config["lr_scheduler_kwargs"], len(order)),
     )
     zero.start(args)
     options = config.model
-    model = load_weights(prepared.model, options.dtype, options.model_revision, options.attn_implementation)
+    # The trainer's own resume skips, with only a warning, every weight that transformers renamed as it saved.
+    # For Qwen2-VL that is nearly all of them. Adapters and DeepSpeed's state are restored properly.
+    start = resume if resume and not options.use_peft and args.deepspeed_plugin is None else prepared.model
+    model = load_weights(start, options.dtype, options.model_revision, options.attn_implementation)
     freeze_parts(model, chat.family, config.run.freeze)
+    if config["torch_compile"] and config.packs:
+        compile_layers(model, chat.family)
     collator = _collator(prepared, mode, chat, model, args, order)
     return PointingTrainer(
         model,
@@ -58,7 +65,7 @@ def fit(prepared: Prepared, mode: str) -> None:
     resume = ranks.on_first_rank(lambda: tidy_checkpoints(folder, keep))
     if resume:
         note(f"resuming {mode} from {resume}")
-    trainer = build_trainer(prepared, mode, folder)
+    trainer = build_trainer(prepared, mode, folder, resume)
     zero.keep_plain_key_names(trainer)
     info = _describe(prepared, mode, trainer.data_collator.chat)
     with noting_sigterm() as sigterm:
@@ -107,8 +114,7 @@ def remove_checkpoints(folder: Path) -> None:
 def _collator(prepared: Prepared, mode: str, chat: Chat, model: Any, args: Any, order: np.ndarray) -> Collator:
     config, store, family = prepared.config, prepared.store(mode), chat.family
     always_an_image = args.deepspeed_plugin is not None
-    # Asking for an attention implementation is asking for the model's own attention.
-    if not config.run.fast_path or config.model.attn_implementation not in (None, "sdpa"):
+    if not config.packs:
         return StockCollator(chat, store, always_an_image)
     cache = None
     # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.

@@ -9,6 +9,7 @@ from pointing.checkpoint import MODES, read_json
 from pointing.config import checked
 from pointing.console import progress
 from pointing.dataset import Dataset
+from pointing.images import decode_image
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.models.scratch import save_untrained_model
@@ -18,7 +19,7 @@ from pointing.training.store import Store, write_store
 from pointing.training_data import TrainingData
 
 _CORPUS_ROWS = 1000
-_MOST_SCRATCH_PIXELS = 280 * 280
+_SAMPLE_IMAGES = 100
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,5 @@ def _build_untrained_model(config: RunConfig, dataset: Dataset, folder: Path) ->
     streams = [source.of_images(), *([source.of_text()] if run.text_replay else [])]
     rows = itertools.chain.from_iterable(itertools.islice(stream, _CORPUS_ROWS) for stream in streams)
     corpus = [text for row in rows for turn in row.turns.values() for text in turn]
-    # Half a token of room: training images keep their size, and larger ones are scaled to about that size.
-    room = size.patch_size * size.merge_size // 2
-    max_pixels = run.max_pixels or min((first.width + room) * (first.height + room), _MOST_SCRATCH_PIXELS)
-    save_untrained_model(folder, size, corpus, max_pixels, config["seed"])
+    images = (decode_image(row.image, row.id) for row in dataset.examples("train", _SAMPLE_IMAGES) if row.image)
+    save_untrained_model(folder, size, corpus, images, config["seed"])

@@ -113,6 +113,7 @@ UNSUPPORTED = {
         ("trust_remote_code", "every supported family is built into transformers"),
         ("load_in_4bit load_in_8bit", "quantised training is not supported"),
         ("fsdp fsdp_config parallelism_config", "use --deepspeed to shard a model"),
+        ("torch_compile_backend torch_compile_mode", "use --torch_compile alone"),
         ("label_smoothing_factor", "TRL is removing it"),
         ("push_to_hub", "upload a finished checkpoint with `hf upload`"),
     ]
@@ -137,6 +138,8 @@ class RunConfig:
             raise UserError(
                 "architecture describes a model built from scratch, so it cannot go with model_name_or_path"
             )
+        if not self.model.model_name_or_path:
+            checked(Architecture, self.run.architecture or {}, "architecture")
         if self.model.use_peft and not self.model.model_name_or_path:
             raise UserError("LoRA adapts a pretrained model: give --model_name_or_path")
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "save_total_limit", "max_length"):
@@ -181,6 +184,11 @@ class RunConfig:
         return (
             self.device.type == "cuda" and not self["fp16"] and torch.cuda.is_bf16_supported(including_emulation=False)
         )
+
+    @property
+    def packs(self) -> bool:
+        """Whether training takes the fast path. Asking for an attention implementation is asking for the stock one."""
+        return self.run.fast_path and self.model.attn_implementation in (None, "sdpa")
 
     def schedule(self, image_rows: int) -> Schedule:
         images = self.run.global_batch_size - self.run.texts_per_step

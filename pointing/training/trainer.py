@@ -10,9 +10,9 @@ from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from trl import SFTTrainer
 
 from pointing.console import progress
-from pointing.models import Family
 from pointing.models.family import Part
 from pointing.training.collators import Collator, PackedCollator
+from pointing.training.hooks import accept_packed_batches
 
 
 class PointingTrainer(SFTTrainer):
@@ -33,7 +33,7 @@ class PointingTrainer(SFTTrainer):
         """Whether this rank has seen a loss that is not finite."""
         if isinstance(collator, PackedCollator):
             self.family.speed_up(model)
-            _accept_packed_batches(model, self.family)
+            accept_packed_batches(model, self.family)
         rows = Dataset.from_dict({"row": order.ravel()})
         super().__init__(model, args, collator, rows, processing_class=self.family.processor, **kwargs)
         # TRL's loss is always divided by the tokens of the whole step, whatever the model says of its own loss.
@@ -67,24 +67,6 @@ class PointingTrainer(SFTTrainer):
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         # The stock method counts the parameters again at every step.
         return 6 * inputs["input_ids"].numel() * self._parameter_count
-
-
-def _accept_packed_batches(model: Any, family: Family) -> None:
-    """Hook the backbone so that it reads cached vision features, and hands the head only the supervised tokens."""
-    supervised = []
-
-    def before(backbone: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        supervised[:] = [kwargs.pop("supervised", None)]
-        if (features := kwargs.pop("tower_features", None)) is not None:
-            kwargs["mm_encoder_outputs"] = {"image": family.project(model, features)}
-        return args, kwargs
-
-    def after(backbone: Any, args: tuple[Any, ...], output: Any) -> None:
-        if (tokens := supervised.pop()) is not None:
-            output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, tokens)[None]
-
-    model.base_model.register_forward_pre_hook(before, with_kwargs=True)
-    model.base_model.register_forward_hook(after)
 
 
 class ProgressBar(TrainerCallback):

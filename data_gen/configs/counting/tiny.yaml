@@ -2,7 +2,7 @@
 base: null
 canvas: 84
 grid: 6
-size: 12
+size: 10
 gradient: true
 diversity: high
 splits:

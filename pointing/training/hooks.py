@@ -1,0 +1,58 @@
+"""How an unmodified model is set up for packed batches."""
+
+from typing import Any
+
+import torch
+
+from pointing.models import Family
+
+
+def accept_packed_batches(model: Any, family: Family) -> None:
+    """Teach the backbone two more arguments. Without them it behaves as before.
+
+    `tower_features` stand in for pixels. `supervised` indexes the flattened tokens that have a label: only they go
+    through the last MLP and on to the head, as nothing reads the others after the last attention.
+    """
+    # Kept until the next batch, because activation checkpointing runs the MLP again during the backward pass.
+    supervised: torch.Tensor | None = None
+    shape = torch.Size()
+
+    def before_backbone(backbone: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        nonlocal supervised
+        supervised = kwargs.pop("supervised", None)
+        if (features := kwargs.pop("tower_features", None)) is not None:
+            kwargs["mm_encoder_outputs"] = {"image": family.project(model, features)}
+        return args, kwargs
+
+    def select(hidden: torch.Tensor) -> torch.Tensor:
+        return hidden if supervised is None else hidden.flatten(0, 1).index_select(0, supervised)[None]
+
+    def before_mlp(mlp: Any, args: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+        nonlocal shape
+        shape = args[0].shape
+        return (select(args[0]),)
+
+    def after_mlp(mlp: Any, args: tuple[torch.Tensor], output: torch.Tensor) -> torch.Tensor:
+        if supervised is None:
+            return output
+        return output.new_zeros(shape).flatten(0, 1).index_copy(0, supervised, output[0]).view(shape)
+
+    def before_norm(norm: Any, args: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+        return (select(args[0]),)
+
+    decoder = family.decoder(model)
+    model.base_model.register_forward_pre_hook(before_backbone, with_kwargs=True)
+    decoder.layers[-1].mlp.register_forward_pre_hook(before_mlp)
+    decoder.layers[-1].mlp.register_forward_hook(after_mlp)
+    decoder.norm.register_forward_pre_hook(before_norm)
+
+
+def compile_layers(model: Any, family: Family) -> None:
+    """Compile the decoder's MLPs and norms, once for all layers and lengths.
+
+    Compiling the whole model would start again for every new layout of blocks.
+    """
+    for layer in family.decoder(model).layers:
+        for name, module in layer.named_children():
+            if name != "self_attn":
+                module.forward = torch.compile(module.forward, dynamic=True)

@@ -1,0 +1,117 @@
+import pytest
+
+from pointing import UserError
+from pointing.models.published import published_config
+from pointing.training import memory
+from pointing.training.memory import Footprint, should_checkpoint_activations
+from recipes.arguments import PRESETS, read_arguments
+from recipes.point_count import Settings
+from recipes.scenes import with_scenes
+from tests.samples import prepared_for, refusal, run_recipe
+
+
+def read(words):
+    return read_arguments("point_count", "", Settings, words.split())
+
+
+@pytest.mark.parametrize("preset", [path.stem for path in (PRESETS / "point_count").glob("*.yaml")])
+def test_every_preset_is_sound(preset):
+    config, _ = with_scenes(read(f"--config {preset} --use_cpu"), "counting")
+    assert max(config.run.scenes["splits"]["train"]["counts"]) == 10
+    assert config.sft_config(deepspeed=None).learning_rate > 0
+
+
+@pytest.mark.parametrize("preset", ["paper", "paper-medium-to-high", "paper-high-to-medium"])
+def test_the_papers_settings(preset):
+    config = read(f"--config {preset}")
+    assert config.model.model_name_or_path == "Qwen/Qwen2-VL-7B-Instruct"
+    assert (config["learning_rate"], config["lr_scheduler_type"], config["warmup_steps"]) == (1e-5, "cosine", 200)
+    assert (config.bf16, config["deepspeed"]["zero_optimization"]["stage"], config.schedule(2000).steps) == (
+        True,
+        3,
+        1250,
+    )
+    assert (config.run.aids, config.run.freeze, config.model.use_peft, config.run.trace) == ({}, [], False, "described")
+    assert [config.micro_batch(ranks) for ranks in (1, 2, 8)] == [(2, 4), (2, 2), (1, 1)]
+
+
+def test_a_model_chooses_the_finetune_preset():
+    assert read("").run.aids
+    assert not read("--model-name-or-path=some/model").run.aids
+
+
+def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
+    (tmp_path / "mine.yaml").write_text("learning-rate: 1e-4\nseed: 3\nmodes: point\nnum_train_epochs: 2\n")
+    config = read(f"--config {tmp_path / 'mine.yaml'} --seed 4")
+    assert (config["learning_rate"], config["seed"], config["weight_decay"], config.run.modes) == (
+        1e-4,
+        4,
+        0.05,
+        ["point"],
+    )
+    assert config.schedule(240).steps == 20
+
+
+def test_accumulation_steps_set_the_global_batch_as_in_stock_trl():
+    assert read("--per_device_train_batch_size 4 --gradient_accumulation_steps 3").micro_batch(1) == (4, 3)
+    with pytest.raises(UserError, match="cannot be shared by 3 ranks"):
+        read("").micro_batch(3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"max_step": 3}, "did you mean --max_steps"),
+        ({"max_steps": "many"}, "invalid int"),
+        ({"modes": "pointing"}, "unknown mode"),
+        ({"trace": "direct"}, "has no points"),
+        ({"packing": True}, "already packed"),
+        ({"deepspeed": "zero9"}, "zero2, zero3, zero3_offload"),
+        ({"deepspeed": "zero2"}, "needs a launcher"),
+        ({"architecture": "{layer: 2}"}, "architecture: layer: unknown key"),
+        ({"scenes": "{diversity: extreme}"}, "diversity"),
+        ({"eval_splits": "tset"}, "no split 'tset'"),
+        ({"use_peft": True}, "LoRA adapts a pretrained model"),
+        ({"dataset": "nowhere"}, "no such dataset"),
+        ({"bf16": True, "fp16": True}, "At most one"),
+        ({"config": "papr"}, "neither a file nor a preset"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(settings, message, tmp_path, capsys):
+    assert message in refusal(capsys, run_recipe, tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("max_steps: 1.5", "max_steps: .* integer"), ("learning_rat: 1", "did you mean learning_rate")],
+)
+def test_yaml_values_are_checked(text, message, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read(f"--config {tmp_path / 'mine.yaml'}")
+
+
+def test_the_papers_model_is_sized_as_published():
+    footprint = Footprint.of(read("--config paper"), published_config("Qwen/Qwen2-VL-7B-Instruct"))
+    assert round(footprint.parameters / 1e9, 2) == 8.29
+    assert footprint.on_device(8) == 20 * footprint.parameters / 8
+    assert footprint.checkpoint_bytes > 100e9
+
+
+def test_a_machine_too_small_for_the_paper_is_told_so_before_any_download(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(memory, "_host_memory", lambda: 32e9)
+    monkeypatch.delattr("pointing.training.run.load_config")
+    message = refusal(capsys, run_recipe, tmp_path / "run", config="paper")
+    assert "8.3B parameters on 1 rank(s) needs at least 166 GB" in message
+    assert "4 GPU(s) of 80 GB" in message
+    assert "--use_peft" in message
+
+
+def test_activations_are_recomputed_only_when_memory_calls_for_it(photos, pretrained, tmp_path, monkeypatch):
+    prepared = prepared_for(tmp_path, photos, model_name_or_path=pretrained, trace="numbered")
+    arguments = prepared.config, prepared.chat().family, prepared.store("point").longest()
+    assert not should_checkpoint_activations(*arguments)
+    state = Footprint.of(prepared.config, arguments[1].config).on_device(1)
+    monkeypatch.setattr(memory, "_host_memory", lambda: 1.3 * state)
+    assert should_checkpoint_activations(*arguments)

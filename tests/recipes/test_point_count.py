@@ -1,0 +1,134 @@
+"""The main recipe, end to end."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from pointing.dataset import Dataset
+from pointing.images import decode_image
+from tests.samples import command, losses, read_lines, refusal, run_recipe, weights
+
+FEW = {
+    "max_steps": 3,
+    "warmup_steps": 1,
+    "logging_steps": 1,
+    "max_new_tokens": 8,
+    "scenes": "{base: tiny, splits: {train: {counts: 6-10}, test_ood: {counts: 11-15, per_count: 1}}}",
+}
+
+
+def test_a_short_run_learns_and_leaves_its_files(trained_run):
+    files = {"point", "direct", "data", "config.yaml", "predictions.jsonl", "results.json", "report.html"}
+    assert {path.name for path in trained_run.glob("[!.]*")} == files
+    entries = json.loads((trained_run / "results.json").read_text())["results"]
+    assert [(it["task"], it["mode"], it["split"], it["seed"], it["n"]) for it in entries] == [
+        ("counting", mode, split, 0, rows)
+        for mode in ("point", "direct")
+        for split, rows in [("test_id", 40), ("test_ood", 8)]
+    ]
+    assert min(entry["accuracy"] for entry in entries if entry["split"] == "test_id") >= 0.8
+    lines = read_lines(trained_run / "predictions.jsonl")
+    assert set(lines[0]) >= {"id", "mode", "split", "expected", "text", "status", "answer", "points", "correct"}
+    assert sum(line["correct"] for line in lines) == round(sum(entry["accuracy"] * entry["n"] for entry in entries))
+
+
+def test_plain_transformers_loads_the_checkpoint_and_says_the_same(trained_run):
+    model = AutoModelForImageTextToText.from_pretrained(trained_run / "point")
+    processor = AutoProcessor.from_pretrained(trained_run / "point")
+    assert (type(model).__name__, type(processor).__name__) == ("Qwen2VLForConditionalGeneration", "Qwen2VLProcessor")
+    image = decode_image(next(Dataset(trained_run / "data").examples("test_id")).image)
+    messages = [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": "Point."}]}]
+    inputs = processor.apply_chat_template(
+        messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+    )
+    answer = model.generate(**inputs, max_new_tokens=30)[0, inputs["input_ids"].shape[1] :]
+    assert processor.decode(answer) == read_lines(trained_run / "predictions.jsonl")[0]["text"] + "<|im_end|>"
+
+
+def test_the_saved_config_repeats_the_run_and_a_rerun_changes_nothing(tmp_path, capsys):
+    first, second = tmp_path / "first", tmp_path / "second"
+    run_recipe(first, **FEW, report_to="tensorboard")
+    run_recipe(second, config=first / "config.yaml")
+    for mode in ("point", "direct"):
+        torch.testing.assert_close(weights(second / mode), weights(first / mode), rtol=0, atol=0)
+    [events] = (first / "checkpoints" / "point").rglob("events.out.tfevents.*")
+    assert b"train/loss" in events.read_bytes()
+
+    def written():
+        return {path: path.stat().st_mtime_ns for path in first.rglob("[!.]*") if path.is_file()}
+
+    before = written()
+    command("run", "point_count", "--config", first / "config.yaml")
+    assert "test_ood" in capsys.readouterr().out
+    assert "learning_rate is 0.003 there and 0.1 here" in refusal(capsys, run_recipe, first, **FEW, learning_rate=0.1)
+    assert written() == before
+
+
+def test_a_folder_with_other_files_is_refused(tmp_path, capsys):
+    (tmp_path / "thesis.tex").write_text("mine")
+    assert "already holds something else" in refusal(capsys, run_recipe, tmp_path, **FEW)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_refused_run_leaves_its_folder_free(tmp_path, capsys):
+    assert "row train-0-0 has" in refusal(capsys, run_recipe, tmp_path, **FEW, max_length=20)
+    run_recipe(tmp_path, **FEW, modes="direct")
+    assert len(losses(tmp_path / "direct")) == 3
+
+
+def test_a_dry_run_shows_the_supervised_tokens_and_loads_no_weights(photos, pretrained, tmp_path, capsys, monkeypatch):
+    monkeypatch.delattr("pointing.training.fit.load_weights")
+    with pytest.raises(SystemExit) as stop:
+        settings = {
+            "dataset": photos.folder,
+            "model_name_or_path": pretrained,
+            "warmup_steps": 200,
+            "deepspeed": "zero3",
+        }
+        run_recipe(tmp_path / "run", "real_count", dry_run=True, **settings)
+    printed = capsys.readouterr()
+    assert stop.value.code == 0
+    assert "supervised: '[0]<|im_end|>'" in printed.out
+    assert f"{sum(weight.numel() for weight in weights(pretrained).values()):,} parameters" in printed.out
+    assert "warm-up of 200 steps outlasts the run of 3" in printed.err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_the_demo_shows_that_pointing_generalises(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "pointing", "run", "point_count", "--output_dir", tmp_path / "run"], check=True
+    )
+    command(
+        "generate",
+        "counting",
+        "--like",
+        tmp_path / "run",
+        "--seed",
+        777,
+        "--per-count",
+        200,
+        "--out",
+        tmp_path / "fresh",
+    )
+    command("eval", tmp_path / "run", tmp_path / "fresh", "--out", tmp_path / "eval")
+    accuracy = {
+        (it["mode"], it["split"]): it["accuracy"]
+        for it in json.loads((tmp_path / "eval" / "results.json").read_text())["results"]
+    }
+    assert min(accuracy["point", "test_id"], accuracy["direct", "test_id"]) >= 0.98
+    assert accuracy["point", "test_ood"] >= 0.8
+
+
+@pytest.mark.slow
+def test_smolvlm_trains_on_real_photos(bccd, tmp_path):
+    command("import", bccd, "--out", tmp_path / "cells")
+    model = {"model_name_or_path": "HuggingFaceTB/SmolVLM-256M-Instruct", "freeze": "vision", "modes": "direct"}
+    quick = {"max_steps": 6, "global_batch_size": 2, "learning_rate": 1e-4, "logging_steps": 1, "eval_limit": 2}
+    run_recipe(tmp_path / "run", "real_count", dataset=tmp_path / "cells", **model, **quick)
+    assert losses(tmp_path / "run" / "direct")[-1] < losses(tmp_path / "run" / "direct")[0]
+    assert len(read_lines(tmp_path / "run" / "predictions.jsonl")) == 4

@@ -1,0 +1,33 @@
+"""The main recipe, reporting on stdout what really trained it. With STOP_AT, one rank gets SIGTERM at that step."""
+
+import json
+import os
+import signal
+import sys
+
+from pointing.errors import exit_on_user_error
+from pointing.training import fit, zero
+from pointing.training.trainer import PointingTrainer
+from recipes.point_count import main
+
+release, training_step = zero.release, PointingTrainer.training_step
+
+
+def reporting_release(trainer):
+    engine, weights = type(trainer.model_wrapped).__name__, list(trainer.model.parameters())
+    stage = zero.stage(trainer.args)
+    release(trainer)
+    held = sum(weight.numel() + (getattr(weight, "ds_tensor", None) is not None) for weight in weights)
+    os.write(1, f"PROBE {json.dumps([engine, stage, held])}\n".encode())
+
+
+def preempted_step(trainer, *args):
+    if str(trainer.state.global_step) == os.environ.get("STOP_AT") and os.environ["RANK"] == "1":
+        os.kill(os.getpid(), signal.SIGTERM)
+    return training_step(trainer, *args)
+
+
+zero.release, PointingTrainer.training_step = reporting_release, preempted_step
+fit.SIGTERM_EXIT_CODE = 0
+with exit_on_user_error():
+    main(sys.argv[1:])

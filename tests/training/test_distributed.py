@@ -1,0 +1,119 @@
+"""Real DeepSpeed, through the real `accelerate launch`, on two loopback ranks."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from pointing.training.fit import build_trainer
+from tests.samples import as_flags, losses, prepared_for, read_lines, run_recipe, weights
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
+
+# With one example on a device and half of them text, a rank often has no image while the other has one.
+SETTINGS = {"max_steps": 4, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 4, "text_replay": 0.5}
+EVALUATION = {"eval_limit": 5, "max_new_tokens": 6, "per_device_train_batch_size": 1}
+
+
+def launch(
+    folder, env=None, launcher=("accelerate.commands.launch", "--use_deepspeed", "--num_processes", "2"), **settings
+):
+    """Returns (engine, ZeRO stage, weights still held) for each rank and mode that finished."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = str(free.getsockname()[1])
+    address = ["--main_process_port", port] if "accelerate" in launcher[0] else ["--master-port", port]
+    words = [
+        *launcher,
+        *address,
+        Path(__file__).with_name("probed_recipe.py"),
+        *as_flags(output_dir=folder, use_cpu=True, **settings),
+    ]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""} | (env or {})
+    done = subprocess.run([sys.executable, "-m", *words], env=env, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return [tuple(json.loads(line[6:])) for line in done.stdout.splitlines() if line.startswith("PROBE ")]
+
+
+@pytest.fixture(scope="module")
+def settings(scenes):
+    return SETTINGS | EVALUATION | {"dataset": scenes.folder}
+
+
+@pytest.fixture(scope="module")
+def alone(settings, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    run_recipe(folder, **settings | {"per_device_train_batch_size": 4})
+    return folder
+
+
+def assert_matches(folder, alone, modes=("point", "direct")):
+    for mode in modes:
+        assert losses(folder / mode) == pytest.approx(losses(alone / mode), rel=1e-4)
+        assert weights(folder / mode).keys() == weights(alone / mode).keys()
+    rows = [[(line["mode"], line["id"]) for line in read_lines(run / "predictions.jsonl")] for run in (folder, alone)]
+    assert rows[0] == [row for row in rows[1] if row[0] in modes]
+
+
+def test_zero2_matches_one_process(settings, alone, tmp_path):
+    assert launch(tmp_path, deepspeed="zero2", **settings) == [("DeepSpeedEngine", 2, 0)] * 4
+    assert_matches(tmp_path, alone)
+
+
+def test_zero3_survives_preemption_matches_one_process_and_saves_a_plain_checkpoint(settings, alone, scenes, tmp_path):
+    folder = tmp_path / "run"
+    assert launch(folder, {"STOP_AT": "1"}, deepspeed="zero3", **settings) == []
+    assert (folder / "checkpoints" / "point" / "checkpoint-2" / "complete").exists()
+    assert launch(folder, deepspeed="zero3", **settings) == [("DeepSpeedEngine", 3, 0)] * 4
+    assert_matches(folder, alone)
+
+    def loss_without_deepspeed(run):
+        scratch = tmp_path / f"loss-{run.name}"
+        prepared = prepared_for(scratch, scenes, model_name_or_path=run / "point", trace="numbered", prompt="Point.")
+        trainer = build_trainer(prepared, "point", scratch)
+        return trainer.compute_loss(trainer.model, trainer.data_collator([{"row": 0}, {"row": 1}]))
+
+    torch.testing.assert_close(loss_without_deepspeed(folder), loss_without_deepspeed(alone), rtol=1e-3, atol=0)
+
+
+@pytest.mark.slow
+def test_zero3_with_offload_matches_one_process(settings, alone, tmp_path):
+    assert launch(tmp_path, deepspeed="zero3_offload", **settings) == [("DeepSpeedEngine", 3, 0)] * 4
+    assert_matches(tmp_path, alone)
+
+
+@pytest.mark.slow
+def test_plain_data_parallel_matches_one_process(settings, alone, tmp_path):
+    torchrun = ("torch.distributed.run", "--nproc-per-node", "2")
+    assert launch(tmp_path, launcher=torchrun, **settings) == [("DistributedDataParallel", 0, 0)] * 4
+    assert_matches(tmp_path, alone)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"deepspeed": "zero3", "bf16": True, "activation_checkpointing": True, "vision_learning_rate": 1e-4},
+        {"deepspeed": "zero3", "use_peft": True, "lora_dropout": 0},
+        {"deepspeed": "zero2", "freeze": "vision"},
+    ],
+    ids=["bf16", "lora", "frozen"],
+)
+def test_fine_tuning_under_deepspeed_matches_one_process(options, settings, pretrained, tmp_path):
+    settings = settings | options | {"model_name_or_path": pretrained, "learning_rate": 1e-3}
+    assert len(launch(tmp_path / "two", **settings)) == 4
+    run_recipe(tmp_path / "one", **settings | {"deepspeed": "none", "bf16": False})
+    for mode in ("point", "direct"):
+        sharded, plain = (tmp_path / run / mode for run in ("two", "one"))
+        # The ranks draw other starting values for an adapter than one process does.
+        exact = "bf16" not in options and "use_peft" not in options
+        assert losses(sharded) == pytest.approx(losses(plain), rel=1e-4 if exact else 0.03)
+        assert {name: weight.shape for name, weight in weights(sharded).items()} == {
+            name: weight.shape for name, weight in weights(plain).items()
+        }

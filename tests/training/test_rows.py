@@ -1,0 +1,66 @@
+"""The rows of a run: the aids, the order, and what is refused before the first step."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from pointing import UserError
+from pointing.dataset import write_dataset
+from pointing.traces import Canvas, trace_format
+from pointing.training.schedule import Schedule
+from tests.samples import dotted, prepared_for
+
+
+def test_each_pass_sees_every_image_once_and_each_step_has_its_share_of_text():
+    order = Schedule(image_rows=9, steps=6, images_per_step=3, texts_per_step=1, seed=0).order()
+    assert (order >= 9).sum(axis=1).tolist() == [1] * 6
+    first, second = order[order < 9].reshape(2, 9).tolist()
+    assert sorted(first) == sorted(second) == list(range(9))
+    assert first != second
+
+
+def test_both_modes_get_the_same_images_and_aids(scenes, tmp_path):
+    prepared = prepared_for(tmp_path, scenes, max_steps=20)
+    point, direct = (prepared.store(mode).rows(range(40 + 20 * 8)) for mode in ("point", "direct"))
+    counts, kinds, totals = {row.id: row.count for row in scenes.examples("train")}, Counter(), set()
+    for pointed, answered in zip(point, direct, strict=True):
+        trace = trace_format("numbered").parse(pointed.answer, Canvas((84, 84)))
+        assert (pointed.id, pointed.image, f"[{trace.answer}]") == (answered.id, answered.image, answered.answer)
+        assert trace.first - 1 + len(trace.points) == trace.answer
+        if pointed.image is not None:
+            assert len(trace.points) == counts[pointed.id] <= 10
+            assert pointed.prompt.removeprefix("Point.") == answered.prompt.removeprefix("Count.")
+        kinds["text" if pointed.image is None else "counting on" if trace.first > 1 else "plain"] += 1
+        totals.add(trace.answer)
+    assert kinds["text"] == 160
+    assert 10 < kinds["counting on"] < 30
+    assert totals == set(range(1, 21))
+
+
+def test_the_scratch_tokenizer_writes_a_point_in_three_tokens_and_any_text_at_all(scenes, tmp_path):
+    tokenizer = prepared_for(tmp_path, scenes, max_steps=20).chat().family.tokenizer
+    assert tokenizer.tokenize("1:(8.3, 25.0), 2:(58.3, 8.3). [2]") == [
+        *("1:(", "8.3, ", "25.0)", ", 2:(", "58.3, ", "8.3)", ". ", "[2]")
+    ]
+    text = 'Unseen "words", 123:(4.56 ~\n'
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("last", "settings", "message"),
+    [
+        (
+            dotted("crowd", count=40),
+            {"max_length": 100},
+            r"row crowd has \d+ tokens in point mode, over the limit of 100",
+        ),
+        (replace(dotted("tally"), objects=None), {}, "row tally: it has a count but no points"),
+        (dotted("odd", label="<|image_pad|>"), {"prompt": "{label}"}, "row odd: .* control tokens"),
+    ],
+)
+def test_a_bad_row_is_refused_by_name(last, settings, message, tmp_path):
+    dataset = write_dataset(tmp_path / "d", {"train": [dotted("a"), dotted("b"), last]})
+    with pytest.raises(UserError, match=message):
+        prepared_for(tmp_path / "run", dataset, max_steps=1, **settings)
+    assert not (tmp_path / "run" / "prepared").exists()
