@@ -10,7 +10,10 @@ from benchmarks.timing import comparison, take_turns
 from data_gen import generate_dataset, load_task
 from pointing.console import warn
 
-_20M = "{layers: 8, width: 384, heads: 6, mlp_width: 1280, vision_layers: 4, vision_width: 192, vision_heads: 3, merge_size: 2}"
+_20M = (
+    "{layers: 8, width: 384, heads: 6, mlp_width: 1280, "
+    "vision_layers: 4, vision_width: 192, vision_heads: 3, merge_size: 2}"
+)
 
 # The scenes, and the recipe's flags.
 CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {

@@ -1,7 +1,8 @@
 """YAML settings: presets by name, users' files laid over them, and checked values."""
 
 import io
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 from pointing.errors import UserError
 
 T = TypeVar("T")
+Values = dict[str, Any]
 
 FORMAT_VERSION = 1
 MAX_YAML_BYTES = 1_000_000
@@ -88,20 +90,28 @@ def dump_yaml(values: Mapping[str, Any]) -> str:
 def find_config(name: str, presets: Path, beside: Path = Path()) -> Path:
     """The preset called `name`, or else the file of that name."""
     known = {path.stem: path for path in sorted(presets.glob("*.yaml"))}
-    if name in known:
-        return known[name]
+    if name.lower() in known:
+        return known[name.lower()]
     if not (beside / name).is_file():
         raise UserError(f"{name} is neither a file nor a preset ({', '.join(known)})")
     return beside / name
 
 
-def with_bases(values: Mapping[str, Any], presets: Path, beside: Path = Path()) -> dict[str, Any]:
-    """`values` laid over the preset or file that their `base` key names, and so on down."""
+def with_bases(
+    values: Mapping[str, Any],
+    presets: Path,
+    beside: Path = Path(),
+    read: Callable[[Path], Values] = read_yaml,
+    overlay: Callable[[Values, Values], Values] = operator.or_,
+) -> Values:
+    """`values` laid over the preset or file that their `base` key names, and so on down.
+
+    `base: null` stays in the result if the last file has it, to say that nothing else lies below.
+    """
     merged = dict(values)
     for _ in range(MAX_BASES):
-        base = merged.pop("base", None)
-        if base is None:
+        if merged.get("base") is None:
             return merged
-        path = find_config(str(base), presets, beside)
-        merged, beside = read_yaml(path) | merged, path.parent
-    raise UserError(f"the `base` keys go round in a circle, or more than {MAX_BASES} deep, at {base}")
+        path = find_config(str(merged.pop("base")), presets, beside)
+        merged, beside = overlay(read(path), merged), path.parent
+    raise UserError(f"the `base` keys go round in a circle, or more than {MAX_BASES} deep, at {path}")

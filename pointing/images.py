@@ -3,6 +3,7 @@
 import io
 import struct
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,15 @@ def decode_image(data: bytes, source: object = "image") -> Image.Image:
     return to_rgb(image)
 
 
+def upright_size(data: bytes, source: object) -> tuple[int, int]:
+    """The size that `decode_image` gives. A PNG or JPEG with no orientation data is not decoded to find it."""
+    with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        image = Image.open(io.BytesIO(data))
+        if image.format in ("PNG", "JPEG") and not {"exif", "xmp"} & image.info.keys():
+            return image.size
+    return decode_image(data, source).size
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow clips deep greyscale at 255, and cameras seldom fill 16 bits: scale by the brightest pixel.
@@ -55,6 +65,10 @@ def encode_png(image: Image.Image) -> bytes:
     rows = np.full((image.height, 1 + 3 * image.width), 2, dtype=np.uint8)
     rows[0, 1:] = pixels[0]
     np.subtract(pixels[1:], pixels[:-1], out=rows[1:, 1:])
-    chunks = [b"IHDR" + struct.pack(">2I5B", *image.size, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows, 1), b"IEND"]
+    chunks = [
+        b"IHDR" + struct.pack(">2I5B", *image.size, 8, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows.data, 1),
+        b"IEND",
+    ]
     framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)

@@ -13,7 +13,7 @@ from trl import ModelConfig, SFTConfig, TrlParser
 import ds_configs
 from pointing import ranks
 from pointing.checkpoint import read_json
-from pointing.config import check_version, find_config, parse_yaml, read_yaml, with_bases
+from pointing.config import FORMAT_VERSION, check_version, parse_yaml, read_yaml, with_bases
 from pointing.console import warn
 from pointing.errors import UserError, did_you_mean
 from pointing.flags import refuse_unknown_flags, respell_flags
@@ -28,6 +28,16 @@ _LISTED = {
 }
 
 
+_SHADOWS = {
+    "num_train_epochs": "max_steps",
+    "lr_scheduler_type": "lr_scheduler_kwargs",
+    "gradient_checkpointing": "activation_checkpointing",
+    "gradient_accumulation_steps": "global_batch_size",
+    "global_batch_size": "gradient_accumulation_steps",
+    "fp16": "bf16",
+}
+
+
 class _Parser(TrlParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(message)
@@ -36,25 +46,25 @@ class _Parser(TrlParser):
 def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings], argv: Sequence[str]) -> RunConfig:
     presets, kinds = PRESETS / recipe, (settings, SFTConfig, ModelConfig)
     flags = _read_flags(recipe, summary, kinds, argv)
-    preset, chosen = None, {}
-    if name := flags.pop("config", None):
-        path = find_config(name, presets)
-        preset, chosen = (name, {}) if path.parent == presets else (None, _read_file(path, presets, kinds))
-        if "base" in chosen:
-            preset = chosen.pop("base") or "none"
-    chosen = _overlay(chosen, _checked(flags, kinds, "flags"))
-    if preset is None:
-        pretrained = chosen.get("model_name_or_path") or not (presets / "tiny.yaml").exists()
-        preset = "finetune" if pretrained else "tiny"
-    defaults = {} if preset == "none" else _checked(with_bases({"base": preset}, presets), kinds, preset)
-    values = _overlay({"output_dir": f"runs/{recipe}"} | defaults, chosen)
-    _settle_batch(values, chosen)
+
+    def over(base: str, upper: dict[str, Any]) -> dict[str, Any]:
+        return with_bases(upper | {"base": base}, presets, read=lambda path: _read_file(path, kinds), overlay=_overlay)
+
+    name, values = flags.pop("config", None), _checked(flags, kinds, "flags")
+    if name:
+        values = over(name, values)
+    if "base" not in values:
+        pretrained = values.get("model_name_or_path") or not (presets / "tiny.yaml").exists()
+        values = over("finetune" if pretrained else "tiny", values)
+    del values["base"]
+    values.setdefault("output_dir", f"runs/{recipe}")
+    _settle_batch(values)
     _settle_deepspeed(values)
     for key in ("dataset", "model_name_or_path"):
         if values.get(key):
             values[key] = absolute_if_folder(values[key])
     config = RunConfig(values, settings)
-    if (asked := chosen.get("per_device_train_batch_size")) and asked > config.run.global_batch_size:
+    if flags.get("per_device_train_batch_size", 0) > config.run.global_batch_size:
         warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
     return config
 
@@ -81,19 +91,15 @@ def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: 
             action.type = str
     flags, unknown = parser.parse_known_args(respell_flags(argv, "_"))
     refuse_unknown_flags(parser, unknown)
-    return vars(flags)
+    return {name: None if value == "null" else value for name, value in vars(flags).items()}
 
 
-def _read_file(path: Path, presets: Path, kinds: tuple[Any, ...]) -> dict[str, Any]:
-    """A user's file, with what it inherits from other files. A `base` key remains if it names a preset, or null."""
+def _read_file(path: Path, kinds: tuple[Any, ...]) -> dict[str, Any]:
     values = read_yaml(path)
-    check_version(values.pop("format_version", 1), path)
+    check_version(values.pop("format_version", FORMAT_VERSION), path)
     values.pop("dataset_hash", None)
-    if "base" not in values:
-        return _checked(values, kinds, path)
-    own = _checked({key: value for key, value in values.items() if key != "base"}, kinds, path)
-    inherited = _checked(with_bases({"base": values["base"]}, presets, path.parent), kinds, values["base"])
-    return _overlay(inherited, own) | {"base": None}
+    base = {"base": values.pop("base")} if "base" in values else {}
+    return base | _checked(values, kinds, path)
 
 
 def _checked(values: dict[str, Any], kinds: tuple[Any, ...], source: object) -> dict[str, Any]:
@@ -121,26 +127,18 @@ def _checked(values: dict[str, Any], kinds: tuple[Any, ...], source: object) -> 
 
 def _overlay(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     """`upper` wins, also over settings of `lower` that would silently override it."""
-    shadowed = set()
-    if "num_train_epochs" in upper:
-        shadowed.add("max_steps")
-    if "lr_scheduler_type" in upper:
-        shadowed.add("lr_scheduler_kwargs")
-    if "gradient_checkpointing" in upper:
-        shadowed.add("activation_checkpointing")
-    if upper.get("fp16"):
-        shadowed.add("bf16")
+    shadowed = {_SHADOWS[key] for key in upper.keys() & _SHADOWS.keys() if key != "fp16" or upper[key]}
     return {key: value for key, value in lower.items() if key not in shadowed} | upper
 
 
-def _settle_batch(values: dict[str, Any], chosen: dict[str, Any]) -> None:
+def _settle_batch(values: dict[str, Any]) -> None:
     """Asking for accumulation steps, as in a stock TRL script, sets the global batch."""
     if (accumulation := values.pop("gradient_accumulation_steps", None)) is None:
         return
     total = values.get("per_device_train_batch_size", 8) * accumulation * ranks.world_size()
-    if chosen.get("global_batch_size", total) != total:
+    if values.get("global_batch_size", total) != total:
         raise UserError(
-            f"global_batch_size is {chosen['global_batch_size']}, but the device batch, the accumulation steps and "
+            f"global_batch_size is {values['global_batch_size']}, but the device batch, the accumulation steps and "
             f"the ranks multiply to {total}; leave out gradient_accumulation_steps"
         )
     values["global_batch_size"] = total

@@ -29,4 +29,8 @@ def load_task(name: str, config: str | Path | Mapping[str, Any] = "tiny") -> Tas
         if "scenes" in config:
             scenes = config["scenes"]
             config = scenes if isinstance(scenes, Mapping) else {"base": scenes}
-    return checked(kind, with_bases({"base": "paper", **config}, presets, beside), source)
+    settings = with_bases(config, presets, beside)
+    if "base" not in settings:
+        settings = with_bases(settings | {"base": "paper"}, presets)
+    del settings["base"]
+    return checked(kind, settings, source)

@@ -42,4 +42,5 @@ def from_row(row: dict[str, Any]) -> Example:
             SceneObject(it["x"], it["y"], it["label"], it["box"] and tuple(it["box"]), it["shape"], it["color"])
             for it in objects
         )
-    return Example(**row | {"image": image and image["bytes"], "objects": objects})
+    row.update(image=image and image["bytes"], objects=objects)
+    return Example(**row)

@@ -15,6 +15,7 @@ from pointing.dataset.reading import Dataset
 from pointing.dataset.rows import row_schema, to_row
 from pointing.errors import UserError
 from pointing.example import Example
+from pointing.images import upright_size
 
 GROUP_ROWS = 1000
 GROUP_BYTES = 32_000_000
@@ -58,6 +59,8 @@ class _Ledger:
             if example.id in self._ids:
                 raise UserError(f"two examples have the id {example.id!r}")
             self._ids.add(example.id)
+            if example.image is not None and example.image_id not in self._split_of_image:
+                _check_size(example, example.image)
             if (other := self._split_of_image.setdefault(example.image_id, split)) != split:
                 raise UserError(f"image {example.image_id!r} is in both {other} and {split}")
             self.hash.update(
@@ -70,6 +73,14 @@ class _Ledger:
         if rows:
             images = len(self._split_of_image) - earlier_images
             self.splits[split] = SplitSummary(images=images, rows=rows, min_count=min(counts), max_count=max(counts))
+
+
+def _check_size(example: Example, image: bytes) -> None:
+    width, height = upright_size(image, f"row {example.id}")
+    if (width, height) != example.size:
+        raise UserError(
+            f"row {example.id} declares {example.width}x{example.height}, but its upright image is {width}x{height}"
+        )
 
 
 def _write_split(folder: Path, split: str, examples: Iterable[Example]) -> None:

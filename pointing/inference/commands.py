@@ -71,6 +71,8 @@ def predict(argv: list[str]) -> None:
         refuse_existing(flags.out)
     pointer = _load(next(iter(checkpoints_of(flags.model)), flags.model), flags)
     label = flags.label or pointer.default_label
+    if flags.label and "{label}" not in pointer.prompt:
+        warn(f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {label}")
     for path in flags.images:
         if unlike := pointer.unfamiliar(decode_image(read_image_file(path), path), label):
             warn(f"{path} is {unlike}, so the answer means little")

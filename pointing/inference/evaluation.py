@@ -32,7 +32,7 @@ def evaluate(
     pointers: Sequence[Pointer], dataset: Dataset, splits: Sequence[str], limit: int | None, folder: Path
 ) -> None:
     """Write the predictions, the results and the report in `folder`, and print the table."""
-    evaluation = {
+    evaluation: dict[str, Any] = {
         "dataset": dataset.card.content_hash,
         "rows": {split: dataset.rows(split, limit) for split in splits},
         "models": {pointer.mode: pointer.fingerprint() for pointer in pointers},

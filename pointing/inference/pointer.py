@@ -56,6 +56,7 @@ class Pointer:
         check_prompt(self.prompt)
         self.device = _usable_device(device)
         self.dtype = dtype or ("float32" if self.device.type == "cpu" else info.dtype if info else "auto")
+        self._asked_dtype = dtype
         self.batch_size = batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE)
         self.max_new_tokens = max_new_tokens or (
             as_trained.max_new_tokens if as_trained else self.chat.token_budget(self.format, 0)
@@ -98,7 +99,7 @@ class Pointer:
                     file.seek(offset)
                     digest.update(file.read(4096))
         settings = {name: getattr(self, name) for name in ("trace", "prompt", "max_pixels", "max_new_tokens")}
-        return {"weights": digest.hexdigest() if files else str(self.model)} | settings
+        return {"weights": digest.hexdigest() if files else str(self.model), "dtype": self._asked_dtype} | settings
 
     def predict(self, images: Iterable[str | Path | Image.Image], label: str | None = None) -> list[Reply]:
         """A reply for each image file or Pillow image, in order, with points in pixels of the upright image."""

@@ -97,7 +97,7 @@ class PatchProjection(nn.Conv3d):
     """The patch embedding as the matrix product that it is: each input is exactly one kernel in size."""
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
-        return nn.functional.linear(patches.flatten(1), self.weight.flatten(1), self.bias)
+        return nn.functional.linear(patches.flatten(1), self.weight.flatten(1), self.bias)[..., None, None, None]
 
 
 @lru_cache(maxsize=1024)

@@ -63,7 +63,7 @@ def loss_figure(runs: Sequence[Results]) -> Figure | None:
     figure = Figure(figsize=(6.6, 3.4), layout="constrained")
     axes = figure.subplots()
     for series, curve in curves:
-        axes.plot(*zip(*curve, strict=True), **series.style | ({"marker": ""} if len(curve) > 20 else {}))
+        axes.plot(*zip(*curve, strict=True), markersize=0 if len(curve) > 20 else 4, **series.style)
     axes.set(xlabel="step", ylabel="loss per answer token", yscale="log")
     _tidy(axes)
     _legend(figure)

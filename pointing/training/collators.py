@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from trl.trainer.sft_trainer import DataCollatorForVisionLanguageModeling
 
 from pointing.models.attention import Blocks
@@ -14,13 +13,10 @@ from pointing.models.batching import pad_rows
 from pointing.models.chat import Chat
 from pointing.training.feature_cache import FeatureCache
 from pointing.training.signals import leave_sigterm_to_parent
-from pointing.training.store import Row, Store
+from pointing.training.store import BLANK, BLANK_SIZE, Row, Store
 
 BLOCK_PADDING = 24
 """The padding tokens that a block may hold. About as costly, on the smallest model, as one more attention call."""
-
-_BLANK_SIZE = (56, 56)
-_BLANK = -1
 
 
 @dataclass
@@ -36,15 +32,12 @@ class Collator:
         leave_sigterm_to_parent()
         rows = self.store.rows([feature["row"] for feature in features])
         if self.always_an_image and all(row.image is None for row in rows):
-            ids = self.chat.prompt_ids("", _BLANK_SIZE)
-            rows.append(Row("blank", "", "", ids, len(ids), _BLANK, _BLANK_SIZE))
+            ids = self.chat.prompt_ids("", BLANK_SIZE)
+            rows.append(Row("blank", "", "", ids, len(ids), BLANK, BLANK_SIZE))
         return self.collate(rows)
 
     def collate(self, rows: list[Row]) -> dict[str, Any]:
         raise NotImplementedError
-
-    def image(self, number: int) -> Image.Image:
-        return Image.new("RGB", _BLANK_SIZE, "white") if number == _BLANK else self.store.image(number)
 
 
 class StockCollator(Collator):
@@ -54,8 +47,8 @@ class StockCollator(Collator):
         examples = [
             {
                 "prompt": self.chat.prompt_text(row.prompt, row.image is not None),
-                "completion": "" if row.image == _BLANK else self.chat.answer_text(row.answer),
-                "images": [] if row.image is None else [self.image(row.image)],
+                "completion": "" if row.image == BLANK else self.chat.answer_text(row.answer),
+                "images": [] if row.image is None else [self.store.image(row.image)],
             }
             for row in rows
         ]
@@ -99,10 +92,10 @@ class PackedCollator(Collator):
         inputs["labels"] = inputs["shift_labels"] = torch.from_numpy(answers).long()[None]
 
         images = [row.image for row in rows if row.image is not None]
-        if images and self.features and _BLANK not in images:
+        if images and self.features:
             inputs["tower_features"] = self.features.read(images)
         elif images:
-            inputs |= family.fast_image_inputs([self.image(number) for number in images])
+            inputs |= family.fast_image_inputs([self.store.image(number) for number in images])
         return inputs
 
 

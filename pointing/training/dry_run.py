@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from pointing import ranks
-from pointing.console import align
+from pointing.console import align, progress
 from pointing.models.chat import Chat
 from pointing.training.memory import GB, Footprint, activation_bytes, device_memory, should_checkpoint_activations
 from pointing.training.preparation import Prepared
@@ -18,6 +18,9 @@ _RANK_COUNTS = (1, 2, 4, 8, 16, 32)
 def describe_run(prepared: Prepared) -> str:
     config, chat = prepared.config, prepared.chat()
     schedule = config.schedule(prepared.training_data.rows)
+    store = prepared.store(config.run.modes[0])
+    for image in progress(sorted(set(store.images_of(range(schedule.image_rows)))), "read images", unit="images"):
+        store.image(image)
     size, accumulation = config.micro_batch(ranks.world_size())
     sections = [
         f"All {schedule.image_rows + schedule.text_rows} training rows are sound. "

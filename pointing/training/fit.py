@@ -1,5 +1,6 @@
 """Training one mode, from its last whole checkpoint if it has one, to a finished checkpoint folder."""
 
+import importlib
 import math
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import Prepared
 from pointing.training.signals import noting_sigterm
+from pointing.training.store import BLANK
 from pointing.training.survival import Survival, tidy_checkpoints
 from pointing.training.trainer import PointingTrainer, ProgressBar
 from pointing.training.weights import freeze_parts, lora_config
@@ -81,6 +83,9 @@ def fit(prepared: Prepared, mode: str) -> None:
         raise SystemExit(SIGTERM_EXIT_CODE)
     trainer.data_collator.store.close()
     zero.release(trainer)
+    if "wandb" in trainer.args.report_to:
+        # The trainer leaves its run open, and the next mode would log into it.
+        importlib.import_module("wandb").finish()
 
 
 def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, folder: Path, destination: Path) -> None:
@@ -113,7 +118,7 @@ def remove_checkpoints(folder: Path) -> None:
 
 def _collator(prepared: Prepared, mode: str, chat: Chat, model: Any, args: Any, order: np.ndarray) -> Collator:
     config, store, family = prepared.config, prepared.store(mode), chat.family
-    always_an_image = args.deepspeed_plugin is not None
+    always_an_image = args.deepspeed_plugin is not None or args.world_size > 1
     if not config.packs:
         return StockCollator(chat, store, always_an_image)
     cache = None
@@ -122,8 +127,10 @@ def _collator(prepared: Prepared, mode: str, chat: Chat, model: Any, args: Any, 
         uses = store.images_of(order.ravel().tolist())
         if len(uses) * len(config.run.modes) > len(set(uses)):
             cache = FeatureCache(prepared.folder / "features")
+            # The blank is cached too: under ZeRO, gradients must arrive in the same order on every rank.
+            images = sorted({*uses, *([BLANK] if always_an_image else [])})
             with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
-                cache = cache if cache.fill(model.to(args.device), family, store, sorted(set(uses))) else None
+                cache = cache if cache.fill(model.to(args.device), family, store, images) else None
     return PackedCollator(chat, store, always_an_image, cache)
 
 

@@ -1,5 +1,6 @@
 """A run's output folder, which belongs to one configuration and one launch at a time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,10 +14,11 @@ from pointing.errors import UserError
 CONFIG_NAME = "config.yaml"
 
 _NOT_SAVED = ("hub_token", "dry_run")
-# Keys that start so do not change what a run learns or answers, and a resumed run may change them.
-_OPERATIONAL = (
-    *("output_dir", "run_name", "project", "report_to", "trackio_", "log", "disable_tqdm", "save_", "dataset_num_proc"),
-    *("per_device_", "dataloader_", "ddp_", "activation_", "gradient_checkpointing", "torch_", "use_cpu", "fast_path"),
+# These do not change what a run learns or answers, so a resumed run may change them. A dataset is known by
+# `dataset_hash`, and may be moved.
+_OPERATIONAL = re.compile(
+    r"output_dir|dataset|dataset_num_proc|run_name|project|report_to|disable_tqdm|use_cpu|fast_path"
+    r"|(trackio|log|logging|save|per_device|dataloader|ddp|activation|torch)_.*|gradient_checkpointing.*"
 )
 
 
@@ -24,7 +26,7 @@ _OPERATIONAL = (
 def claimed(folder: Path, values: dict[str, Any]) -> Iterator[None]:
     """Start a run in an empty folder, or take up the same run.
 
-    A new run that is refused before it has saved anything leaves nothing, so the mended command can use the folder.
+    A new run that fails before it has saved anything leaves nothing, so the mended command can use the folder.
     """
     saved = {key: value for key, value in values.items() if key not in _NOT_SAVED}
     values, path = {"format_version": FORMAT_VERSION, "base": None} | saved, folder / CONFIG_NAME
@@ -35,8 +37,8 @@ def claimed(folder: Path, values: dict[str, Any]) -> Iterator[None]:
         remove_drafts(folder)
         try:
             yield
-        except UserError:
-            if new and not checkpoints_of(folder) and not any(folder.glob("checkpoints/*/checkpoint-*")):
+        except Exception:
+            if new and not _has_weights(folder):
                 for name in ("data", "prepared", "checkpoints", CONFIG_NAME):
                     remove(folder / name)
             raise
@@ -47,8 +49,12 @@ def _refuse_another_run(folder: Path, earlier: dict[str, Any], values: dict[str,
         raise UserError(f"{folder} already holds a {CONFIG_NAME} that is not a run's; choose another --output_dir")
     check_version(earlier["format_version"], folder / CONFIG_NAME)
     for key in dict.fromkeys([*values, *earlier]):
-        # A dataset is known by `dataset_hash`, so it may be moved.
-        if key != "dataset" and not key.startswith(_OPERATIONAL) and values.get(key) != earlier.get(key):
+        if not _OPERATIONAL.fullmatch(key) and values.get(key) != earlier.get(key):
             change = f"is {earlier.get(key)!r:.60} there and {values.get(key)!r:.60} here"
             detail = "differs" if isinstance(values.get(key), dict) else change
-            raise UserError(f"{folder} holds a different run ({key} {detail}); choose another --output_dir")
+            advice = "" if _has_weights(folder) else ", or delete it: it has not trained anything"
+            raise UserError(f"{folder} holds a different run ({key} {detail}); choose another --output_dir{advice}")
+
+
+def _has_weights(folder: Path) -> bool:
+    return bool(checkpoints_of(folder)) or any(folder.glob("checkpoints/*/checkpoint-*"))

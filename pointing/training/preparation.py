@@ -9,10 +9,12 @@ from pointing.checkpoint import MODES, read_json
 from pointing.config import checked
 from pointing.console import progress
 from pointing.dataset import Dataset
+from pointing.errors import UserError
 from pointing.images import decode_image
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.models.scratch import save_untrained_model
+from pointing.prompts import fill_prompt
 from pointing.training.conversations import Conversations
 from pointing.training.settings import RunConfig
 from pointing.training.store import Store, write_store
@@ -57,9 +59,27 @@ def prepare(config: RunConfig, dataset: Dataset, folder: Path) -> None:
         styles = {mode: run.style(mode) for mode in run.modes}
         source = Conversations(dataset, styles, run.counting_on, config["seed"], chat.canvas)
         rows = itertools.chain(source.of_images(), itertools.islice(source.of_text(), schedule.text_rows))
-        rows = progress(rows, "check and tokenise", total=schedule.image_rows + schedule.text_rows, unit="rows")
-        labels = write_store(prepared.store(run.modes[0]).path, rows, chat, config["max_length"] or 2**31)
+        counted = progress(rows, "check and tokenise", total=schedule.image_rows + schedule.text_rows, unit="rows")
+        labels = write_store(prepared.store(run.modes[0]).path, counted, chat, config["max_length"] or 2**31)
+        for mode, style in styles.items():
+            if len(labels) > 1 and "{label}" not in style.prompt:
+                raise UserError(
+                    f"{dataset.folder} asks about {len(labels)} labels, but the {mode} prompt does not say which: "
+                    f"put {{label}} in --{'prompt' if mode == 'point' else 'direct_prompt'}"
+                )
+        _check_test_rows(config, dataset, chat)
         (draft / "training_data.json").write_text(TrainingData.of(dataset, labels).model_dump_json(), encoding="utf-8")
+
+
+def _check_test_rows(config: RunConfig, dataset: Dataset, chat: Chat) -> None:
+    """A row that the model cannot be asked about should not come to light only after training."""
+    prompts = [config.run.style(mode).prompt for mode in config.run.modes]
+    for split in config.run.eval_splits or [split for split in dataset.splits if split != "train"]:
+        for row, prompt in itertools.product(dataset.examples(split, config.run.eval_limit, images=False), prompts):
+            try:
+                chat.prompt_ids(fill_prompt(prompt, row.query), row.size)
+            except UserError as error:
+                raise UserError(f"{dataset.folder}, row {row.id}: {error}") from None
 
 
 def _build_untrained_model(config: RunConfig, dataset: Dataset, folder: Path) -> None:

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from transformers.integrations import get_available_reporting_integrations
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from pointing import ranks
@@ -98,7 +100,17 @@ def _check_settings(config: RunConfig) -> None:
         raise UserError(
             "DeepSpeed needs a launcher: start with `accelerate launch --use_deepspeed`, or --deepspeed none"
         )
-    config.sft_config(deepspeed=None)
+    if "optimizer" in (config["deepspeed"] or {}) and config.run.learning_rates:
+        raise UserError(
+            "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
+        )
+    for tracker in config.sft_config(deepspeed=None).report_to:
+        if tracker not in (installed := get_available_reporting_integrations()):
+            raise UserError(
+                f"report_to {tracker} is not an installed tracker; installed: {', '.join(installed) or 'none'}"
+            )
+    if config.device.type == "cuda" and ranks.world_size() == 1 and torch.cuda.device_count() > 1:
+        note(f"using one of {torch.cuda.device_count()} GPUs; `accelerate launch` uses them all")
     # A launcher's own ZeRO-3 settings are now in force, and would shard the models that are built to prepare the run.
     unset_hf_deepspeed_config()
 

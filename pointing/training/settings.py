@@ -226,9 +226,12 @@ class RunConfig:
         }
         workers = {"dataloader_num_workers": 2 if self.device.type == "cuda" else 0}
         try:
-            return SFTConfig(**workers | self._values_for(SFTConfig) | fixed | decided)
+            args = SFTConfig(**workers | self._values_for(SFTConfig) | fixed | decided)
         except ValueError as error:
             raise UserError(" ".join(str(error).split())) from None
+        # Without a launcher, several visible GPUs would mean DataParallel, which TRL refuses.
+        args._n_gpu = min(args.n_gpu, 1)
+        return args
 
     def _values_for(self, kind: Any) -> dict[str, Any]:
         return {item.name: self.values[item.name] for item in fields(kind) if item.name in self.values}

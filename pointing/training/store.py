@@ -18,6 +18,9 @@ from pointing.images import decode_image
 from pointing.models.chat import Chat
 from pointing.training.conversations import Conversation
 
+BLANK, BLANK_SIZE = -1, (56, 56)
+"""The number and the size of a white image that every store has."""
+
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
@@ -88,6 +91,8 @@ class Store:
         ]
 
     def image(self, image: int) -> Image.Image:
+        if image == BLANK:
+            return Image.new("RGB", BLANK_SIZE, "white")
         name, file = self._one("SELECT name, file FROM images WHERE image = ?", image)
         return decode_image(file, f"training image {name}")
 

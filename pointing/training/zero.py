@@ -13,6 +13,9 @@ def start(args: Any) -> None:
         import deepspeed
 
         deepspeed.init_distributed(verbose=False)
+    if stage(args) == 3:
+        # Without this the trainer saves only shards, with no error.
+        args.deepspeed_plugin.deepspeed_config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
 
 
 def stage(args: Any) -> int:

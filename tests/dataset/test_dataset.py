@@ -38,7 +38,7 @@ def test_plain_load_dataset_keeps_splits_apart_and_never_returns_stale_rows(tmp_
 
 def test_an_image_with_many_rows_is_stored_once(tmp_path):
     noise = encode_png(Image.fromarray(np.random.default_rng(0).integers(256, size=(900, 900, 3), dtype=np.uint8)))
-    rows = [replace(dotted(f"r{index}"), image_id="one", image=noise) for index in range(40)]
+    rows = [replace(dotted(f"r{index}"), image_id="one", image=noise, width=900, height=900) for index in range(40)]
     dataset = write_dataset(tmp_path / "d", {"train": rows})
     assert sum(path.stat().st_size for path in (tmp_path / "d" / "data").iterdir()) < 1.1 * len(noise)
     assert Image.open(io.BytesIO(list(dataset.examples("train"))[-1].image)).size == (900, 900)
@@ -50,6 +50,7 @@ def test_an_image_with_many_rows_is_stored_once(tmp_path):
         ({"train": [dotted("a")], "test": [replace(dotted("a"), id="b")]}, "in both train and test"),
         ({"train": [dotted("a"), dotted("a")]}, "two examples have the id"),
         ({"test-ood": [dotted("a")]}, "cannot name a split"),
+        ({"train": [replace(dotted("a"), width=56, height=112)]}, "upright image is 112x56"),
         ({"train": []}, "no examples"),
     ],
 )

@@ -3,6 +3,7 @@ import pytest
 from pointing import UserError
 from pointing.models.published import published_config
 from pointing.training import memory
+from pointing.training.folder import claimed
 from pointing.training.memory import Footprint, should_checkpoint_activations
 from recipes.arguments import PRESETS, read_arguments
 from recipes.point_count import Settings
@@ -52,6 +53,24 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     assert config.schedule(240).steps == 20
 
 
+def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):
+    (tmp_path / "a.yaml").write_text("base: b.yaml\ngradient_accumulation_steps: 2")
+    (tmp_path / "b.yaml").write_text("base: tiny\nnum_train_epochs: 1\nlr_scheduler_type: cosine")
+    config = read(f"--config {tmp_path / 'a.yaml'} --direct_prompt null")
+    assert (config.micro_batch(1), config.schedule(480).steps, config["lr_scheduler_kwargs"]) == ((32, 2), 10, None)
+    assert config.run.style("direct").prompt.startswith("How many")
+
+
+@pytest.mark.parametrize("key", sorted({*Settings.__dataclass_fields__, "seed"} - {"dataset", "fast_path", "dry_run"}))
+def test_any_setting_that_shapes_a_run_makes_it_a_different_run(key, tmp_path):
+    with claimed(tmp_path, {key: 1, "logging_steps": 1}):
+        pass
+    with claimed(tmp_path, {key: 1, "logging_steps": 2}):
+        pass
+    with pytest.raises(UserError, match="different run"), claimed(tmp_path, {key: 2}):
+        pass
+
+
 def test_accumulation_steps_set_the_global_batch_as_in_stock_trl():
     assert read("--per_device_train_batch_size 4 --gradient_accumulation_steps 3").micro_batch(1) == (4, 3)
     with pytest.raises(UserError, match="cannot be shared by 3 ranks"):
@@ -65,6 +84,7 @@ def test_accumulation_steps_set_the_global_batch_as_in_stock_trl():
         ({"max_steps": "many"}, "invalid int"),
         ({"modes": "pointing"}, "unknown mode"),
         ({"trace": "direct"}, "has no points"),
+        ({"report_to": "tensorbord"}, "not an installed tracker"),
         ({"packing": True}, "already packed"),
         ({"deepspeed": "zero9"}, "zero2, zero3, zero3_offload"),
         ({"deepspeed": "zero2"}, "needs a launcher"),

@@ -18,6 +18,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs 
 # With one example on a device and half of them text, a rank often has no image while the other has one.
 SETTINGS = {"max_steps": 4, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 4, "text_replay": 0.5}
 EVALUATION = {"eval_limit": 5, "max_new_tokens": 6, "per_device_train_batch_size": 1}
+BARE_ZERO3 = {
+    "train_micro_batch_size_per_gpu": "auto",
+    "gradient_accumulation_steps": "auto",
+    "gradient_clipping": "auto",
+    "zero_optimization": {"stage": 3, "reduce_bucket_size": "auto"},
+}
 
 
 def launch(
@@ -91,7 +97,10 @@ def test_zero3_with_offload_matches_one_process(settings, alone, tmp_path):
 @pytest.mark.slow
 def test_plain_data_parallel_matches_one_process(settings, alone, tmp_path):
     torchrun = ("torch.distributed.run", "--nproc-per-node", "2")
-    assert launch(tmp_path, launcher=torchrun, **settings) == [("DistributedDataParallel", 0, 0)] * 4
+    assert (
+        launch(tmp_path, launcher=torchrun, activation_checkpointing=True, **settings)
+        == [("DistributedDataParallel", 0, 0)] * 4
+    )
     assert_matches(tmp_path, alone)
 
 
@@ -100,7 +109,7 @@ def test_plain_data_parallel_matches_one_process(settings, alone, tmp_path):
     "options",
     [
         {"deepspeed": "zero3", "bf16": True, "activation_checkpointing": True, "vision_learning_rate": 1e-4},
-        {"deepspeed": "zero3", "use_peft": True, "lora_dropout": 0},
+        {"deepspeed": json.dumps(BARE_ZERO3), "use_peft": True, "lora_dropout": 0},
         {"deepspeed": "zero2", "freeze": "vision"},
     ],
     ids=["bf16", "lora", "frozen"],

@@ -56,6 +56,7 @@ def test_the_scratch_tokenizer_writes_a_point_in_three_tokens_and_any_text_at_al
             r"row crowd has \d+ tokens in point mode, over the limit of 100",
         ),
         (replace(dotted("tally"), objects=None), {}, "row tally: it has a count but no points"),
+        (dotted("other", label="cats"), {}, "2 labels, but the point prompt does not say which"),
         (dotted("odd", label="<|image_pad|>"), {"prompt": "{label}"}, "row odd: .* control tokens"),
     ],
 )
@@ -64,3 +65,9 @@ def test_a_bad_row_is_refused_by_name(last, settings, message, tmp_path):
     with pytest.raises(UserError, match=message):
         prepared_for(tmp_path / "run", dataset, max_steps=1, **settings)
     assert not (tmp_path / "run" / "prepared").exists()
+
+
+def test_a_bad_test_row_is_refused_before_training(tmp_path):
+    dataset = write_dataset(tmp_path / "d", {"train": [dotted("a")], "test": [dotted("strip", size=(4000, 12))]})
+    with pytest.raises(UserError, match="row strip: Qwen2-VL cannot take an image of 4000x12"):
+        prepared_for(tmp_path / "run", dataset, max_steps=1)

@@ -83,7 +83,11 @@ def test_cached_vision_features_give_the_same_training(train, family, tmp_path, 
 
 
 def test_an_adapter_reloads_and_merges_to_what_was_trained(train, photos, pretrained, tmp_path):
-    settings = QUICK | {"use_peft": True, "learning_rate": 1e-2, "lora_target_modules": ["q_proj", "v_proj", "qkv"]}
+    settings = QUICK | {
+        "use_peft": True,
+        "learning_rate": 1e-2,
+        "lora_target_modules": ["q_proj", "v_proj", "qkv", "proj"],
+    }
     prepared = prepared_for(tmp_path / "live", photos, model_name_or_path=pretrained, trace="numbered", **settings)
     live = build_trainer(prepared, "point", tmp_path / "live")
     live.train()

@@ -1,4 +1,5 @@
 # Any supported pretrained model, on the paper's scenes, with no from-scratch aids.
+base: null
 scenes: paper
 trace: described
 

@@ -1,4 +1,5 @@
 # The binding paper's Figure 6b: Qwen2-VL-7B trained at medium diversity and tested at high.
+base: null
 model_name_or_path: Qwen/Qwen2-VL-7B-Instruct
 scenes: paper-medium-to-high
 trace: described

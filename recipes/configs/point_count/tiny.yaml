@@ -1,4 +1,5 @@
 # A Qwen2-VL of under 200,000 parameters, from scratch, offline, on a CPU.
+base: null
 scenes: tiny
 trace: numbered
 prompt: Point.

@@ -1,4 +1,5 @@
 # Any supported pretrained model, on photos.
+base: null
 trace: numbered
 
 seed: 0
