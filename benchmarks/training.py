@@ -28,8 +28,8 @@ CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
             "trace": "described",
             "text_replay": 0,
             "counting_on": 0,
-            "global_batch_size": 10,
-            "max_steps": 10,
+            "global_batch_size": 4,
+            "max_steps": 25,
         },
     ),
     "smolvlm": (

@@ -13,8 +13,13 @@ from pointing.reports.table import run_names
 from pointing.results import Results
 
 _COLORS = {
-    "point": ("#0072B2", "#56B4E9", "#009E73", "#6A51A3"),
+    "point": ("#0072B2", "#009E73", "#56B4E9", "#6A51A3"),
     "direct": ("#D55E00", "#E69F00", "#CC79A7", "#8C564B"),
+}
+# Hollow squares, so that a dot at the same place still shows.
+_MARKERS: dict[str, dict[str, Any]] = {
+    "point": {"marker": "o", "markersize": 5},
+    "direct": {"marker": "s", "markersize": 9, "markerfacecolor": "none"},
 }
 _MODE_NAMES = {"point": "point, then answer", "direct": "answer directly"}
 
@@ -41,7 +46,7 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
             scores = sorted((int(count), score) for entry in entries for count, score in entry["by_count"].items())
             if scores:
                 counts = [count for count, _ in scores]
-                axes.plot(counts, [score["accuracy"] for _, score in scores], markersize=5, **series.style)
+                axes.plot(counts, [score["accuracy"] for _, score in scores], **series.style)
                 low, high = zip(*(score["interval"] for _, score in scores), strict=True)
                 axes.fill_between(counts, low, high, color=series.style["color"], alpha=0.15, linewidth=0)
         limits = axes.get_xlim()
@@ -63,7 +68,7 @@ def loss_figure(runs: Sequence[Results]) -> Figure | None:
     figure = Figure(figsize=(6.6, 3.4), layout="constrained")
     axes = figure.subplots()
     for series, curve in curves:
-        axes.plot(*zip(*curve, strict=True), markersize=0 if len(curve) > 20 else 4, **series.style)
+        axes.plot(*zip(*curve, strict=True), markevery=[] if len(curve) > 20 else None, **series.style)
     axes.set(xlabel="step", ylabel="loss per answer token", yscale="log")
     _tidy(axes)
     _legend(figure)
@@ -83,8 +88,8 @@ def _series(runs: Sequence[Results]) -> Iterator[_Series]:
         for mode in run.models:
             # A dollar sign in a folder's name would start matplotlib's mathematics.
             label = _MODE_NAMES[mode] + (f" ({name})".replace("$", r"\$") if len(runs) > 1 else "")
-            marker = "o" if mode == "point" else "s"
-            yield _Series(run, mode, {"label": label, "color": next(colors[mode]), "linestyle": line, "marker": marker})
+            style = {"label": label, "color": next(colors[mode]), "linestyle": line}
+            yield _Series(run, mode, style | _MARKERS[mode])
 
 
 def _panels(runs: Sequence[Results]) -> list[list[str]]:
