@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/pointing run point_count --output_dir runs/demo
 
 test: $(READY)
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -m 'not slow'
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

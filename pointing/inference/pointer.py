@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 import torch
 from PIL import Image, ImageOps
 
-from pointing.checkpoint import read_info
 from pointing.errors import UserError
 from pointing.images import decode_image, read_image_file, to_rgb
 from pointing.inference.decoding import Request, decode
 from pointing.inference.stock import decode_stock
 from pointing.models.chat import Chat
-from pointing.models.loading import load_family, load_weights
+from pointing.models.loading import load_family, load_info, load_weights
 from pointing.prompts import check_prompt, fill_prompt
 from pointing.ranks import best_device
 from pointing.replies import Reply, read_reply
@@ -46,7 +45,7 @@ class Pointer:
         fast_path: bool = True,
     ) -> None:
         self.model = model
-        self.info = info = read_info(model)
+        self.info = info = load_info(model)
         self.max_pixels = max_pixels or (info.max_pixels if info else None)
         self.chat = Chat(load_family(model, self.max_pixels))
         self.trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")

@@ -4,15 +4,20 @@ A packed row is a series of blocks, each of `count` sequences of one `length`. A
 reshaped, so it runs through PyTorch's own kernels with no mask, on any device.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 BLOCK_ATTENTION = "pointing_blocks"
+
+# cuDNN's kernel builds a new plan for every new shape, and nearly every block and decoding step has one.
+_ANY_SHAPE_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Blocks = list[tuple[int, int]]
 """(count, length) of each block, in order."""
@@ -30,24 +35,28 @@ def block_attention(
 ) -> tuple[torch.Tensor, None]:
     """(1, heads, tokens, width) in, (1, tokens, heads, width) out. With no blocks it is transformers' own SDPA."""
     blocks = text_blocks if module.is_causal else vision_blocks
-    if blocks is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
+    with sdpa_kernel(_ANY_SHAPE_KERNELS) if query.is_cuda else nullcontext():
+        if blocks is None:
+            return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
+        options = {
+            "is_causal": module.is_causal,
+            "dropout_p": kwargs.get("dropout", 0.0),
+            "scale": kwargs.get("scaling"),
+        }
+        return _attend_by_block(query, key, value, blocks, enable_gqa=query.shape[1] != key.shape[1], **options), None
+
+
+def _attend_by_block(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, blocks: Blocks, **options: Any
+) -> torch.Tensor:
     sizes = [count * length for count, length in blocks]
     pieces = [tensor.squeeze(0).transpose(0, 1).split(sizes) for tensor in (query, key, value)]
     outputs = []
     for shape, *tensors in zip(blocks, *pieces, strict=True):
         q, k, v = (tensor.unflatten(0, shape).transpose(1, 2) for tensor in tensors)
-        output = scaled_dot_product_attention(
-            q,
-            k,
-            v,
-            dropout_p=kwargs.get("dropout", 0.0),
-            is_causal=module.is_causal,
-            scale=kwargs.get("scaling"),
-            enable_gqa=q.shape[1] != k.shape[1],
-        )
+        output = scaled_dot_product_attention(q, k, v, **options)
         outputs.append(output.transpose(1, 2).flatten(0, 1))
-    return torch.cat(outputs).unsqueeze(0), None
+    return torch.cat(outputs).unsqueeze(0)
 
 
 AttentionInterface.register(BLOCK_ATTENTION, block_attention)

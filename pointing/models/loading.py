@@ -1,15 +1,19 @@
-"""Opening a checkpoint folder or a Hub model. Weights come from safetensors, and remote code never runs."""
+"""Opening a checkpoint folder or a Hub model. Weights come from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors, and remote code never runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
 from transformers.utils import logging
 
-from pointing.checkpoint import read_json
+from pointing.checkpoint import INFO_NAME, CheckpointInfo, read_info, read_json
 from pointing.console import is_verbose
 from pointing.errors import UserError
 from pointing.models import FAMILIES, Family
@@ -70,6 +74,17 @@ def load_weights(model: str | Path, dtype: str, revision: str | None = None, att
     from peft import PeftModel  # Slow to import.
 
     return PeftModel.from_pretrained(network, str(model)).merge_and_unload()
+
+
+def load_info(model: str | Path) -> CheckpointInfo | None:
+    """The `pointing.json` of a folder or a Hub model, if it has one."""
+    if Path(model).is_dir():
+        return read_info(model)
+    load_config(model)
+    try:
+        return read_info(Path(hf_hub_download(str(model), INFO_NAME)).parent)
+    except EntryNotFoundError:
+        return None
 
 
 def is_adapter(model: str | Path) -> bool:

@@ -33,6 +33,7 @@ class Footprint:
     weight_bytes: int
     stage: int
     """The ZeRO stage, or 0 without DeepSpeed."""
+    adapter: bool
     offload_optimizer: bool = False
     offload_weights: bool = False
 
@@ -48,10 +49,10 @@ class Footprint:
         else:
             named = model.named_parameters()
             trainable = sum(weight.numel() for name, weight in named if family.part_of(name) not in config.run.freeze)
-        zero = (config["deepspeed"] or {}).get("zero_optimization", {})
-        half = (config.bf16 or config["fp16"]) if config["deepspeed"] else config.model.dtype != "float32"
+        zero = (config.deepspeed or {}).get("zero_optimization", {})
+        half = (config.bf16 or config["fp16"]) if config.deepspeed else config.model.dtype != "float32"
         offloads = (zero.get(key, {}).get("device", "none") != "none" for key in ("offload_optimizer", "offload_param"))
-        return cls(parameters, trainable, 2 if half else 4, zero.get("stage", 0), *offloads)
+        return cls(parameters, trainable, 2 if half else 4, zero.get("stage", 0), bool(lora), *offloads)
 
     def _totals(self) -> tuple[int, int, int]:
         # ZeRO keeps a float32 copy of the weights beside AdamW's two moments, and steps on float32 gradients.
@@ -72,9 +73,7 @@ class Footprint:
 
     @property
     def finished_bytes(self) -> int:
-        return self.weight_bytes * (
-            self.trainable if self.trainable < 10 * _LORA_SHARE * self.parameters else self.parameters
-        )
+        return self.weight_bytes * (self.trainable if self.adapter else self.parameters)
 
     @property
     def checkpoint_bytes(self) -> int:

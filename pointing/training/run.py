@@ -100,7 +100,7 @@ def _check_settings(config: RunConfig) -> None:
         raise UserError(
             "DeepSpeed needs a launcher: start with `accelerate launch --use_deepspeed`, or --deepspeed none"
         )
-    if "optimizer" in (config["deepspeed"] or {}) and config.run.learning_rates:
+    if "optimizer" in (config.deepspeed or {}) and config.run.learning_rates:
         raise UserError(
             "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import DeepSpeedPlugin, parse_flag_from_env
 from trl import ModelConfig, SFTConfig
 
 from pointing import ranks
@@ -174,7 +175,17 @@ class RunConfig:
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cpu") if self["use_cpu"] else ranks.best_device()
+        best = ranks.best_device()
+        # A model from scratch is sized for a CPU, and only a CUDA device is worth leaving it for.
+        stays = best.type != "cuda" and not self.model.model_name_or_path
+        return torch.device("cpu") if self["use_cpu"] or stays else best
+
+    @cached_property
+    def deepspeed(self) -> dict[str, Any] | None:
+        """The DeepSpeed settings in force: ours, or else those that `accelerate launch` was given."""
+        if not self["deepspeed"] and parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
+            return DeepSpeedPlugin().deepspeed_config
+        return self["deepspeed"]
 
     @property
     def bf16(self) -> bool:

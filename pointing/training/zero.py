@@ -1,6 +1,7 @@
 """What DeepSpeed needs beyond `SFTConfig(deepspeed=...)`, so that one launch can train two models and test them."""
 
 import gc
+import os
 from typing import Any
 
 import torch
@@ -9,13 +10,20 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 def start(args: Any) -> None:
     """Call between `SFTConfig` and loading weights: ZeRO-3 shards them as they load, and must know the ranks."""
-    if args.deepspeed_plugin is not None:
-        import deepspeed
+    if args.deepspeed_plugin is None:
+        return
+    import deepspeed
 
-        deepspeed.init_distributed(verbose=False)
+    deepspeed.init_distributed(verbose=False)
+    # The global batch decides these, whatever a file or the launcher says.
+    settings = args.deepspeed_plugin.deepspeed_config
+    settings["train_micro_batch_size_per_gpu"] = args.per_device_train_batch_size
+    settings["gradient_accumulation_steps"] = args.gradient_accumulation_steps
+    settings["train_batch_size"] = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+    os.environ.pop("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", None)
     if stage(args) == 3:
         # Without this the trainer saves only shards, with no error.
-        args.deepspeed_plugin.deepspeed_config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
+        settings["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
 
 
 def stage(args: Any) -> int:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -103,3 +104,16 @@ def test_mistakes_are_named(trained_run, tmp_path, capsys):
         capsys, command, "eval", model, data, "--out", tmp_path / "e", "--split", "tset"
     )
     assert "already holds something else" in refusal(capsys, command, "eval", model, data, "--out", tmp_path)
+
+
+def test_a_hub_checkpoint_brings_its_own_settings(trained_run, tmp_path, monkeypatch):
+    cached = tmp_path / "models--lab--counter"
+    shutil.copytree(trained_run / "direct", cached / "snapshots" / ("0" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("0" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    pointer = Pointer("lab/counter")
+    assert (pointer.trace, pointer.prompt) == ("direct", "Count.")
+    (cached / "snapshots" / ("0" * 40) / "pointing.json").unlink()
+    assert Pointer("lab/counter").trace == "numbered"

@@ -95,6 +95,14 @@ def test_zero3_with_offload_matches_one_process(settings, alone, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_launchers_own_zero3_settings_match_one_process(settings, alone, tmp_path):
+    launcher = ("accelerate.commands.launch", "--use_deepspeed", "--zero_stage", "3", "--num_processes", "2")
+    launcher += ("--gradient_accumulation_steps", "1", "--gradient_clipping", "1.0")
+    assert launch(tmp_path, launcher=launcher, **settings) == [("DeepSpeedEngine", 3, 0)] * 4
+    assert_matches(tmp_path, alone)
+
+
+@pytest.mark.slow
 def test_plain_data_parallel_matches_one_process(settings, alone, tmp_path):
     torchrun = ("torch.distributed.run", "--nproc-per-node", "2")
     assert (
