@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pointing.console import align, progress
+from pointing.console import align, progress, warn
 from pointing.errors import UserError
 
 _MARK = "MEASURED "
@@ -42,7 +42,14 @@ def take_turns(commands: Mapping[str, Sequence[Any]], repeats: int) -> dict[str,
     """Each contender once, and round again, so that a slow spell of the machine falls on all alike."""
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in commands}
     for name in progress([name for _ in range(repeats) for name in commands], "measure", unit="runs"):
-        runs[name].append(run(commands[name]))
+        try:
+            if name in runs:
+                runs[name].append(run(commands[name]))
+        except UserError as error:
+            if name == next(iter(commands)):
+                raise
+            warn(f"{name} is left out, because {error}")
+            del runs[name]
     return runs
 
 
