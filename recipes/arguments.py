@@ -18,7 +18,8 @@ from pointing.console import warn
 from pointing.errors import UserError, did_you_mean
 from pointing.flags import refuse_unknown_flags, respell_flags
 from pointing.models.loading import absolute_if_folder
-from pointing.training.settings import RunConfig, RunSettings
+from pointing.training.run_config import RunConfig
+from pointing.training.settings import RunSettings
 
 PRESETS = Path(__file__).parent / "configs"
 

@@ -9,7 +9,7 @@ from data_gen import generate_dataset, load_task
 from data_gen.tasks.task import Task
 from pointing.dataset import Dataset
 from pointing.errors import UserError
-from pointing.training.settings import RunConfig
+from pointing.training.run_config import RunConfig
 
 
 def with_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, Callable[[Path], Dataset] | None]:

@@ -12,7 +12,7 @@ from transformers import AutoModelForImageTextToText
 
 from pointing import ranks
 from pointing.models import FAMILIES, Family
-from pointing.training.settings import RunConfig
+from pointing.training.run_config import RunConfig
 from pointing.training.store import Row
 from pointing.training.weights import lora_config
 

@@ -16,7 +16,7 @@ from pointing.models.loading import load_family
 from pointing.models.scratch import save_untrained_model
 from pointing.prompts import fill_prompt
 from pointing.training.conversations import Conversations
-from pointing.training.settings import RunConfig
+from pointing.training.run_config import RunConfig
 from pointing.training.store import Store, write_store
 from pointing.training_data import TrainingData
 

@@ -25,7 +25,7 @@ from pointing.training.fit import fit, remove_checkpoints
 from pointing.training.folder import claimed
 from pointing.training.memory import Footprint, shortfall
 from pointing.training.preparation import Prepared, prepare
-from pointing.training.settings import RunConfig
+from pointing.training.run_config import RunConfig
 
 Generate = Callable[[Path], Dataset]
 

@@ -8,7 +8,7 @@ from trl import get_peft_config
 
 from pointing.errors import UserError
 from pointing.models import Family
-from pointing.training.settings import RunConfig
+from pointing.training.run_config import RunConfig
 
 
 def freeze_parts(model: Any, family: Family, parts: list[str]) -> None:
