@@ -1,6 +1,4 @@
-"""Opening a checkpoint folder or a Hub model. Weights come from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
-from safetensors, and remote code never runs."""
+"""Opening a checkpoint folder or a Hub model. Weights come from safetensors, and remote code never runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
