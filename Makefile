@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-slow check
+.PHONY: setup demo test test-slow check gallery
 
 setup: $(READY)
 
@@ -19,6 +19,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+gallery: $(READY)
+	$(BIN)/python docs/gallery.py
 
 check: $(READY)
 	$(BIN)/ruff check .

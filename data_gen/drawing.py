@@ -1,16 +1,17 @@
-"""Scenes as pixels: glyphs of DejaVu Sans, which comes with matplotlib, on a plain or shaded canvas."""
+"""Scenes as pixels: glyphs of DejaVu Sans, or a user's sprites, on a plain or shaded canvas."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageOps
 
-from pointing.example import SceneObject
+from pointing.example import SceneObject, Size
+from pointing.fonts import dejavu_sans
+from pointing.images import decode_image, read_image_file
 
-GLYPHS = {
+SHAPES = {
     "airplane": "\u2708",
     "triangle": "\u25b2",
     "cloud": "\u2601",
@@ -27,6 +28,7 @@ GLYPHS = {
     "check mark": "\u2714",
     "right-arrow": "\u27a1",
 }
+LETTERS = ("L", "T", "H", "E", "F", "\N{GREEK CAPITAL LETTER GAMMA}")
 
 GRADIENT_DEPTH = 96
 """How far red falls from left to right, and green from top to bottom, out of 255."""
@@ -34,31 +36,71 @@ GRADIENT_DEPTH = 96
 _FONT_PIXELS = 256
 
 
-def draw_scene(objects: Iterable[SceneObject], canvas: int, size: int, gradient: bool) -> Image.Image:
-    image = _background(canvas, gradient).copy()
+def draw_scene(objects: Iterable[SceneObject], background: Image.Image, sprites: Mapping[str, Path]) -> Image.Image:
+    """Each object fills its box. One whose shape names a sprite keeps the sprite's own colours."""
+    image = background.copy()
     for item in objects:
-        assert item.shape and item.color
-        image.paste(item.color, (round(item.x - size / 2), round(item.y - size / 2)), glyph_mask(item.shape, size))
+        assert item.shape and item.box
+        corner, size = (round(item.box[0]), round(item.box[1])), round(item.box[2] - item.box[0])
+        if item.shape in sprites:
+            picture = sprite(sprites[item.shape], size)
+            image.paste(picture, corner, picture)
+        else:
+            image.paste(item.color or "black", corner, glyph_mask(item.shape, size))
     return image
+
+
+def is_glyph(shape: str) -> bool:
+    """Whether `shape` is one of the named shapes, or one character that the font draws."""
+    if shape in SHAPES:
+        return True
+    # A character that the font lacks comes out as the same empty box as this unassigned one.
+    return len(shape) == 1 and _ink(shape).width > 0 and _ink(shape) != _ink("\u0378")
 
 
 @cache
 def glyph_mask(shape: str, size: int) -> Image.Image:
     """The shape's ink, scaled to fill a square of `size` pixels and centred on its own bounding box."""
-    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), _FONT_PIXELS)
-    sheet = Image.new("L", (2 * _FONT_PIXELS, 2 * _FONT_PIXELS))
-    ImageDraw.Draw(sheet).text((_FONT_PIXELS, _FONT_PIXELS), GLYPHS[shape], fill=255, font=font, anchor="mm")
-    ink = sheet.crop(sheet.getbbox())
-    side = max(ink.size)
-    square = Image.new("L", (side, side))
-    square.paste(ink, ((side - ink.width) // 2, (side - ink.height) // 2))
-    return square.resize((size, size), Image.Resampling.BOX)
+    return _squared(_ink(SHAPES.get(shape, shape))).resize((size, size), Image.Resampling.BOX)
+
+
+@lru_cache(maxsize=4096)
+def sprite(path: Path, size: int) -> Image.Image:
+    """What is not transparent in an image file, scaled and centred as a glyph is."""
+    return _whole_sprite(path).resize((size, size), Image.Resampling.LANCZOS)
 
 
 @cache
-def _background(canvas: int, gradient: bool) -> Image.Image:
-    pixels = np.full((canvas, canvas, 3), 255, dtype=np.uint8)
+def blank_canvas(canvas: Size, color: str, gradient: bool) -> Image.Image:
+    pixels = np.full((canvas[1], canvas[0], 3), ImageColor.getcolor(color, "RGB"), dtype=float)
     if gradient:
-        ramp = np.linspace(255, 255 - GRADIENT_DEPTH, canvas).round()
-        pixels[..., 0], pixels[..., 1] = ramp[None, :], ramp[:, None]
-    return Image.fromarray(pixels)
+        # A channel that is too dark to fall rises.
+        steps = np.where(pixels[0, 0] >= GRADIENT_DEPTH, -GRADIENT_DEPTH, GRADIENT_DEPTH)
+        pixels[..., 0] += np.linspace(0, steps[0], canvas[0])[None, :]
+        pixels[..., 1] += np.linspace(0, steps[1], canvas[1])[:, None]
+    return Image.fromarray(pixels.round().astype(np.uint8))
+
+
+@cache
+def _ink(character: str) -> Image.Image:
+    sheet = Image.new("L", (2 * _FONT_PIXELS, 2 * _FONT_PIXELS))
+    ImageDraw.Draw(sheet).text((_FONT_PIXELS,) * 2, character, fill=255, font=dejavu_sans(_FONT_PIXELS), anchor="mm")
+    return sheet.crop(sheet.getbbox() or (0, 0, 0, 0))
+
+
+@lru_cache(maxsize=64)
+def _whole_sprite(path: Path) -> Image.Image:
+    picture = decode_image(read_image_file(path), path).convert("RGBA")
+    with Image.open(path) as stored:
+        if stored.has_transparency_data:
+            picture = ImageOps.exif_transpose(stored).convert("RGBA")
+    if (box := picture.getbbox()) is None:
+        raise ValueError(f"{path} is wholly transparent")
+    return _squared(picture.crop(box))
+
+
+def _squared(picture: Image.Image) -> Image.Image:
+    side = max(picture.size)
+    square = Image.new(picture.mode, (side, side))
+    square.paste(picture, ((side - picture.width) // 2, (side - picture.height) // 2))
+    return square

@@ -12,6 +12,7 @@ from pointing.console import progress
 from pointing.dataset import Dataset, write_dataset
 from pointing.errors import UserError
 from pointing.example import Example
+from pointing.plugins import load_plugins, plugin_files
 
 _CHUNK = 200
 
@@ -21,7 +22,9 @@ def generate_dataset(task: Task, folder: str | Path, seed: int = 0, workers: int
     if seed < 0:
         raise UserError(f"the seed must be 0 or more, not {seed}")
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, mp_context=context) if workers > 1 else nullcontext() as pool:
+    with (
+        ProcessPoolExecutor(workers, context, load_plugins, (plugin_files(),)) if workers > 1 else nullcontext() as pool
+    ):
 
         def examples(split: str) -> Iterator[Example]:
             with progress(None, f"generate {split}", total=task.splits[split].rows, unit="scenes") as bar:

@@ -9,16 +9,33 @@ if TYPE_CHECKING:
     from pointing.example import Example, SceneObject
     from pointing.inference.pointer import Pointer
     from pointing.replies import Reply
+    from pointing.traces import Canvas, Point, Trace, TraceFormat
 
-__all__ = ["Dataset", "Example", "Pointer", "Reply", "SceneObject", "UserError", "write_dataset"]
+__all__ = [
+    "Canvas",
+    "Dataset",
+    "Example",
+    "Point",
+    "Pointer",
+    "Reply",
+    "SceneObject",
+    "Trace",
+    "TraceFormat",
+    "UserError",
+    "write_dataset",
+]
 
 # Imported on first use, so that commands which need no torch start without it.
 _MODULES = {
+    "Canvas": "traces",
     "Dataset": "dataset",
     "Example": "example",
+    "Point": "traces",
     "Pointer": "inference.pointer",
     "Reply": "replies",
     "SceneObject": "example",
+    "Trace": "traces",
+    "TraceFormat": "traces",
     "UserError": "errors",
     "write_dataset": "dataset",
 }

@@ -34,6 +34,9 @@ def hold_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]
     except Timeout:
         raise UserError(f"another process is working in {folder}") from None
     with lock:
+        # What `staged` left when its process was killed.
+        for draft in folder.glob(".*.draft*"):
+            remove(draft)
         yield
 
 
@@ -47,12 +50,6 @@ def staged(path: Path) -> Iterator[Path]:
         yield draft
         draft.replace(path)
     finally:
-        remove(draft)
-
-
-def remove_drafts(folder: Path) -> None:
-    """Clear what `staged` left in `folder` when its process was killed. The caller must own the folder."""
-    for draft in folder.glob(".*.draft*"):
         remove(draft)
 
 

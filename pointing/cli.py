@@ -10,10 +10,11 @@ from pointing.errors import exit_on_user_error
 COMMANDS = {
     "run": ("recipes.commands:run", "train and evaluate with a recipe"),
     "generate": ("data_gen.commands:generate", "draw a synthetic dataset"),
-    "import": ("data_gen.commands:import_", "turn labelled photos into a dataset"),
+    "import": ("data_gen.importers.commands:import_", "turn labelled photos or a public set into a dataset"),
     "preview": ("pointing.reports.commands:preview", "draw a few rows of a dataset with their points"),
+    "export": ("pointing.export.commands:export", "write a dataset as conversations for other trainers"),
     "eval": ("pointing.inference.commands:evaluate", "score a model or a run on a dataset"),
-    "predict": ("pointing.inference.commands:predict", "point at and count the objects in image files"),
+    "predict": ("pointing.inference.commands:predict", "point at and count the objects in image files and folders"),
     "merge": ("pointing.inference.commands:merge", "merge a LoRA adapter into its base model"),
     "report": ("pointing.reports.commands:report", "put several runs in one report or figure"),
 }

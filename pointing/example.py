@@ -28,6 +28,9 @@ class Example:
 
     `image` is the content of an image file, or None for a text-only example. `query` is what the question asks
     about. `objects` is None when the source gives counts only, and empty when there are none.
+
+    A whole number answers "how many?", and `objects` are then what is counted. True or False answers "is there
+    one?", and `objects` are then all that must be searched: a target is one whose label is the `query`.
     """
 
     id: str
@@ -45,6 +48,19 @@ class Example:
         return self.width, self.height
 
     @property
+    def is_search(self) -> bool:
+        return isinstance(self.answer, bool)
+
+    @property
     def count(self) -> int:
-        """The number that results are grouped by."""
-        return int(self.answer) if self.objects is None else len(self.objects)
+        """The objects counted, or the targets of a search. Results are grouped by it."""
+        if self.objects is None:
+            return int(self.answer)
+        return sum(item.label == self.query for item in self.objects) if self.is_search else len(self.objects)
+
+    @property
+    def route(self) -> tuple[SceneObject, ...]:
+        """What a trace points at: the objects by x and then y, up to the first target of a search."""
+        objects = sorted(self.objects or (), key=lambda item: (item.x, item.y))
+        found = (at for at, item in enumerate(objects, 1) if self.is_search and item.label == self.query)
+        return tuple(objects[: next(found, None)])

@@ -4,11 +4,15 @@ import re
 
 from pointing.errors import UserError
 
+PROMPT_KEYS = {"point": "prompt", "direct": "direct_prompt"}
+"""The setting that holds each mode's prompt."""
 
-def check_prompt(template: str) -> None:
+
+def check_prompt(template: str) -> str:
     for name in re.findall(r"\{(\w+)\}", template):
         if name != "label":
             raise UserError(f"the prompt holds {{{name}}}, but the only placeholder is {{label}}")
+    return template
 
 
 def fill_prompt(template: str, label: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pointing.example import Answer
 from pointing.traces import Canvas, Point, TraceFormat
 
-Status = Literal["ok", "malformed", "truncated"]
+Status = Literal["ok", "malformed", "truncated", "unreadable"]
 
 
 @dataclass(frozen=True, slots=True)

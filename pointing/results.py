@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from pointing.replies import Reply
 PREDICTIONS_NAME = "predictions.jsonl"
 RESULTS_NAME = "results.json"
 REPORT_NAME = "report.html"
+
+LEARNT = 0.9
 
 
 def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> str:
@@ -46,10 +48,21 @@ class Results:
     """By mode: the trace, the prompt, the aids, the training counts and the loss curve, as far as they are known."""
     results: list[dict[str, Any]]
     """An entry for each mode and split."""
+    baselines: list[dict[str, Any]] = field(default_factory=list)
+    """Entries of the same kind, for answering without looking at the image."""
+
+    def unlearnt(self, mode: str) -> float | None:
+        """The model's accuracy on generated scenes like its training ones, if that is too low to have learnt them.
+
+        Its other splits then say nothing about generalisation.
+        """
+        scores = (entry["accuracy"] for entry in self.results if (entry["mode"], entry["split"]) == (mode, "test_id"))
+        return next((score for score in scores if score < LEARNT and self.models[mode].get("generated_data")), None)
 
     def save(self) -> None:
         dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())
-        values = {"results": self.results, "dataset": dataset, "evaluation": self.evaluation, "models": self.models}
+        values = {"results": self.results, "baselines": self.baselines, "dataset": dataset}
+        values |= {"evaluation": self.evaluation, "models": self.models}
         write_json(self.folder / RESULTS_NAME, {"format_version": FORMAT_VERSION} | values)
 
     @classmethod
@@ -58,6 +71,7 @@ class Results:
             raise UserError(f"{folder} has no {RESULTS_NAME}: it is not a finished run or evaluation")
         values = read_versioned_json(folder / RESULTS_NAME)
         try:
-            return cls(folder, folder / values["dataset"], values["evaluation"], values["models"], values["results"])
+            parts = values["evaluation"], values["models"], values["results"], values.get("baselines", [])
+            return cls(folder, folder / values["dataset"], *parts)
         except KeyError as key:
             raise UserError(f"{folder / RESULTS_NAME} is not from a run or an evaluation: it has no {key}") from None

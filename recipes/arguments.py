@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from trl import ModelConfig, SFTConfig, TrlParser
 
 import ds_configs
+from data_gen.tasks import anchor_files
 from pointing import ranks
 from pointing.checkpoint import read_json
 from pointing.config import FORMAT_VERSION, check_version, parse_yaml, read_yaml, with_bases
@@ -18,6 +19,7 @@ from pointing.console import warn
 from pointing.errors import UserError, did_you_mean
 from pointing.flags import refuse_unknown_flags, respell_flags
 from pointing.models.loading import absolute_if_folder
+from pointing.plugins import is_plugin
 from pointing.training.run_config import RunConfig
 from pointing.training.settings import RunSettings
 
@@ -61,9 +63,11 @@ def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings]
     values.setdefault("output_dir", f"runs/{recipe}")
     _settle_batch(values)
     _settle_deepspeed(values)
-    for key in ("dataset", "model_name_or_path"):
+    for key in ("dataset", "ood_dataset", "model_name_or_path"):
         if values.get(key):
             values[key] = absolute_if_folder(values[key])
+    if is_plugin(values.get("trace", "")):
+        values["trace"] = str(Path(values["trace"]).expanduser().resolve())
     config = RunConfig(values, settings)
     if flags.get("per_device_train_batch_size", 0) > config.run.global_batch_size:
         warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
@@ -99,6 +103,10 @@ def _read_file(path: Path, kinds: tuple[Any, ...]) -> dict[str, Any]:
     values = read_yaml(path)
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     values.pop("dataset_hash", None)
+    if "scenes" in values:
+        values["scenes"] = anchor_files(values["scenes"], path.parent)
+    if is_plugin(str(values.get("trace"))):
+        values["trace"] = str(path.parent / Path(values["trace"]).expanduser())
     base = {"base": values.pop("base")} if "base" in values else {}
     return base | _checked(values, kinds, path)
 

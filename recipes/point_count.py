@@ -6,7 +6,6 @@ examples:
 """
 
 import sys
-from dataclasses import dataclass
 
 from pointing.console import quiet_libraries
 from pointing.errors import exit_on_user_error
@@ -14,18 +13,12 @@ from pointing.errors import exit_on_user_error
 quiet_libraries()
 
 from pointing.training.run import open_run
-from pointing.training.settings import RunSettings, setting
 from recipes.arguments import read_arguments
-from recipes.scenes import with_scenes
-
-
-@dataclass
-class Settings(RunSettings):
-    scenes: dict | str | None = setting(None, "The counting scenes to generate: a preset, a YAML file or '{...}'.")
+from recipes.scenes import SceneSettings, with_scenes
 
 
 def main(argv: list[str]) -> None:
-    config = read_arguments("point_count", __doc__, Settings, argv)
+    config = read_arguments("point_count", __doc__, SceneSettings, argv)
     config, scenes = with_scenes(config, "counting")
     with open_run(config, scenes) as run:
         for mode in config.run.modes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_gen import generate_dataset, load_task
@@ -10,6 +10,12 @@ from data_gen.tasks.task import Task
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.training.run_config import RunConfig
+from pointing.training.settings import RunSettings, setting
+
+
+@dataclass
+class SceneSettings(RunSettings):
+    scenes: dict | str | None = setting(None, "The scenes to generate: a preset, a YAML file or '{...}'.")
 
 
 def with_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, Callable[[Path], Dataset] | None]:
@@ -30,7 +36,7 @@ def _only_what_is_used(task: Task, config: RunConfig) -> Task:
     schedule = config.schedule(train.rows)
     if config["max_steps"] <= 0 or schedule.steps * schedule.images_per_step >= train.rows:
         return task
-    train = train.model_copy(
-        update={"per_count": math.ceil(schedule.steps * schedule.images_per_step / len(train.counts))}
+    per_count = math.ceil(train.per_count * schedule.steps * schedule.images_per_step / train.rows)
+    return task.model_copy(
+        update={"splits": {**task.splits, "train": train.model_copy(update={"per_count": per_count})}}
     )
-    return task.model_copy(update={"splits": task.splits | {"train": train}})

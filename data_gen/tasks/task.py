@@ -2,16 +2,20 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from pointing.config import Settings
 from pointing.example import Example
+from pointing.prompts import check_prompt
 
 MAX_OBJECTS = 1000
 MAX_SCENES_PER_COUNT = 10_000_000
+
+Prompt = Annotated[str, AfterValidator(check_prompt)]
 
 
 def parse_counts(value: Any) -> Any:
@@ -29,12 +33,15 @@ def parse_counts(value: Any) -> Any:
     return list(dict.fromkeys(counts))
 
 
+Counts = Annotated[
+    tuple[Annotated[int, Field(ge=0, le=MAX_OBJECTS)], ...], BeforeValidator(parse_counts), Field(min_length=1)
+]
+
+
 class Split(Settings):
     """`per_count` scenes of each count. Counts take turns, so the first rows of a split are balanced too."""
 
-    counts: Annotated[
-        tuple[Annotated[int, Field(ge=0, le=MAX_OBJECTS)], ...], BeforeValidator(parse_counts), Field(min_length=1)
-    ]
+    counts: Counts
     per_count: int = Field(400, ge=1, le=MAX_SCENES_PER_COUNT)
 
     @property
@@ -49,8 +56,11 @@ class Task(Settings, ABC):
     """A task's settings, and a pure function from a seed, a split and an index to an example."""
 
     name: ClassVar[str]
-    splits: dict[str, Any]
-    """A subclass narrows the values to its own kind of `Split`."""
+    splits: Mapping[str, Split] = Field(min_length=1)
+    """A subclass may narrow the values to its own kind of `Split`."""
+    prompt: Prompt | None = None
+    direct_prompt: Prompt | None = None
+    """How each mode is asked, wherever a run or a command sets no prompt. None: as the trace format asks."""
 
     @abstractmethod
     def sample(self, seed: int, split: str, index: int) -> Example: ...

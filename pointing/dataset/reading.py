@@ -11,6 +11,7 @@ from pointing.dataset.card import read_card, shard_pattern
 from pointing.dataset.rows import from_row
 from pointing.errors import UserError
 from pointing.example import Example
+from pointing.prompts import PROMPT_KEYS
 
 
 class Dataset:
@@ -27,6 +28,15 @@ class Dataset:
     @property
     def splits(self) -> list[str]:
         return list(self.card.splits)
+
+    def prompt(self, mode: str) -> str | None:
+        """How a mode is asked about these rows, if the task that made them says."""
+        return self.card.source.get("scenes", {}).get(PROMPT_KEYS[mode])
+
+    def labels(self, split: str) -> set[str]:
+        """What the rows of a split ask about."""
+        columns = (_open_shard(path).read(["query"], use_threads=False)["query"] for path in self._shards(split))
+        return {label for column in columns for label in column.unique().to_pylist()}
 
     def test_splits(self, asked: Sequence[str] = (), *, or_train: bool = False) -> list[str]:
         """The splits `asked` for, or else all but `train`. With `or_train`, `train` if there is no other."""

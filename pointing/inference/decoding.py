@@ -14,6 +14,7 @@ from transformers import DynamicCache
 from pointing.inference.slots import Slots
 from pointing.models.batching import pad_rows
 from pointing.models.chat import Chat
+from pointing.models.family import Family
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
     inputs = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
     inputs |= family.token_inputs(inputs["input_ids"])
     if images := [request.image for _, request in batch if request.image is not None]:
-        inputs |= family.fast_image_inputs(images)
+        inputs |= _image_inputs(model, family, images)
     inputs = {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
     cache = DynamicCache()
     hidden = model.base_model(**inputs, cache=cache, use_cache=True).last_hidden_state
@@ -130,3 +131,13 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
         )
         for at, (index, _) in enumerate(batch)
     ]
+
+
+def _image_inputs(model: Any, family: Family, images: list[Image.Image]) -> dict[str, Any]:
+    """An image that is asked about several labels goes through the vision tower once."""
+    distinct = {id(image): image for image in images}
+    if len(distinct) == len(images) or not family.caches_tower:
+        return family.fast_image_inputs(images)
+    features = {key: family.tower_features(model, image) for key, image in distinct.items()}
+    repeated = torch.cat([features[id(image)] for image in images])
+    return {"mm_encoder_outputs": {"image": family.project(model, repeated)}}

@@ -22,6 +22,8 @@ from pointing.reports.page import write_report
 from pointing.reports.table import terminal_table
 from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Results, prediction_line, read_predictions
 from pointing.scoring import score_split
+from pointing.scoring.baseline import MeanCount
+from pointing.traces import trace_format
 
 PARTIAL_NAME = ".evaluating"
 SIGNS = (PARTIAL_NAME, RESULTS_NAME)
@@ -32,6 +34,8 @@ def evaluate(
     pointers: Sequence[Pointer], dataset: Dataset, splits: Sequence[str], limit: int | None, folder: Path
 ) -> None:
     """Write the predictions, the results and the report in `folder`, and print the table."""
+    for pointer in pointers:
+        pointer.adopt_prompt(dataset.prompt(pointer.mode))
     evaluation: dict[str, Any] = {
         "dataset": dataset.card.content_hash,
         "rows": {split: dataset.rows(split, limit) for split in splits},
@@ -69,8 +73,11 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
     def questions() -> Iterator[tuple[tuple[str, Example], Image.Image | None, str]]:
         examples = ((split, example) for split, limit in rows.items() for example in dataset.examples(split, limit))
         to_do = ((split, example) for split, example in examples if example.id not in done)
+        file, image = None, None
         for split, example in itertools.islice(to_do, share.start, None, share.step):
-            image = None if example.image is None else decode_image(example.image, f"row {example.id}")
+            # Rows about one image share one object, by which decoding knows them.
+            if example.image != file:
+                file, image = example.image, decode_image(example.image, f"row {example.id}") if example.image else None
             yield (split, example), image, example.query
 
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
@@ -102,9 +109,20 @@ def _score(pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, 
                 seed = pointer.info.seed if pointer.info else None
                 names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
                 entries.append(names | score_split(answered, pointer.format))
-    Results(
-        folder, dataset.folder, evaluation, {pointer.mode: _describe(pointer) for pointer in pointers}, entries
-    ).save()
+    models = {pointer.mode: _describe(pointer) for pointer in pointers}
+    Results(folder, dataset.folder, evaluation, models, entries, _baselines(dataset, evaluation["rows"])).save()
+
+
+def _baselines(dataset: Dataset, rows: dict[str, int]) -> list[dict[str, Any]]:
+    """Generated scenes need none: their counts are uniform by design."""
+    if "train" not in dataset.splits or "scenes" in dataset.card.source:
+        return []
+    guess, entries = MeanCount(dataset.examples("train", images=False)), []
+    for split, limit in rows.items():
+        answered = [(example, guess.reply(example)) for example in dataset.examples(split, limit, images=False)]
+        if not answered[0][0].is_search:
+            entries.append({"mode": "mean count", "split": split} | score_split(answered, trace_format("direct")))
+    return entries
 
 
 def _describe(pointer: Pointer) -> dict[str, Any]:
@@ -116,6 +134,7 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
     return described | {
         "base_model": info.base_model,
         "aids": [*info.aids, *(["background_gradient"] if gradient else [])],
+        "generated_data": "scenes" in data.source,
         "training_counts": [data.min_count, data.max_count],
         "loss": [
             [entry["step"], entry["loss"]] for entry in (read_json(log) if log.is_file() else []) if "loss" in entry

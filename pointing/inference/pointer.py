@@ -10,11 +10,13 @@ import torch
 from PIL import Image, ImageOps
 
 from pointing.errors import UserError
+from pointing.example import Size
 from pointing.images import decode_image, read_image_file, to_rgb
 from pointing.inference.decoding import Request, decode
 from pointing.inference.stock import decode_stock
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_info, load_weights
+from pointing.plugins import is_plugin
 from pointing.prompts import check_prompt, fill_prompt
 from pointing.ranks import best_device
 from pointing.replies import Reply, read_reply
@@ -48,11 +50,16 @@ class Pointer:
         self.info = info = load_info(model)
         self.max_pixels = max_pixels or (info.max_pixels if info else None)
         self.chat = Chat(load_family(model, self.max_pixels))
-        self.trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")
-        self.format = trace_format(self.trace)
+        if trace is None and info and is_plugin(info.trace):
+            raise UserError(
+                f"{model} writes the trace format of {info.trace}, and code runs only when you name it: "
+                f"add --trace with the path of that file"
+            )
+        trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")
+        self.trace, self.format = Path(trace).name, trace_format(trace)
         as_trained = info if info and info.trace == self.trace else None
-        self.prompt = prompt if prompt is not None else as_trained.prompt if as_trained else self.format.prompt
-        check_prompt(self.prompt)
+        self._own_prompt = prompt if prompt is not None else as_trained.prompt if as_trained else None
+        self.prompt = check_prompt(self.format.prompt if self._own_prompt is None else self._own_prompt)
         self.device = _usable_device(device)
         self.dtype = dtype or ("float32" if self.device.type == "cpu" else info.dtype if info else "auto")
         self._asked_dtype = dtype
@@ -64,14 +71,26 @@ class Pointer:
 
     @property
     def mode(self) -> str:
-        return "point" if self.format.points else "direct"
+        return self.format.mode
+
+    def adopt_prompt(self, prompt: str | None) -> None:
+        """Ask with a dataset's prompt, unless one was given or trained with."""
+        if self._own_prompt is None and prompt is not None:
+            self.prompt = check_prompt(prompt)
+
+    def check_size(self, size: Size, source: object) -> None:
+        """Refuse an image that the model's processor cannot take, such as a very narrow one."""
+        try:
+            self.chat.canvas(size)
+        except UserError as error:
+            raise UserError(f"{source}: {error}") from None
 
     @property
     def default_label(self) -> str:
         """The one label that the model was trained on, or `objects` for a model that Pointing did not train."""
         labels = self.info.training_data.labels if self.info else ["objects"]
         if len(labels) > 1:
-            raise UserError(f"say what to count with --label: {self.model} was trained on {', '.join(labels[:10])}")
+            raise UserError(f"say what to look for with --label: {self.model} was trained on {', '.join(labels[:10])}")
         return labels[0]
 
     @cached_property

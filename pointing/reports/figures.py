@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,32 +34,40 @@ class _Series:
 
 def accuracy_figure(runs: Sequence[Results]) -> Figure:
     """Splits whose counts do not overlap, such as `test_id` and `test_ood`, share a panel and a line."""
-    panels = _panels(runs)
-    figure = Figure(figsize=(6.6 if len(panels) == 1 else 5 * len(panels), 4), layout="constrained")
+    panels, search = _panels(runs), is_search(runs)
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(6.6 if columns == 1 else 5 * columns, 0.8 + 3.2 * rows), layout="constrained")
     trained = {
         tuple(model["training_counts"]) for run in runs for model in run.models.values() if "training_counts" in model
     }
-    for axes, splits in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
+    for number, splits in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, number + 1)
         for series in _series(runs):
-            entries = [
-                entry for entry in series.run.results if entry["mode"] == series.mode and entry["split"] in splits
-            ]
-            scores = sorted((int(count), score) for entry in entries for count, score in entry["by_count"].items())
-            if scores:
-                counts = [count for count, _ in scores]
-                axes.plot(counts, [score["accuracy"] for _, score in scores], **series.style)
-                low, high = zip(*(score["interval"] for _, score in scores), strict=True)
-                axes.fill_between(counts, low, high, color=series.style["color"], alpha=0.15, linewidth=0)
+            _draw_accuracy(axes, series, splits)
         limits = axes.get_xlim()
         for least, most in trained:
             axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
-        axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel="objects in the image", ylabel="accuracy")
+        axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=f"{'targets' if search else 'objects'} in the image")
+        axes.set_ylabel("" if number % columns else "accuracy")
         axes.set_title(", ".join(splits), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.label_outer()
         _tidy(axes)
     _legend(figure)
     return figure
+
+
+def is_search(runs: Sequence[Results]) -> bool:
+    return all(entry.get("answered_true") is not None for run in runs for entry in run.results)
+
+
+def _draw_accuracy(axes: Any, series: _Series, splits: list[str]) -> None:
+    entries = [entry for entry in series.run.results if entry["mode"] == series.mode and entry["split"] in splits]
+    if scores := sorted((int(count), score) for entry in entries for count, score in entry["by_count"].items()):
+        counts = [count for count, _ in scores]
+        axes.plot(counts, [score["accuracy"] for _, score in scores], **series.style)
+        low, high = zip(*(score["interval"] for _, score in scores), strict=True)
+        axes.fill_between(counts, low, high, color=series.style["color"], alpha=0.15, linewidth=0)
 
 
 def loss_figure(runs: Sequence[Results]) -> Figure | None:
@@ -89,6 +98,8 @@ def _series(runs: Sequence[Results]) -> Iterator[_Series]:
             # A dollar sign in a folder's name would start matplotlib's mathematics.
             label = _MODE_NAMES[mode] + (f" ({name})".replace("$", r"\$") if len(runs) > 1 else "")
             style = {"label": label, "color": next(colors[mode]), "linestyle": line}
+            if run.unlearnt(mode) is not None:
+                style |= {"label": f"{label}: never learnt the task", "linestyle": ":", "alpha": 0.5}
             yield _Series(run, mode, style | _MARKERS[mode])
 
 

@@ -63,9 +63,9 @@ def _show(example: Example, reply: Reply, pointing: bool) -> Shown:
     assert example.image is not None
     strays, missed = set(), []
     if pointing and example.objects is not None and reply.status == "ok":
-        pairs = dict(match_points(reply.points, example.objects, example.size))
+        pairs = dict(match_points(reply.points, example.route, example.size))
         strays = set(range(len(reply.points))) - set(pairs)
-        missed = [item for index, item in enumerate(example.objects) if index not in pairs.values()]
+        missed = [item for index, item in enumerate(example.route) if index not in pairs.values()]
     file = io.BytesIO()
     picture = draw_points(decode_image(example.image, example.id), reply.points, strays=strays, missed=missed)
     picture.save(file, "JPEG", quality=90, subsampling=0)

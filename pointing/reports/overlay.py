@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from pointing.example import SceneObject
+from pointing.fonts import dejavu_sans
 from pointing.traces import Point
 
 HIT, MISS, MISSED_OBJECT = "#0072B2", "#D55E00", "#CC00CC"
@@ -45,7 +46,7 @@ def contact_sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 4) ->
     height = max(picture.height for picture, _ in tiles) + _CAPTION_HEIGHT + _GAP
     columns = min(columns, len(tiles))
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "#EEEEEE")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    draw, font = ImageDraw.Draw(sheet), dejavu_sans(13)
     for index, (picture, caption) in enumerate(tiles):
         left, top = index % columns * width + _GAP, index // columns * height + _GAP
         sheet.paste(picture, (left, top))

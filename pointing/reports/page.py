@@ -8,13 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pointing.atomic import write_text
 from pointing.reports import overlay
-from pointing.reports.figures import accuracy_figure, loss_figure, png
+from pointing.reports.figures import accuracy_figure, is_search, loss_figure, png
 from pointing.reports.gallery import gallery
-from pointing.reports.table import run_names, table
+from pointing.reports.table import caveats, run_names, table
 from pointing.results import Results
 
 AIDS = {
-    "text_replay": "Text replay: part of each batch is a text-only list of 1-20 points, to be totalled.",
+    "text_replay": "Text replay: part of each batch is text only: a list of 1-20 points to total or, for a search, "
+    "1-4 described objects to search. No text asks for a target that is held out for the test.",
     "counting_on": "Counting on: some training prompts say that 1-10 objects are already counted.",
     "background_gradient": "Background gradient: a tint that changes with position, in training and in tests.",
 }
@@ -27,13 +28,16 @@ def write_report(runs: Sequence[Results], path: Path) -> None:
     used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
     page = templates.get_template("report.html.jinja").render(
         runs=[
-            {"name": name, "models": run.models, "gallery": gallery(run)}
+            {"name": name, "models": run.models, "baselines": run.baselines, "gallery": gallery(run)}
             for name, run in zip(run_names(runs), runs, strict=True)
         ],
         accuracy=png(accuracy_figure(runs)),
         loss=loss and png(loss),
         summary=table(runs),
-        by_count=table(runs, by_count=True),
+        by_count=table(runs, by="count"),
+        by_label=table(runs, by="label"),
+        caveats=caveats(runs),
+        search=is_search(runs),
         aids=[text for aid, text in AIDS.items() if aid in used],
         colors=overlay,
     )

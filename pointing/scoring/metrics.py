@@ -10,16 +10,26 @@ from pointing.replies import Reply
 from pointing.scoring.matching import match_points
 from pointing.traces import Point, TraceFormat
 
+MOST_LABELS = 100
+
 _Z_95 = 1.959964
 
 
 def score_split(answered: Iterable[tuple[Example, Reply]], trace_format: TraceFormat) -> dict[str, Any]:
-    """The measures over all rows, and under `by_count` the same for each true count. None: does not apply."""
-    tallies: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    """The measures over all rows, and the same for each true count and each label. None: does not apply.
+
+    `by_label` is empty if there is one label, or more than `MOST_LABELS`.
+    """
+    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for example, reply in answered:
-        tallies[example.count].update(_tally(example, reply, trace_format))
-    by_count = {str(count): _measures(tallies[count]) for count in sorted(tallies)}
-    return _measures(sum(tallies.values(), Counter())) | {"by_count": by_count}
+        tally = _tally(example, reply, trace_format)
+        counts[example.count].update(tally)
+        labels[example.query].update(tally)
+    return _measures(sum(counts.values(), Counter())) | {
+        "by_count": {str(count): _measures(counts[count]) for count in sorted(counts)},
+        "by_label": {label: _measures(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MOST_LABELS},
+    }
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
@@ -31,17 +41,22 @@ def wilson_interval(successes: int, trials: int) -> list[float]:
 
 def _tally(example: Example, reply: Reply, trace_format: TraceFormat) -> Counter[str]:
     tally = Counter({"n": 1, reply.status: 1, "correct": int(reply.is_correct(example.answer))})
-    # A reply with no answer is taken to have found nothing.
-    tally["error"] = abs((reply.answer or 0) - example.answer)
+    if example.is_search:
+        tally.update(searches=1, said_true=int(reply.answer is True))
+    else:
+        # A reply with no answer is taken to have found nothing.
+        tally.update(counts=1, error=abs((reply.answer or 0) - example.answer))
     if not trace_format.points:
         return tally
-    tally.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == example.count))
+    route = example.route
+    expected = example.count if example.objects is None else len(route)
+    tally.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == expected))
     if example.objects is None:
         return tally
-    pairs = match_points(reply.points, example.objects, example.size)
-    tally.update(points=len(reply.points), objects=len(example.objects), hits=len(pairs))
+    pairs = match_points(reply.points, route, example.size)
+    tally.update(points=len(reply.points), objects=len(route), hits=len(pairs))
     for point, item in pairs if trace_format.describes else ():
-        tally.update(_description_tally(reply.points[point], example.objects[item], example.objects))
+        tally.update(_description_tally(reply.points[point], route[item], example.objects))
     return tally
 
 
@@ -68,7 +83,8 @@ def _measures(tally: Counter[str]) -> dict[str, Any]:
         "n": rows,
         "accuracy": tally["correct"] / rows,
         "interval": wilson_interval(tally["correct"], rows),
-        "mean_absolute_error": tally["error"] / rows,
+        "mean_absolute_error": share(tally["error"], tally["counts"]),
+        "answered_true": share(tally["said_true"], tally["searches"]),
         "point_count_accuracy": share(tally["right_number"], tally["pointing"]),
         "precision": share(hits, tally["points"]),
         "recall": share(hits, tally["objects"]),

@@ -1,24 +1,36 @@
 """Trace formats: how points and an answer are written as text. To add one, write its file and list it here."""
 
-from pointing.errors import look_up
+from typing import get_args
+
+from pointing.errors import UserError, look_up
+from pointing.plugins import is_plugin, plugin_class
 from pointing.traces.described import Described
 from pointing.traces.direct import Direct
-from pointing.traces.format import Canvas, Point, Trace, TraceFormat
+from pointing.traces.format import Canvas, Frame, Point, Trace, TraceFormat
 from pointing.traces.molmo2 import Molmo2Points
 from pointing.traces.numbered import Numbered
+from pointing.traces.plain import Plain
 from pointing.traces.qwen import QwenPoints
 
-__all__ = ["TRACE_FORMATS", "Canvas", "Point", "Trace", "TraceFormat", "trace_format"]
+__all__ = ["TRACE_CHOICES", "TRACE_FORMATS", "Canvas", "Point", "Trace", "TraceFormat", "trace_format"]
 
 TRACE_FORMATS: dict[str, TraceFormat] = {
     "direct": Direct(),
+    "plain": Plain(),
     "numbered": Numbered(),
     "described": Described(),
     "molmo2": Molmo2Points(),
     "qwen2.5-vl": QwenPoints("resized_pixels"),
     "qwen3-vl": QwenPoints("thousandths"),
 }
+TRACE_CHOICES = f"{', '.join(TRACE_FORMATS)}, or your own FILE.py"
 
 
 def trace_format(name: str) -> TraceFormat:
-    return look_up("trace format", name, TRACE_FORMATS)
+    """A format of ours by name, or the one in a user's Python file."""
+    if not is_plugin(name):
+        return look_up("trace format", name, TRACE_FORMATS)
+    own = plugin_class(name, TraceFormat)()
+    if getattr(own, "frame", "") not in (None, *get_args(Frame)) or not hasattr(own, "prompt"):
+        raise UserError(f"{name}: a trace format needs a `prompt`, and a `frame`: {', '.join(get_args(Frame))} or None")
+    return own

@@ -31,11 +31,9 @@ class Trace:
 
     @classmethod
     def of(cls, example: Example) -> "Trace":
-        """The trace to learn: every object, sorted by x and then y, as in the binding paper."""
-        objects = sorted(example.objects or (), key=lambda item: (item.x, item.y))
-        return cls(
-            tuple(Point(item.x, item.y, item.shape, item.color) for item in objects), example.answer, example.query
-        )
+        """The trace to learn."""
+        points = tuple(Point(item.x, item.y, item.shape, item.color) for item in example.route)
+        return cls(points, example.answer, example.query)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,3 +70,7 @@ class TraceFormat(ABC):
     @property
     def points(self) -> bool:
         return self.frame is not None
+
+    @property
+    def mode(self) -> str:
+        return "point" if self.points else "direct"

@@ -1,7 +1,8 @@
 """Two aids that stand in for a language prior when a model is trained from scratch.
 
-Both teach the numbers up to 20, which a pretrained model already knows. Neither shows it an image with more
-objects than the training split has. Every mode gets both, and no test prompt uses either.
+For counting, both teach the numbers up to 20, which a pretrained model already knows. For a search, text replay
+teaches that colour words and shape words combine freely. Neither shows an image that the training split lacks.
+Every mode gets them, and no test prompt uses either.
 """
 
 from collections.abc import Sequence
@@ -9,11 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pointing.example import SceneObject
 from pointing.traces import Canvas, Point, Trace
 
 LONGEST_LIST = 20
 MOST_ALREADY_COUNTED = 10
 MOST_FILLERS = 14
+LONGEST_SEARCH = 4
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,33 @@ class CountingOn:
         return replace(trace, first=self.counted + 1, answer=self.counted + trace.answer)
 
 
-def text_replay(rng: np.random.Generator, places: Sequence[Point], canvas: Canvas) -> tuple[str, Trace]:
+def text_count(rng: np.random.Generator, places: Sequence[Point], canvas: Canvas) -> tuple[str, Trace]:
     """A text-only question: a list of `places`, to be numbered and totalled."""
-    count = int(rng.integers(1, LONGEST_LIST + 1))
+    points = _some_of(rng, places, LONGEST_LIST)
+    return ", ".join(_listed(point, canvas) for point in points), Trace(tuple(points), len(points))
+
+
+def text_search(
+    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, target: SceneObject, kinds: Sequence[SceneObject]
+) -> tuple[str, Trace]:
+    """A text-only scene: a list of described `places`. Half hold `target`; the rest share one feature with it."""
+    near = [kind for kind in kinds if (kind.shape == target.shape) != (kind.color == target.color)] or kinds
+    points = _some_of(rng, places, LONGEST_SEARCH)
+    chosen = [near[at] for at in rng.integers(len(near), size=len(points))]
+    if rng.random() < 0.5:
+        chosen[rng.integers(len(chosen))] = target
+    points = [Point(point.x, point.y, kind.shape, kind.color) for point, kind in zip(points, chosen, strict=True)]
+    listed = ", ".join(f'{_listed(it, canvas)}, "shape": "{it.shape}", "color": "{it.color}"' for it in points)
+    found = target in chosen
+    return listed, Trace(tuple(points[: chosen.index(target) + 1] if found else points), found, target.label)
+
+
+def _some_of(rng: np.random.Generator, places: Sequence[Point], most: int) -> list[Point]:
+    count = int(rng.integers(1, most + 1))
     chosen = rng.choice(len(places), count, replace=count > len(places))
-    points = sorted((places[index] for index in chosen), key=lambda point: (point.x, point.y))
+    return sorted((places[index] for index in chosen), key=lambda point: (point.x, point.y))
+
+
+def _listed(point: Point, canvas: Canvas) -> str:
     across, down = canvas.scale("percent")
-    listed = ", ".join(f"({point.x * across:.1f}, {point.y * down:.1f})" for point in points)
-    return listed, Trace(tuple(points), count)
+    return f"({point.x * across:.1f}, {point.y * down:.1f})"

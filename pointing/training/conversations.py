@@ -8,10 +8,10 @@ import numpy as np
 
 from pointing.dataset import Dataset
 from pointing.errors import UserError
-from pointing.example import Example, Size
+from pointing.example import Example, SceneObject, Size
 from pointing.prompts import fill_prompt
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.training.aids import CountingOn, text_replay
+from pointing.training.aids import CountingOn, text_count, text_search
 
 _PLACES_FROM = 1000
 _COUNTING_ON_STREAM, _TEXT_REPLAY_STREAM = 1, 2
@@ -62,12 +62,30 @@ class Conversations:
         if not places:
             raise UserError(f"text replay needs objects with positions in the first rows of {self.dataset.folder}")
         rng = np.random.default_rng([self.seed, _TEXT_REPLAY_STREAM])
+        kinds, targets = self._kinds_and_targets(examples) if examples[0].is_search else ([], [])
         for index in itertools.count():
-            prompt, trace = text_replay(rng, places, canvas)
-            turns = {mode: (prompt, style.format.render(trace, canvas)) for mode, style in self.styles.items()}
+            if targets:
+                listed, trace = text_search(rng, places, canvas, targets[rng.integers(len(targets))], kinds)
+            else:
+                listed, trace = text_count(rng, places, canvas)
+            turns = {
+                mode: (
+                    listed + (fill_prompt(style.prompt, trace.label) if targets else ""),
+                    style.format.render(trace, canvas),
+                )
+                for mode, style in self.styles.items()
+            }
             yield Conversation(f"text-replay-{index}", None, turns)
 
+    def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:
+        """An object of each label, and those that text may search for: all but what only a test split asks about."""
+        kinds = list({item.label: item for example in examples for item in example.objects or ()}.values())
+        held_out = set().union(*map(self.dataset.labels, self.dataset.splits)) - self.dataset.labels("train")
+        return kinds, [kind for kind in kinds if kind.label not in held_out]
+
     def _turns(self, example: Example, aid: CountingOn | None) -> dict[str, tuple[str, str]]:
+        if aid and example.is_search:
+            raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
         trace, canvas, turns = Trace.of(example), self.canvas(example.size), {}
         for mode, style in self.styles.items():
             if style.format.points and example.objects is None:

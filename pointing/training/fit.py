@@ -144,14 +144,16 @@ def _in_steps(scheduler: dict[str, Any] | None, steps: int) -> dict[str, Any] | 
 def _describe(prepared: Prepared, mode: str, chat: Chat) -> CheckpointInfo:
     config, run, data = prepared.config, prepared.config.run, prepared.training_data
     style = run.style(mode)
+    # A search points at more objects than it has targets, so its counts say little of its length.
+    budget = max(chat.token_budget(style.format, data.max_count), 2 * prepared.store(mode).longest_answer())
     return CheckpointInfo(
-        trace=run.trace_of(mode),
+        trace=Path(run.trace_of(mode)).name,
         frame=style.format.frame,
         prompt=style.prompt,
         max_pixels=run.max_pixels,
         dtype="bfloat16" if config.bf16 else "float16" if config["fp16"] else config.model.dtype,
         batch_size=config["per_device_eval_batch_size"],
-        max_new_tokens=run.max_new_tokens or chat.token_budget(style.format, data.max_count),
+        max_new_tokens=run.max_new_tokens or budget,
         seed=config["seed"],
         base_model=config.model.model_name_or_path,
         aids=run.aids,

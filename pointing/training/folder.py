@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pointing.atomic import hold_folder, remove, remove_drafts, write_text
+from pointing.atomic import hold_folder, remove, write_text
 from pointing.checkpoint import checkpoints_of
 from pointing.config import FORMAT_VERSION, check_version, dump_yaml, read_yaml
 from pointing.errors import UserError
@@ -34,7 +34,6 @@ def claimed(folder: Path, values: dict[str, Any]) -> Iterator[None]:
         if new := not path.exists():
             write_text(path, dump_yaml(values))
         _refuse_another_run(folder, read_yaml(path), values)
-        remove_drafts(folder)
         try:
             yield
         except Exception:

@@ -14,7 +14,7 @@ from pointing.images import decode_image
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.models.scratch import save_untrained_model
-from pointing.prompts import fill_prompt
+from pointing.prompts import PROMPT_KEYS, fill_prompt
 from pointing.training.conversations import Conversations
 from pointing.training.run_config import RunConfig
 from pointing.training.store import Store, write_store
@@ -65,7 +65,7 @@ def prepare(config: RunConfig, dataset: Dataset, folder: Path) -> None:
             if len(labels) > 1 and "{label}" not in style.prompt:
                 raise UserError(
                     f"{dataset.folder} asks about {len(labels)} labels, but the {mode} prompt does not say which: "
-                    f"put {{label}} in --{'prompt' if mode == 'point' else 'direct_prompt'}"
+                    f"put {{label}} in --{PROMPT_KEYS[mode]}"
                 )
         _check_test_rows(config, dataset, chat)
         (draft / "training_data.json").write_text(TrainingData.of(dataset, labels).model_dump_json(), encoding="utf-8")
@@ -74,7 +74,7 @@ def prepare(config: RunConfig, dataset: Dataset, folder: Path) -> None:
 def _check_test_rows(config: RunConfig, dataset: Dataset, chat: Chat) -> None:
     """A row that the model cannot be asked about should not come to light only after training."""
     prompts = [config.run.style(mode).prompt for mode in config.run.modes]
-    for split in config.run.eval_splits or [split for split in dataset.splits if split != "train"]:
+    for split in dataset.test_splits(config.run.eval_splits, or_train=True):
         for row, prompt in itertools.product(dataset.examples(split, config.run.eval_limit, images=False), prompts):
             try:
                 chat.prompt_ids(fill_prompt(prompt, row.query), row.size)

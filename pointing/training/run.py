@@ -27,7 +27,7 @@ from pointing.training.memory import Footprint, shortfall
 from pointing.training.preparation import Prepared, prepare
 from pointing.training.run_config import RunConfig
 
-Generate = Callable[[Path], Dataset]
+MakeData = Callable[[Path], Dataset]
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,21 @@ class Run:
         config, run = self.config, self.config.run
         ranks.on_first_rank(lambda: remove(self.prepared.folder))
         options = {"batch_size": config["per_device_eval_batch_size"], "fast_path": run.fast_path}
-        pointers = [Pointer(config.folder / mode, device=str(config.device), **options) for mode in run.modes]
+        pointers = [
+            Pointer(config.folder / mode, trace=run.trace_of(mode), device=str(config.device), **options)
+            for mode in run.modes
+        ]
         evaluate(pointers, self.dataset, self.dataset.test_splits(run.eval_splits), run.eval_limit, config.folder)
 
 
 @contextmanager
-def open_run(config: RunConfig, generate: Generate | None = None) -> Iterator[Run]:
-    """`generate` makes the data in a folder, if `dataset` is not set. A dry run ends here, with exit code 0."""
+def open_run(config: RunConfig, make_data: MakeData | None = None) -> Iterator[Run]:
+    """`make_data` writes data in a folder, to use in place of `dataset`. A dry run ends here, with exit code 0."""
     with ranks.joined(config.device, config["ddp_timeout"]), ExitStack() as stack:
         _check_settings(config)
 
         def start() -> Dataset:
-            given = _checked(config, Dataset(config.run.dataset)) if config.run.dataset else None
+            given = Dataset(config.run.dataset) if config.run.dataset else None
             if config.run.dry_run:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             else:
@@ -73,18 +76,19 @@ def open_run(config: RunConfig, generate: Generate | None = None) -> Iterator[Ru
                 stack.enter_context(
                     claimed(folder, config.values | {"dataset_hash": given and given.card.content_hash})
                 )
-            if given is None and generate is not None and not (folder / "data").exists():
-                generate(folder / "data")
-            dataset = given or _checked(config, Dataset(folder / "data"))
+            if make_data and not (folder / "data").exists():
+                make_data(folder / "data")
+            dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"))
             if config.run.dry_run:
-                prepare(config, dataset, folder / "prepared")
-                print(describe_run(Prepared(config, folder / "prepared")))
+                prepared = Prepared(config.asking_about(dataset), folder / "prepared")
+                prepare(prepared.config, dataset, prepared.folder)
+                print(describe_run(prepared))
             return dataset
 
         dataset = ranks.on_first_rank(start)
         if config.run.dry_run:
             raise SystemExit(0)
-        yield Run(config, dataset)
+        yield Run(config.asking_about(dataset), dataset)
 
 
 def _check_settings(config: RunConfig) -> None:

@@ -1,7 +1,7 @@
 """All the settings of a run, and what follows from them on this machine."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from trl import ModelConfig, SFTConfig
 
 from pointing import ranks
 from pointing.config import checked
+from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.models.scratch import Architecture
+from pointing.prompts import PROMPT_KEYS
 from pointing.training.schedule import Schedule
 from pointing.training.settings import RunSettings
 
@@ -124,6 +126,14 @@ class RunConfig:
         """Whether training takes the fast path. Asking for an attention implementation is asking for the stock one."""
         return self.run.fast_path and self.model.attn_implementation in (None, "sdpa")
 
+    def asking_about(self, dataset: Dataset) -> "RunConfig":
+        """With the dataset's own prompt wherever none is set. Failing that, a model from scratch gets a short one."""
+        prompts = {key: dataset.prompt(mode) for mode, key in PROMPT_KEYS.items()}
+        if not self.model.model_name_or_path:
+            what = " {label}" if len(dataset.labels("train")) > 1 else ""
+            prompts = {"prompt": f"Point{what}.", "direct_prompt": f"Count{what}."} | _given(prompts)
+        return replace(self, values=self.values | prompts | _given({key: self.values.get(key) for key in prompts}))
+
     def schedule(self, image_rows: int) -> Schedule:
         images = self.run.global_batch_size - self.run.texts_per_step
         steps = (
@@ -169,6 +179,10 @@ class RunConfig:
 
     def _values_for(self, kind: Any) -> dict[str, Any]:
         return {item.name: self.values[item.name] for item in fields(kind) if item.name in self.values}
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def default_of(name: str) -> Any:

@@ -24,7 +24,7 @@ def setting(default: Any, text: str) -> Any:
 class RunSettings:
     dataset: str | None = setting(None, "A folder made by `pointing generate` or `pointing import`.")
     modes: list[str] = setting(list(MODES), "The models to train: point, direct or both.")
-    trace: str = setting("numbered", "The trace format of the pointing model.")
+    trace: str = setting("numbered", "The trace format of the pointing model: a name, or your own FILE.py.")
     prompt: str | None = setting(None, "The pointing model's prompt; {label} is what is counted.")
     direct_prompt: str | None = setting(None, "The direct model's prompt.")
     global_batch_size: int = setting(8, "Examples in a step, over all ranks. Gradient accumulation follows from it.")

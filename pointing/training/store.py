@@ -103,9 +103,11 @@ class Store:
         return [images[number] for number in numbers if number in images]
 
     def longest(self) -> Row:
-        return self.rows(self._one("SELECT row FROM rows WHERE mode = ? ORDER BY length(ids) DESC LIMIT 1", self.mode))[
-            0
-        ]
+        [row] = self.rows(self._one("SELECT row FROM rows WHERE mode = ? ORDER BY length(ids) DESC LIMIT 1", self.mode))
+        return row
+
+    def longest_answer(self) -> int:
+        return max(supervised for _, supervised in self.lengths())
 
     def lengths(self) -> Iterator[tuple[int, int]]:
         """Each row's tokens, and how many of them are supervised."""

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import ImageColor
 
 from data_gen import generate_dataset, load_task
-from data_gen.drawing import GLYPHS, glyph_mask
+from data_gen.drawing import SHAPES, glyph_mask
 from data_gen.placement import free_capacity, place_freely, place_on_grid
 from pointing import UserError
 from pointing.dataset import Dataset
@@ -19,20 +20,22 @@ def counting(counts="15", **settings):
     return load_task("counting", {"splits": {"s": {"counts": counts}}, **settings})
 
 
-@given(st.integers(0, 2**32), st.integers(8, 300), st.integers(3, 60), st.floats(0, 1))
-def test_free_placement_keeps_objects_apart_and_on_the_canvas(seed, canvas, size, fullness):
-    count = min(round(fullness * free_capacity(canvas, size)), 80)
-    if size > canvas:
+@given(st.integers(0, 2**32), st.tuples(*[st.integers(8, 300)] * 2), st.integers(3, 60), st.integers(0, 70))
+def test_free_placement_at_capacity_keeps_objects_apart_and_on_the_canvas(seed, canvas, size, spacing):
+    count = min(free_capacity(canvas, size, spacing), 120)
+    if size > min(canvas):
         assert count == 0
         return
-    centres = place_freely(np.random.default_rng(seed), count, canvas, size)
+    centres = place_freely(np.random.default_rng(seed), count, canvas, size, spacing)
     assert len(centres) == count
-    assert all(size / 2 <= value <= canvas - size / 2 for centre in centres for value in centre)
-    assert all(max(abs(a[0] - b[0]), abs(a[1] - b[1])) >= size for a, b in itertools.combinations(centres, 2))
+    assert all(size / 2 <= centre[axis] <= canvas[axis] - size / 2 for centre in centres for axis in (0, 1))
+    for a, b in itertools.combinations(centres, 2):
+        assert max(abs(a[0] - b[0]), abs(a[1] - b[1])) >= size
+        assert math.dist(a, b) >= spacing
 
 
 def test_a_full_grid_uses_every_cell_once():
-    assert sorted(place_on_grid(np.random.default_rng(0), 4, 28, 2)) == [(7, 7), (7, 21), (21, 7), (21, 21)]
+    assert sorted(place_on_grid(np.random.default_rng(0), 4, (28, 40), 2)) == [(7, 10), (7, 30), (21, 10), (21, 30)]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +69,7 @@ def test_the_picture_shows_exactly_the_listed_objects():
 
 
 def test_the_fifteen_shapes_differ():
-    assert len({glyph_mask(shape, 12).tobytes() for shape in GLYPHS}) == 15
+    assert len({glyph_mask(shape, 12).tobytes() for shape in SHAPES}) == 15
 
 
 @pytest.mark.parametrize(
@@ -102,7 +105,7 @@ def test_the_same_seed_gives_the_same_data_with_any_number_of_workers(tmp_path):
     ("settings", "message"),
     [
         ({"counts": 16, "diversity": "high"}, "only 15"),
-        ({"counts": 60, "diversity": "low"}, "room for 33"),
+        ({"counts": 60, "diversity": "low"}, "room for 35"),
         ({"counts": 5, "grid": 2}, "room for 4"),
         ({"grid": 10}, "overflow"),
         ({"shapes": ["dog"]}, "unknown shape 'dog'"),

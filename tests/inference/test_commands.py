@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -88,7 +89,7 @@ def test_a_new_process_predicts_in_original_pixels_from_the_checkpoint_alone(tra
     for line, scale in [(same, 1), (large, 10)]:
         assert line["answer"] == 1
         assert line["points"] == [pytest.approx({"x": item.x * scale, "y": item.y * scale}, abs=0.05 * scale)]
-    assert [line.split()[1] for line in done.stderr.splitlines()] == ["large.png", "dark.png"]
+    assert re.findall(r"warning: (\S+)", done.stderr) == ["large.png", "dark.png"]
     assert "420x420, not 42x42" in done.stderr
     assert "background differs" in done.stderr
     assert Image.open(tmp_path / "drawn" / "2-large.png").size == (420, 420)
@@ -98,7 +99,7 @@ def test_mistakes_are_named(trained_run, tmp_path, capsys):
     (tmp_path / "notes.png").write_text("not a picture")
     model, data = trained_run / "point", trained_run / "data"
     assert "notes.png is not an image" in refusal(capsys, command, "predict", model, tmp_path / "notes.png")
-    assert "only placeholder" in refusal(capsys, command, "predict", model, "a.png", "--prompt", "{lable}")
+    assert "only placeholder" in refusal(capsys, command, "predict", model, tmp_path, "--prompt", "{lable}")
     assert "not available" in refusal(capsys, command, "predict", model, "a.png", "--device", "cuda:99")
     assert "no split 'tset'" in refusal(
         capsys, command, "eval", model, data, "--out", tmp_path / "e", "--split", "tset"

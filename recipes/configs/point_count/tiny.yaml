@@ -2,8 +2,6 @@
 base: null
 scenes: tiny
 trace: numbered
-prompt: Point.
-direct_prompt: Count.
 
 # The aids that stand in for a language prior. The third, a background gradient, is in the scenes.
 text_replay: 0.25

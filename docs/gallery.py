@@ -1,0 +1,20 @@
+"""Draws `tasks.png`: a training scene and a test scene of every task, as it is in each preset. Run `make gallery`."""
+
+from pathlib import Path
+
+from data_gen.tasks import PRESETS, TASKS, load_task
+from pointing.images import decode_image
+from pointing.reports.overlay import contact_sheet, draw_points
+from pointing.traces import Trace
+
+tiles = []
+for name in TASKS:
+    for preset in ("paper", "tiny"):
+        assert (PRESETS / name / f"{preset}.yaml").is_file()
+        task = load_task(name, preset)
+        shown = [split for split in task.splits if task.sample(0, split, 0).image is not None]
+        for split in (shown[0], shown[-1]) if shown else ():
+            example = task.sample(0, split, 2)
+            picture = draw_points(decode_image(example.image or b""), Trace.of(example).points[:15], side=336)
+            tiles.append((picture, f"{name} {preset}, {split}: {example.count} {example.query}"))
+contact_sheet(tiles).quantize(256).save(Path(__file__).with_name("tasks.png"), optimize=True)

@@ -1,0 +1,1 @@
+"""A dataset as conversations, for trainers other than ours."""

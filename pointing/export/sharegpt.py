@@ -1,0 +1,55 @@
+"""ShareGPT JSON beside image files, as LLaMA-Factory and ms-swift read it."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from pointing.atomic import write_json
+from pointing.errors import UserError
+from pointing.export.turns import Turn
+
+FOLDER = "sharegpt"
+
+_PLACEHOLDER = re.compile("<(image|video|audio)>")
+
+
+def write_split(folder: Path, split: str, turns: Iterable[Turn]) -> None:
+    (folder / FOLDER / "images").mkdir(parents=True, exist_ok=True)
+    with (folder / FOLDER / f"{split}.json").open("w", encoding="utf-8") as file:
+        for index, turn in enumerate(turns):
+            file.write((",\n" if index else "[\n") + json.dumps(_record(folder / FOLDER, turn), ensure_ascii=False))
+        file.write("\n]\n")
+
+
+def write_index(folder: Path, splits: Sequence[str]) -> None:
+    """LLaMA-Factory finds a dataset by its name in this file."""
+    entry = {"formatting": "sharegpt", "columns": {"messages": "conversations", "images": "images"}}
+    index = {split: {"file_name": f"{split}.json"} | entry for split in splits}
+    write_json(folder / FOLDER / "dataset_info.json", index)
+
+
+def _record(folder: Path, turn: Turn) -> dict[str, Any]:
+    if placeholder := _PLACEHOLDER.search(turn.prompt + turn.answer):
+        raise UserError(f"row {turn.example.id} holds {placeholder[0]}, which ShareGPT's readers take for a file")
+    images = [] if turn.example.image is None else [_save_image(folder, turn.example.image)]
+    return {
+        "conversations": [
+            {"from": "human", "value": "<image>" * len(images) + turn.prompt},
+            {"from": "gpt", "value": turn.answer},
+        ],
+        "images": images,
+    }
+
+
+def _save_image(folder: Path, data: bytes) -> str:
+    """Named by its content, so that it is kept once, and no row's id becomes a path."""
+    name = f"images/{hashlib.sha256(data).hexdigest()[:24]}.{str(Image.open(io.BytesIO(data)).format).lower()}"
+    if not (folder / name).exists():
+        (folder / name).write_bytes(data)
+    return name

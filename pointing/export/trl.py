@@ -1,0 +1,59 @@
+"""TRL's conversational prompt-completion format, for which its loss is on the answer alone."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pointing.config import dump_yaml
+from pointing.export.turns import Turn
+
+_GROUP_ROWS = 32
+
+
+def write_split(folder: Path, split: str, turns: Iterable[Turn]) -> int:
+    """Returns the number of rows. With none, nothing is written."""
+    from datasets import Features, Image, List, Value  # Slow to import.
+
+    messages = List({"role": Value("string"), "content": Value("string")})
+    schema = Features(prompt=messages, completion=messages, images=List(Image())).arrow_schema
+    path, rows, written = folder / _file(split), map(_row, turns), 0
+    path.parent.mkdir(exist_ok=True)
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        while group := list(itertools.islice(rows, _GROUP_ROWS)):
+            writer.write_table(pa.Table.from_pylist(group, schema))
+            written += len(group)
+    if not written:
+        path.unlink()
+    return written
+
+
+def write_card(folder: Path, splits: Sequence[str]) -> None:
+    digest = hashlib.sha256()
+    for split in splits:
+        with (folder / _file(split)).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    config = {
+        "config_name": "default",
+        # `datasets` keys its cache on this block. Without the hash it returns the rows of an earlier export.
+        "description": digest.hexdigest(),
+        "data_files": [{"split": split, "path": _file(split)} for split in splits],
+    }
+    body = "`datasets.load_dataset` opens this folder for TRL. `sharegpt/` has the same conversations as ShareGPT JSON."
+    (folder / "README.md").write_text(f"---\n{dump_yaml({'configs': [config]})}---\n\n{body}\n", encoding="utf-8")
+
+
+def _file(split: str) -> str:
+    return f"data/{split}.parquet"
+
+
+def _row(turn: Turn) -> dict[str, Any]:
+    return {
+        "prompt": [{"role": "user", "content": turn.prompt}],
+        "completion": [{"role": "assistant", "content": turn.answer}],
+        "images": [] if turn.example.image is None else [{"bytes": turn.example.image, "path": None}],
+    }

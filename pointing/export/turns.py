@@ -1,0 +1,31 @@
+"""Rows as a prompt and an answer in text."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.example import Example, Size
+from pointing.prompts import fill_prompt
+from pointing.traces import Canvas, Trace, TraceFormat
+
+
+@dataclass(frozen=True)
+class Turn:
+    example: Example
+    prompt: str
+    answer: str
+
+
+def turns_of(
+    dataset: Dataset, split: str, trace_format: TraceFormat, prompt: str, canvas: Callable[[Size], Canvas]
+) -> Iterator[Turn]:
+    """Rows that have a count and no points are left out, unless the format has no points."""
+    for example in dataset.examples(split):
+        if example.objects is None and trace_format.points:
+            continue
+        try:
+            answer = trace_format.render(Trace.of(example), canvas(example.size))
+        except UserError as error:
+            raise UserError(f"{dataset.folder}, row {example.id}: {error}") from None
+        yield Turn(example, fill_prompt(prompt, example.query), answer)

@@ -1,0 +1,13 @@
+"""The one font of scenes and captions."""
+
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+from PIL import ImageFont
+
+
+@cache
+def dejavu_sans(pixels: int) -> ImageFont.FreeTypeFont:
+    """It comes with matplotlib, so a scene is the same on every machine."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), pixels)

@@ -1,0 +1,36 @@
+"""The flags of every command that takes a model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pointing.flags import CommandParser, boolean, positive
+from pointing.traces import TRACE_CHOICES
+
+if TYPE_CHECKING:
+    from pointing.inference.pointer import Pointer
+
+_MODEL_FLAGS: dict[str, dict[str, Any]] = {
+    "trace": {"metavar": "FORMAT", "help": TRACE_CHOICES},
+    "prompt": {"metavar": "TEXT", "help": "{label} stands for what is counted"},
+    "dtype": {"choices": ("float32", "bfloat16", "float16", "auto")},
+    "device": {"metavar": "NAME", "help": "such as cpu or cuda:1 (default: the best present)"},
+    "batch_size": {"type": positive, "metavar": "N"},
+    "max_new_tokens": {"type": positive, "metavar": "N", "help": "the token budget of an answer"},
+    "max_pixels": {"type": positive, "metavar": "N", "help": "the pixel budget of an image"},
+    "fast_path": {"type": boolean, "default": True, "metavar": "BOOL", "help": "false: transformers' own `generate`"},
+}
+
+
+def model_parser(command: str, description: str, example: str) -> CommandParser:
+    parser = CommandParser(command, description, example)
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint folder, a run folder or a Hub name")
+    group = parser.add_argument_group("model settings (default: the checkpoint's own)")
+    for name, options in _MODEL_FLAGS.items():
+        group.add_argument("--" + name.replace("_", "-"), **options)
+    return parser
+
+
+def load_pointer(model: str | Path, flags: Any) -> "Pointer":
+    from pointing.inference.pointer import Pointer
+
+    return Pointer(model, **{name: getattr(flags, name) for name in _MODEL_FLAGS})

@@ -1,0 +1,23 @@
+# A small Qwen2-VL from scratch, offline, on a CPU.
+base: null
+scenes: tiny
+trace: described
+
+# Stands in for a language prior: text-only searches, for any target that is not held out for the test.
+text_replay: 0.25
+
+seed: 0
+max_steps: 2500
+global_batch_size: 32
+per_device_train_batch_size: 32
+per_device_eval_batch_size: 256
+learning_rate: 3.0e-3
+adam_beta2: 0.98
+weight_decay: 0.05
+warmup_steps: 50
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: {num_decay_steps: 0.3, decay_type: linear}
+bf16: false
+activation_checkpointing: false
+logging_steps: 20
+save_steps: 250

@@ -1,0 +1,31 @@
+"""Does pointing bind colour to shape? Train on one target of six kinds, and test on more targets and on new kinds.
+
+examples:
+  pointing run point_search
+  accelerate launch recipes/point_search.py --config paper --output_dir runs/search
+"""
+
+import sys
+
+from pointing.console import quiet_libraries
+from pointing.errors import exit_on_user_error
+
+quiet_libraries()
+
+from pointing.training.run import open_run
+from recipes.arguments import read_arguments
+from recipes.scenes import SceneSettings, with_scenes
+
+
+def main(argv: list[str]) -> None:
+    config = read_arguments("point_search", __doc__, SceneSettings, argv)
+    config, scenes = with_scenes(config, "search")
+    with open_run(config, scenes) as run:
+        for mode in config.run.modes:
+            run.train(mode)
+        run.evaluate()
+
+
+if __name__ == "__main__":
+    with exit_on_user_error():
+        main(sys.argv[1:])

@@ -1,0 +1,59 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from pointing import Dataset, Pointer
+from pointing.images import decode_image
+from tests.samples import command, dotted, refusal
+
+
+def test_a_folder_gives_lines_overlays_and_a_table_despite_a_broken_file(trained_run, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    one, two = Dataset(trained_run / "data").examples("test_id", 2)
+    Path("=in/more").mkdir(parents=True)
+    for name, data in {"10.PNG": one.image, "2.png": two.image, "3.jpg": b"?", "more/2.png": one.image}.items():
+        Path("=in", name).write_bytes(data)
+    Path("=in/notes.txt").write_text("not an image")
+    Path("=in/._2.png").write_text("a Mac's shadow file")
+    command("predict", trained_run, "=in", "--out", "drawn", "--batch-size", 2)
+    out, err = capsys.readouterr()
+    assert [(line["image"], line["status"], line["answer"]) for line in map(json.loads, out.splitlines())] == [
+        ("=in/2.png", "ok", 2),
+        ("=in/3.jpg", "unreadable", None),
+        ("=in/10.PNG", "ok", 1),
+        ("=in/more/2.png", "ok", 1),
+    ]
+    assert "3.jpg is not an image" in err
+    rows = list(csv.DictReader(Path("drawn/counts.csv").read_text().splitlines()))
+    assert [row["count"] for row in rows] == ["2", "", "1", "1"]
+    assert rows[0]["image"] == "'=in/2.png"
+    assert {row["overlay"] for row in rows} - {""} == {path.name for path in Path("drawn").glob("*.png")}
+    assert len(list(Path("drawn").glob("*.png"))) == 3
+
+
+def test_with_nothing_to_read_it_fails_and_writes_nothing(trained_run, tmp_path, capsys):
+    words = ["predict", trained_run, tmp_path, "--out", tmp_path / "drawn"]
+    assert "holds no images" in refusal(capsys, command, *words)
+    (tmp_path / "empty.png").touch()
+    Image.new("RGB", (1000, 2)).save(tmp_path / "too-narrow.png")
+    assert "none of the 2 images" in refusal(capsys, command, *words)
+    assert not (tmp_path / "drawn").exists()
+
+
+@pytest.mark.parametrize("family", ["qwen2_vl", "idefics3"])
+def test_labels_that_share_an_image_share_its_pass_through_the_tower(family, tmp_path):
+    from tests.tiny_models import save_tiny_model
+
+    save_tiny_model(family, tmp_path)
+    pointer, rows = Pointer(tmp_path, max_new_tokens=6), [dotted("a"), dotted("b", (60, 130))]
+    seen = []
+    tower = pointer.network.get_submodule(pointer.chat.family.vision_path)
+    tower.register_forward_hook(lambda module, args, output: seen.append(output.last_hidden_state.numel()))
+    questions = [(0, "dots"), (0, "cats"), (1, "dots"), (1, "cats")]
+    apart = dict(pointer.stream((key, decode_image(rows[key[0]].image), key[1]) for key in questions))
+    work, images = sum(seen), [decode_image(row.image) for row in rows]
+    assert dict(pointer.stream((key, images[key[0]], key[1]) for key in questions)) == apart
+    assert sum(seen) - work == work / 2

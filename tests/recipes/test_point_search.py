@@ -1,0 +1,61 @@
+import itertools
+import json
+import re
+
+import pytest
+
+from data_gen import generate_dataset, load_task
+from pointing import Reply
+from pointing.scoring import score_split
+from pointing.traces import Trace, trace_format
+from pointing.training.conversations import Conversations, Style
+from tests.samples import refusal, run_recipe
+
+SPLITS = {
+    "train": {"counts": 1, "per_count": 150},
+    "test_id": {"counts": 1, "per_count": 4},
+    "test_ood": {"counts": [1, 4], "per_count": 30, "conjunctions": "unseen"},
+}
+
+
+@pytest.fixture(scope="module")
+def searches(tmp_path_factory):
+    return generate_dataset(load_task("search", {"base": "tiny", "splits": SPLITS}), tmp_path_factory.mktemp("s") / "d")
+
+
+def test_always_answering_true_scores_one_half(searches):
+    rows = list(searches.examples("test_ood"))
+    scores = score_split([(row, Reply("", "ok", True)) for row in rows], trace_format("direct"))
+    assert (scores["accuracy"], scores["answered_true"], scores["mean_absolute_error"]) == (0.5, 1, None)
+    assert {count: score["accuracy"] for count, score in scores["by_count"].items()} == {"0": 0, "1": 1, "4": 1}
+
+
+def test_a_trace_that_stops_at_the_target_has_missed_nothing(searches):
+    replies = [(row, Reply("", "ok", row.answer, Trace.of(row).points)) for row in searches.examples("test_ood")]
+    scores = score_split(replies, trace_format("described"))
+    assert [scores[name] for name in ("accuracy", "f1", "point_count_accuracy", "binding_errors")] == [1, 1, 1, 0]
+
+
+def test_text_replay_is_right_and_never_asks_for_a_held_out_target(searches):
+    styles = {"point": Style(trace_format("described"), "{label}"), "direct": Style(trace_format("direct"), "{label}")}
+    asked = set()
+    for row in itertools.islice(Conversations(searches, styles, 0, 0).of_text(), 400):
+        listed, _, query = row.turns["direct"][0].rpartition('"')
+        things = [f"{color} {shape}" for shape, color in re.findall(r'"shape": "(.)", "color": "(\w+)', listed)]
+        assert row.turns["direct"][1] == f"[{query in things}]"
+        assert row.turns["point"][1].count("shape") == (things.index(query) + 1 if query in things else len(things))
+        asked.add(query)
+    assert len(asked) == 26
+    assert not asked & searches.labels("test_ood")
+
+
+def test_a_model_that_never_learnt_is_labelled_so(tmp_path, capsys):
+    scenes = json.dumps({"base": "tiny", "splits": SPLITS})
+    options = {"scenes": scenes, "max_steps": 2, "eval_limit": 4, "max_new_tokens": 4}
+    assert "no count to go on from" in refusal(capsys, run_recipe, tmp_path, "point_search", counting_on=1, **options)
+    run_recipe(tmp_path, "point_search", **options)
+    assert "The direct model has not learnt the task" in capsys.readouterr().out
+    report = (tmp_path / "report.html").read_text()
+    assert "The direct model has not learnt the task" in report
+    assert "the number of targets" in report
+    assert {entry["task"] for entry in json.loads((tmp_path / "results.json").read_text())["results"]} == {"search"}

@@ -1,0 +1,53 @@
+import json
+import math
+from dataclasses import replace
+
+import datasets
+from PIL import Image
+from trl import SFTConfig, SFTTrainer
+
+from pointing import SceneObject, write_dataset
+from pointing.images import decode_image
+from tests.samples import command, dotted, refusal
+
+
+def test_stock_trl_trains_on_an_export_unchanged(photos, pretrained, tmp_path):
+    command("export", photos.folder, "--trace", "numbered", "--out", tmp_path / "chats")
+    rows = datasets.load_dataset(str(tmp_path / "chats"), cache_dir=str(tmp_path / "cache"))
+    assert {split: len(rows[split]) for split in rows} == {"train": 8, "test": 4}
+    args = SFTConfig(str(tmp_path / "run"), max_steps=2, use_cpu=True, bf16=False, save_strategy="no")
+    trainer = SFTTrainer(str(pretrained), args, train_dataset=rows["train"])
+    batch = trainer.data_collator([rows["train"][1]])
+    [item] = list(photos.examples("train"))[1].objects
+    supervised = trainer.processing_class.decode(batch["labels"][batch["labels"] >= 0], skip_special_tokens=True)
+    assert supervised.strip() == f"1:({item.x / 0.6:.1f}, {item.y / 1.3:.1f}). [1]"
+    before = trainer.model.model.visual.patch_embed.proj.weight.clone()
+    assert math.isfinite(trainer.train().training_loss)
+    assert not trainer.model.model.visual.patch_embed.proj.weight.equal(before)
+
+
+def test_sharegpt_keeps_each_image_once_and_leaves_out_rows_without_points(tmp_path, capsys):
+    dots = replace(dotted("../a", (200, 50)), answer=1, objects=(SceneObject(50, 25),))
+    rows = [dots, replace(dots, id="b", query="cats", answer=0, objects=()), replace(dots, id="c", objects=None)]
+    dataset = write_dataset(tmp_path / "data", {"train": rows})
+    command("export", dataset.folder, "--prompt", "Find {label}.", "--out", tmp_path / "chats")
+    assert "1 rows of train have a count and no points" in capsys.readouterr().err
+    folder = tmp_path / "chats" / "sharegpt"
+    first, second = json.loads((folder / "train.json").read_text())
+    assert first["conversations"] == [
+        {"from": "human", "value": "<image>Find dots."},
+        {"from": "gpt", "value": "1:(25.0, 50.0). [1]"},
+    ]
+    assert second["conversations"][1]["value"] == "[0]"
+    assert [folder / name for name in {*first["images"], *second["images"]}] == list((folder / "images").iterdir())
+    assert Image.open(folder / first["images"][0]).tobytes() == decode_image(dots.image).tobytes()
+    assert json.loads((folder / "dataset_info.json").read_text())["train"]["file_name"] == "train.json"
+
+
+def test_a_resized_frame_needs_the_model_that_resizes(pretrained, tmp_path, capsys):
+    row = replace(dotted("a", (560, 280)), answer=1, objects=(SceneObject(280, 70),))
+    words = ["export", write_dataset(tmp_path / "data", {"train": [row]}).folder, "--out", tmp_path / "chats"]
+    assert "needs --model" in refusal(capsys, command, *words, "--trace", "qwen2.5-vl")
+    assert "<image>" in refusal(capsys, command, *words, "--prompt", "<image> Count.")
+    command(*words, "--trace", "qwen2.5-vl", "--model", pretrained, "--max-pixels", 112 * 56)
+    assert "[56, 14]" in (tmp_path / "chats" / "sharegpt" / "train.json").read_text()
