@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from pointing.errors import UserError
 
@@ -46,10 +46,27 @@ def upright_size(data: bytes, source: object) -> tuple[int, int]:
     return decode_image(data, source).size
 
 
+def portable_image(data: bytes, source: object) -> tuple[bytes, tuple[int, int]]:
+    """The file itself if any reader would see the same upright RGB pixels, and else those as a PNG; and their size."""
+    picture, stored = decode_image(data, source), Image.open(io.BytesIO(data))
+    plain = stored.format in ("JPEG", "PNG") and stored.mode == "RGB" and not stored.has_transparency_data
+    upright = plain and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return data if upright else encode_png(picture), picture.size
+
+
+def is_stack(data: bytes) -> bool:
+    """Whether a TIFF has further planes, of which `decode_image` gives the first. A pyramid's smaller pages are not."""
+    with suppress(OSError, EOFError, SyntaxError, ValueError), Image.open(io.BytesIO(data), formats=["TIFF"]) as image:
+        size = image.size
+        image.seek(1)
+        return image.size == size
+    return False
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow clips deep greyscale at 255, and cameras seldom fill 16 bits: scale by the brightest pixel.
-        values = np.asarray(image, dtype=np.float32).clip(min=0)
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0).clip(min=0)
         image = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -4,29 +4,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pointing.example import Box, SceneObject, Size
+from data_gen.importers.source import Source
+from pointing.example import SceneObject, Size
+
+UNLABELLED = ""
+"""The label of an object that the source does not name."""
+
+
+@dataclass(frozen=True)
+class Missing:
+    """An image that is not in `folder`."""
+
+    name: str
+    folder: Path
 
 
 @dataclass(frozen=True)
 class LabelledImage:
-    """Every object in one image. `source` is the annotation file, for messages."""
+    """Every object in one image. `source` is the annotation file, and the place in it, for messages."""
 
     id: str
-    path: Path
-    source: Path
+    file: Path | bytes | Missing
+    source: Path | str
     objects: tuple[SceneObject, ...]
-    split: str = "train"
+    split: str | None = None
     declared_size: Size | None = None
+    relative: bool = False
+    """Whether coordinates are fractions of the width and height, and not yet pixels."""
+    marked: frozenset[str] | None = None
+    """The labels that were looked for in this image, so that having no objects means 0. None stands for all."""
+    uncounted: frozenset[str] = frozenset()
+    """Labels whose count is unknown, as in a crowd. They get no row."""
 
 
 @dataclass(frozen=True)
 class Importer:
-    recognises: Callable[[Path], bool]
-    read: Callable[[Path, Path | None], list[LabelledImage]]
-    """From the annotations' path, and the folder of images if the user named one."""
-
-
-def boxed(label: str, box: Box) -> SceneObject:
-    """An object at the centre of a box, whichever way round its corners were drawn."""
-    (left, right), (top, bottom) = sorted(box[0::2]), sorted(box[1::2])
-    return SceneObject((left + right) / 2, (top + bottom) / 2, label, (left, top, right, bottom))
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source], list[LabelledImage]]

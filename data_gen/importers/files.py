@@ -1,13 +1,16 @@
 """Finding and reading the files of a labelled dataset, whichever system they were saved on."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+import json
+import os
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 from pointing.errors import UserError
 
-MAX_ANNOTATION_BYTES = 50_000_000
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif")
+MAX_ANNOTATION_BYTES = 500_000_000
+MAX_FOLDER_DEPTH = 8
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".avif")
 
 
 def child(folder: Path, name: str) -> Path:
@@ -22,42 +25,68 @@ def files_in(folder: Path, *suffixes: str) -> list[Path]:
     return sorted(path for path in paths if path.suffix.lower() in suffixes and not path.name.startswith("."))
 
 
+def files_under(root: Path) -> list[Path]:
+    """Every file that is not hidden, folder by folder. Links to folders are followed, each folder once."""
+    files: list[Path] = []
+    seen: set[Path] = set()
+    for name, folders, names in os.walk(root, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in seen or len(folder.parts) - len(root.parts) > MAX_FOLDER_DEPTH:
+            folders.clear()
+            continue
+        seen.add(folder.resolve())
+        folders[:] = sorted(it for it in folders if not it.startswith((".", "__MACOSX")))
+        files += [folder / it for it in sorted(names) if not it.startswith(".")]
+    return files
+
+
 def read_annotation_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise UserError(f"{path} is not a regular file")
     if path.stat().st_size > MAX_ANNOTATION_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_ANNOTATION_BYTES:,} bytes for an annotation file")
     return path.read_bytes()
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines that are not blank, stripped."""
+def read_text(path: Path) -> str:
     try:
-        text = read_annotation_file(path).decode("utf-8-sig")
+        return read_annotation_file(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-class ImageFinder:
-    """Matches annotation files to images, only ever inside the given folders."""
+def read_lines(path: Path) -> dict[int, str]:
+    """The lines that are not blank, stripped, by their number from 1."""
+    return {number: line.strip() for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()}
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folder = next((folder for folder in folders if files_in(folder, *IMAGE_SUFFIXES)), folders[0])
-        self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
-        for path in files_in(self._folder, *IMAGE_SUFFIXES):
-            self._by_stem[path.stem.lower()].append(path)
 
-    def find(self, annotation: Path, declared: str) -> Path:
-        """The image named like `annotation`, or else the one that it declares."""
-        named = PureWindowsPath(declared)
-        for stem in (annotation.stem, named.stem, named.name):
-            found = self._by_stem.get(stem.lower(), [])
-            if len(found) > 1:
-                found = [path for path in found if path.name == named.name] or found
-            if len(found) > 1:
-                raise UserError(f"{annotation} could describe {found[0].name} or {found[1].name}")
-            if found:
-                return found[0]
-        raise UserError(
-            f"{annotation}: its image {named.name or annotation.stem} is not in {self._folder}; "
-            "name the folder of images with --images"
-        )
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_annotation_file(path), object_pairs_hook=_without_repeats)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Left alone, `json` keeps the last value of a key and says nothing of the others."""
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        for key, value in pairs:
+            if value != values[key]:
+                raise ValueError(f"the key {key!r} is given twice, with different values")
+    return values
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    """The root element. Tags and attribute names are put in lower case, without their namespaces."""
+    try:
+        # Expat loads no external entities, and stops entities that expand without bound.
+        root = ElementTree.fromstring(read_annotation_file(path))
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise UserError(f"{path} is not valid XML: {error}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+        element.attrib = {name.rpartition("}")[2].lower(): value.strip() for name, value in element.items()}
+    return root

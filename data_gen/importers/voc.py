@@ -1,63 +1,58 @@
-"""Pascal VOC: an XML file for each image, and optionally the splits in `ImageSets/Main`.
+"""Pascal VOC: an XML file for each image, with the splits in `ImageSets/Main` or in the names of folders.
 
 Coordinates are taken as the file gives them. Objects marked `difficult` are kept, as they are there to be counted.
 """
 
-import math
+import itertools
 import re
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from data_gen.importers.annotations import Importer, LabelledImage, boxed
-from data_gen.importers.files import ImageFinder, child, files_in, read_annotation_file, read_lines
-from pointing.console import warn
+from data_gen.importers.annotations import Importer, LabelledImage
+from data_gen.importers.files import IMAGE_SUFFIXES, child, files_in, read_lines, read_xml
+from data_gen.importers.finder import ImageFinder, stem_of
+from data_gen.importers.geometry import boxed
+from data_gen.importers.source import Source
+from data_gen.importers.splits import SPLIT_WORDS, UNLISTED, folder_split
+from data_gen.importers.values import declared_size, number
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
 
-_SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+def recognises(source: Source) -> bool:
+    return any(_fits(read_xml(file)) for file in source.sample(".xml"))
 
 
-def recognises(path: Path) -> bool:
-    return any(_parse(file).tag == "annotation" for file in _annotation_files(path)[:1])
-
-
-def read(path: Path, images: Path | None) -> list[LabelledImage]:
-    files = _annotation_files(path)
-    if not files:
-        raise UserError(f"{path} holds no XML files")
-    folder = files[0].parent
-    root = folder.resolve().parent if folder.resolve().name.lower() == "annotations" else folder
-    finder = ImageFinder([images] if images else [child(root, "JPEGImages"), child(root, "images"), folder, root])
-    labelled = [_read_file(file, finder) for file in files]
-    splits = _read_splits(child(child(root, "ImageSets"), "Main"))
-    if not splits or path.is_file():
-        return labelled
-    if unlabelled := sorted(splits.keys() - {image.id for image in labelled}):
-        raise UserError(f"ImageSets/Main lists {unlabelled[0]}, but {folder} has no {unlabelled[0]}.xml")
-    if unlisted := [image.id for image in labelled if image.id not in splits]:
-        warn(
-            f"{len(unlisted)} images, such as {unlisted[0]}, are in no list of ImageSets/Main: see the split `unlisted`"
-        )
-    return [replace(image, split=splits.get(image.id, "unlisted")) for image in labelled]
+def read(source: Source) -> list[LabelledImage]:
+    documents = source.documents(source.candidates(".xml"), read_xml, _fits, "Pascal VOC")
+    labelled: list[LabelledImage] = []
+    anywhere = ImageFinder(source)
+    for folder, group in itertools.groupby(documents, lambda document: document[0].parent):
+        root = folder.resolve().parent if folder.resolve().name.lower() == "annotations" else folder
+        photos = child(root, "JPEGImages")
+        finder = ImageFinder(source, photos) if files_in(photos, *IMAGE_SUFFIXES) and not source.images else anywhere
+        images = [_read_file(file, element, finder, folder_split(file, source.folder)) for file, element in group]
+        splits = _read_splits(child(child(root, "ImageSets"), "Main")) if source.path.is_dir() else {}
+        if unlabelled := sorted(splits.keys() - {image.id for image in images}):
+            raise UserError(f"ImageSets/Main lists {unlabelled[0]}, but {folder} has no {unlabelled[0]}.xml")
+        labelled += [replace(image, split=splits.get(image.id, UNLISTED)) for image in images] if splits else images
+    return labelled
 
 
 VOC = Importer(recognises, read)
 
 
-def _annotation_files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path] if path.suffix.lower() == ".xml" else []
-    return files_in(child(path, "Annotations"), ".xml") or files_in(path, ".xml")
+def _fits(root: Element) -> bool:
+    return root.tag == "annotation"
 
 
 def _read_splits(folder: Path) -> dict[str, str]:
     """Each listed image's split. `trainval` gives `train` to those that no other list places."""
     lists = {file.stem.lower(): file for file in files_in(folder, ".txt")}
     splits: dict[str, str] = {}
-    for name, split in [*_SPLITS.items(), ("trainval", "train")]:
-        for line in read_lines(lists[name]) if name in lists else ():
+    for name, split in [*SPLIT_WORDS.items(), ("trainval", "train")]:
+        for line in read_lines(lists[name]).values() if name in lists else ():
             image = re.sub(r"\.(jpe?g|png|xml)$", "", PureWindowsPath(line).name, flags=re.IGNORECASE)
             earlier = splits.setdefault(image, split)
             if earlier != split and (name, earlier) != ("trainval", "val"):
@@ -65,49 +60,29 @@ def _read_splits(folder: Path) -> dict[str, str]:
     return splits
 
 
-def _parse(file: Path) -> ElementTree.Element:
-    try:
-        # Expat loads no external entities, and stops entities that expand without bound.
-        root = ElementTree.fromstring(read_annotation_file(file))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise UserError(f"{file} is not valid XML: {error}") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    return root
-
-
-def _read_file(file: Path, finder: ImageFinder) -> LabelledImage:
-    root = _parse(file)
-    if root.tag != "annotation":
-        raise UserError(f"{file} is not Pascal VOC: it starts with <{root.tag}>, not <annotation>")
+def _read_file(file: Path, root: Element, finder: ImageFinder, split: str | None) -> LabelledImage:
     objects = tuple(_read_object(item, f"{file}, object {n}") for n, item in enumerate(root.findall("object"), 1))
     if len(objects) < len(root.findall(".//object")):
         raise UserError(f"{file} has <object> elements that are not directly inside <annotation>")
     # Files are often renamed in pairs, which leaves <filename> stale; so the XML file's own name comes first.
-    image = finder.find(file, (root.findtext("filename") or "").strip())
-    return LabelledImage(file.stem, image, file, objects, declared_size=_read_size(root, file))
+    named = (root.findtext("filename") or "").strip()
+    own = [named] if stem_of(named) == file.stem else []
+    image = finder.find(file, *own, file.stem, stem_of(named), named, split=split)
+    return LabelledImage(file.stem, image, file, objects, split, _read_size(root, file))
 
 
-def _read_size(root: ElementTree.Element, file: Path) -> Size | None:
-    """None where the labelling tool left the size out, or wrote zeros."""
-    if not all((root.findtext(f"size/{side}") or "").strip() for side in ("width", "height")):
-        return None
-    width, height = (round(_number(root, f"size/{side}", str(file))) for side in ("width", "height"))
-    return (width, height) if width and height else None
+def _read_size(root: Element, file: Path) -> Size | None:
+    texts = {side: (root.findtext(f"size/{side}") or "").strip() for side in ("width", "height")}
+    width, height = (number(text, f"{file}: <size/{side}>") if text else None for side, text in texts.items())
+    return declared_size(width, height)
 
 
-def _read_object(item: ElementTree.Element, where: str) -> SceneObject:
-    label = " ".join((item.findtext("name") or "").split())
+def _read_object(item: Element, where: str) -> SceneObject:
+    label = (item.findtext("name") or "").strip()
     if not label:
         raise UserError(f"{where} has no <name>")
-    left, top, right, bottom = (_number(item, f"bndbox/{edge}", where) for edge in ("xmin", "ymin", "xmax", "ymax"))
+    if len(item.findall("bndbox")) > 1:
+        raise UserError(f"{where} has more than one <bndbox>")
+    edges = (f"bndbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
+    left, top, right, bottom = (number(item.findtext(edge), f"{where}: <{edge}>") for edge in edges)
     return boxed(label, (left, top, right, bottom))
-
-
-def _number(element: ElementTree.Element, tag: str, where: str) -> float:
-    text = element.findtext(tag)
-    if text is None:
-        raise UserError(f"{where} has no <{tag}>")
-    if not _NUMBER.fullmatch(text.strip()) or not math.isfinite(float(text)):
-        raise UserError(f"{where}: <{tag}> is {text.strip()[:40]!r}, not a number such as 12 or 12.5")
-    return float(text)

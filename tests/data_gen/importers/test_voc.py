@@ -3,6 +3,7 @@ from PIL import Image
 
 from data_gen import import_dataset
 from pointing import SceneObject, UserError
+from tests.data_gen.importers.sources import imported, picture
 
 
 def xml(*objects, size=(40, 30), name="other.jpg"):
@@ -90,6 +91,7 @@ def test_missing_images_and_leaking_splits_are_refused(tmp_path):
     root = voc(tmp_path / "v", {"a": xml(CAT)}, {"train": "a", "test": "a"})
     with pytest.raises(UserError, match="a is also in the train split"):
         import_dataset(root, tmp_path / "d")
+    (root / "ImageSets" / "Main" / "test.txt").unlink()
     (root / "JPEGImages" / "a.JPG").unlink()
     with pytest.raises(UserError, match=r"its image other\.jpg is not in"):
         import_dataset(root, tmp_path / "d")
@@ -110,3 +112,13 @@ def test_bccd(bccd, tmp_path):
     assert totals == {"RBC": 4155, "WBC": 372, "Platelets": 361}
     [cell] = rows["BloodImage_00000/WBC"].objects
     assert (cell.x, cell.y) == (375.5, 276.5)
+
+
+def test_split_folders(tmp_path):
+    files = {"train/a.xml": xml(CAT), "valid/a.xml": xml(CAT, CAT), "test/Annotations/b.xml": xml()}
+    files |= {name: picture((40, 30)) for name in ("train/a.png", "valid/a.png", "test/images/b.png")}
+    assert imported(tmp_path, files).answers == {
+        "train": {"train/a.png/cat": 1},
+        "val": {"valid/a.png/cat": 2},
+        "test": {"b/cat": 0},
+    }

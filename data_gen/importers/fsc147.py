@@ -1,0 +1,78 @@
+"""FSC-147: one JSON file of points by image name, with each image's class and split in files beside it.
+
+Points are pixels of the resized images that the set ships. `H`, `W` and the ratios describe the originals, and are
+not used. An image has one kind of object marked, so it says nothing about the other kinds.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
+from data_gen.importers.files import files_in, read_json, read_lines
+from data_gen.importers.finder import ImageFinder, stem_of
+from data_gen.importers.geometry import Point
+from data_gen.importers.source import Source
+from data_gen.importers.splits import SPLIT_WORDS, UNLISTED, file_split
+from data_gen.importers.values import Record, has_keys
+from pointing.config import checked
+from pointing.errors import UserError
+from pointing.example import SceneObject
+
+_CLASSES, _SPLITS = "imageclasses", "train_test_val"
+
+
+class _Entry(Record):
+    points: list[Point]
+
+
+def recognises(source: Source) -> bool:
+    return source.holds_json(_fits)
+
+
+def read(source: Source) -> list[LabelledImage]:
+    finder, labelled = ImageFinder(source), []
+    files = [file for file in source.candidates(".json") if not file.name.lower().startswith(_SPLITS)]
+    for file, document in source.documents(files, read_json, _fits, "FSC-147 JSON"):
+        classes, splits = _read_classes(file.parent), _read_splits(file.parent)
+        for name, values in document.items():
+            where, stem = f"{file}, image {name}", stem_of(name)
+            if classes and stem not in classes:
+                raise UserError(f"{where} is not in the ImageClasses file")
+            label = classes.get(stem, UNLABELLED)
+            objects = tuple(SceneObject(x, y, label) for x, y in checked(_Entry, values, where).points)
+            split = splits.get(stem, UNLISTED) if splits else file_split(file, source.folder)
+            found = finder.find(file, f"images_384_VarV2/{name}", split=split)
+            labelled.append(LabelledImage(stem, found, where, objects, split, marked=frozenset([label])))
+    return labelled
+
+
+FSC147 = Importer(recognises, read)
+
+
+def _fits(document: Any) -> bool:
+    return isinstance(document, dict) and any(has_keys(entry, "points") for entry in document.values())
+
+
+def _beside(folder: Path, start: str, suffix: str) -> list[Path]:
+    return [file for file in files_in(folder, suffix) if file.name.lower().startswith(start)]
+
+
+def _read_classes(folder: Path) -> dict[str, str]:
+    classes: dict[str, str] = {}
+    for file in _beside(folder, _CLASSES, ".txt"):
+        for number, line in read_lines(file).items():
+            name, *label = line.split("\t" if "\t" in line else None, maxsplit=1)
+            if not label or classes.setdefault(stem_of(name.strip()), label[0]) != label[0]:
+                raise UserError(f"{file}, line {number} should give one image its one class")
+    return classes
+
+
+def _read_splits(folder: Path) -> dict[str, str]:
+    """`val_coco` and `test_coco` are parts of `val` and `test`, and so are passed over."""
+    splits: dict[str, str] = {}
+    for file in _beside(folder, _SPLITS, ".json"):
+        for key, names in checked(dict[str, list[str]], read_json(file), file).items():
+            for name in names if (split := SPLIT_WORDS.get(key.lower(), "")) else ():
+                if (earlier := splits.setdefault(stem_of(name), split)) != split:
+                    raise UserError(f"{file}: {name} is in both {earlier} and {split}")
+    return splits

@@ -1,0 +1,171 @@
+"""Label Studio's JSON export: a list of tasks, each with an image and annotations of it.
+
+Coordinates are percentages of the width and of the height. A rectangle turns about its corner (x, y), in pixels.
+"""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
+from data_gen.importers.files import IMAGE_SUFFIXES, read_json
+from data_gen.importers.finder import ImageFinder, stem_of
+from data_gen.importers.geometry import Point, ellipse, outlined, turned_box
+from data_gen.importers.source import Source
+from data_gen.importers.splits import file_split
+from data_gen.importers.values import Record, declared_size, has_keys, plain_key
+from pointing.config import checked
+from pointing.errors import UserError
+from pointing.example import SceneObject, Size
+
+_SHAPES = ("rectangle", "polygon", "keypoint", "ellipse")
+_MASKS = ("brush", "bitmask", "magicwand")
+_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
+
+
+class _Geometry(Record):
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    radius_x: float | None = None
+    radius_y: float | None = None
+    rotation: float = 0
+    points: tuple[Point, ...] = ()
+
+
+class _Result(Record):
+    type: str
+    id: str | None = None
+    value: dict[str, Any] | None = None
+    to_name: str = ""
+    item_index: int = 0
+    original_width: float | None = None
+    original_height: float | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.type.lower().removesuffix("labels")
+
+
+class _Annotation(Record):
+    result: list[_Result]
+    was_cancelled: bool = False
+    ground_truth: bool = False
+    updated_at: str = ""
+
+
+class _Task(Record):
+    data: dict[str, Any]
+    annotations: list[_Annotation] = []  # noqa: RUF012
+
+
+def recognises(source: Source) -> bool:
+    return source.holds_json(_fits)
+
+
+def read(source: Source) -> list[LabelledImage]:
+    finder, labelled = ImageFinder(source), []
+    for file, document in source.documents(source.candidates(".json"), read_json, _fits, "Label Studio JSON"):
+        split = file_split(file, source.folder)
+        for position, values in enumerate(document if isinstance(document, list) else [document], 1):
+            where = f"{file}, task {position}"
+            if has_keys(values, "annotation_id"):
+                raise UserError(f"{file} is Label Studio's JSON-MIN, which leaves things out; export it as JSON")
+            task = checked(_Task, values, where)
+            done = [annotation for annotation in task.annotations if not annotation.was_cancelled]
+            if not done:
+                source.skipped.add("tasks: skipped or not yet annotated", where)
+                continue
+            source.skipped.add("annotations: their task has a later one, or a ground truth", where, len(done) - 1)
+            chosen = max(reversed(done), key=lambda annotation: (annotation.ground_truth, annotation.updated_at))
+            name = _image_name(task, where)
+            # An upload gets a random prefix, which the user's own copy lacks.
+            found = finder.find(file, name, _UPLOAD_PREFIX.sub("", name), split=split)
+            image = LabelledImage(stem_of(found.name), found, where, (), split)
+            labelled.append(_with_regions(image, chosen.result, source))
+    return labelled
+
+
+LABEL_STUDIO = Importer(recognises, read)
+
+
+def _fits(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else document
+    return has_keys(first, "data", "annotations") or has_keys(first, "annotation_id", "annotator")
+
+
+def _image_name(task: _Task, where: str) -> str:
+    """The path in an upload's address, a local file's (`?d=path`) or a URL."""
+    texts = {plain_key(key): text.strip() for key, text in task.data.items() if isinstance(text, str)}
+    paths = {key: unquote(re.split(r"[?&]", re.sub(r"^.*[?&]d=", "", text))[0]) for key, text in texts.items()}
+    images = {path for path in paths.values() if Path(path).suffix.lower() in IMAGE_SUFFIXES}
+    if "image" not in paths and len(images) != 1:
+        raise UserError(f"{where}: `data` should name one image, and names {len(images)}")
+    return paths["image"] if "image" in paths else images.pop()
+
+
+def _with_regions(image: LabelledImage, results: list[_Result], source: Source) -> LabelledImage:
+    where = str(image.source)
+    drawn = [result for result in results if result.kind in _SHAPES + _MASKS]
+    sizes = {declared_size(result.original_width, result.original_height) for result in drawn} - {None}
+    if len(sizes) > 1 or len({(result.to_name, result.item_index) for result in drawn}) > 1:
+        raise UserError(f"{where} has regions on more than one image")
+    size = sizes.pop() if sizes else None
+    # A region is listed once for each control that describes it: its shape, its labels, a choice made about it.
+    labels_by_id = {result.id: _labels(result, where) for result in results if result.type.lower() == "labels"}
+    regions, uncounted = {}, set()
+    drawn_ids = {result.id for result in drawn if result.id}
+    for index, result in enumerate(results):
+        if result.kind not in _SHAPES + _MASKS:
+            if result.id not in drawn_ids:
+                if result.original_width:
+                    raise UserError(f"{where} has a region of the unknown type {result.type!r}")
+                source.skipped.add("results: not regions, such as relations and choices", where)
+            continue
+        for label in _labels(result, where) or (result.id and labels_by_id.get(result.id)) or [UNLABELLED]:
+            if result.kind in _MASKS:
+                uncounted.add(label)
+            else:
+                item = _read_shape(result, label, size, f"{where}, result {index + 1}")
+                regions[result.id or index, item] = item
+    return replace(
+        image,
+        objects=tuple(regions.values()),
+        declared_size=size,
+        relative=size is None,
+        uncounted=frozenset(uncounted),
+    )
+
+
+def _labels(result: _Result, where: str) -> list[str]:
+    values = {plain_key(key): value for key, value in (result.value or {}).items()}
+    labels = values.get(plain_key(result.type)) if result.type.lower().endswith("labels") else None
+    if not isinstance(labels, list | None) or not all(isinstance(label, str) for label in labels or ()):
+        raise UserError(f"{where}: {result.type} should be a list of names")
+    return labels or []
+
+
+def _read_shape(result: _Result, label: str, size: Size | None, where: str) -> SceneObject:
+    """In pixels of `size`, or in fractions if there is none."""
+    shape = checked(_Geometry, result.value, where)
+    if shape.rotation and size is None:
+        raise UserError(f"{where} is rotated, which cannot be undone without original_width and original_height")
+    width, height = size or (1, 1)
+
+    def pixels(x: float | None, y: float | None) -> Point:
+        if x is None or y is None:
+            raise UserError(f"{where} lacks a coordinate of its {result.kind}")
+        return x * width / 100, y * height / 100
+
+    if result.kind == "polygon":
+        return outlined(label, [pixels(*point) for point in shape.points or [(None, None)]])
+    x, y = pixels(shape.x, shape.y)
+    if result.kind == "keypoint":
+        return SceneObject(x, y, label)
+    if result.kind == "ellipse":
+        return ellipse(label, (x, y), pixels(shape.radius_x, shape.radius_y), shape.rotation)
+    across, down = pixels(shape.width, shape.height)
+    return turned_box(label, (x, y, x + across, y + down), shape.rotation, (x, y))

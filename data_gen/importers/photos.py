@@ -1,0 +1,115 @@
+"""From what an importer read to the rows of each split, with the checks that span images."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from data_gen.importers.annotations import LabelledImage, Missing
+from data_gen.importers.files import IMAGE_SUFFIXES, files_in
+from data_gen.importers.labels import kept_labels, with_settled_labels
+from data_gen.importers.rows import MAX_OBJECTS_PER_IMAGE, InvalidImage, questions_about, rows_of
+from data_gen.importers.source import Source
+from data_gen.importers.splits import UNLISTED, in_order
+from pointing.console import progress, warn
+from pointing.errors import UserError
+from pointing.example import Example
+
+
+def splits_of(labelled: list[LabelledImage], source: Source) -> dict[str, Iterator[Example]]:
+    """All that can be checked without opening an image is checked at once. Images are read as the rows are drawn."""
+    _check_objects(labelled, source)
+    labelled = with_settled_labels(labelled, source.labels)
+    labels = kept_labels(labelled, source.labels)
+    labelled = _without_missing(labelled, source)
+    _refuse_shared_files(labelled)
+    _tally_undescribed(labelled, source)
+    otherwise = UNLISTED if any(image.split == "train" for image in labelled) else "train"
+    by_split = defaultdict(list)
+    for image in _with_unique_ids(labelled):
+        by_split[image.split or otherwise].append(image)
+    if unlisted := by_split.get(UNLISTED):
+        warn(f"{len(unlisted)} images, such as {unlisted[0].id}, are in none of the source's splits: see `{UNLISTED}`")
+    seen: dict[bytes, tuple[str, str]] = {}
+    return {split: _rows(split, by_split[split], labels, source, seen) for split in in_order(by_split)}
+
+
+def _rows(
+    split: str, images: list[LabelledImage], labels: list[str], source: Source, seen: dict[bytes, tuple[str, str]]
+) -> Iterator[Example]:
+    room, twins = source.limit, []
+    for image in progress(images, f"import {split}", unit="images"):
+        wanted = questions_about(image, labels, source)
+        asked = wanted[:room]
+        source.skipped.add("rows: past --limit", count=len(wanted) - len(asked))
+        try:
+            rows = rows_of(image, asked) if asked else []
+        except InvalidImage as error:
+            if not source.skip_invalid:
+                raise UserError(f"{error}; --skip-invalid leaves such images out") from None
+            source.skipped.add(f"images: {error.reason}", error)
+            continue
+        if rows:
+            other_split, other = seen.setdefault(hashlib.sha256(rows[0].image or b"").digest(), (split, image.id))
+            twins += [f"{image.id} and {other}"] * (other_split != split)
+        room = None if room is None else room - len(rows)
+        yield from rows
+    if twins:
+        warn(f"{len(twins)} images of {split} are copies of images in another split, such as {twins[0]}")
+
+
+def _check_objects(labelled: list[LabelledImage], source: Source) -> None:
+    if not any(image.objects for image in labelled):
+        raise UserError(f"{source.path} has no labelled objects")
+    for image in labelled:
+        if len(image.objects) > MAX_OBJECTS_PER_IMAGE:
+            raise UserError(f"{image.source} is over the limit of {MAX_OBJECTS_PER_IMAGE:,} objects in an image")
+    if doubled := [image for image in labelled if len(set(image.objects)) < len(image.objects)]:
+        warn(f"{len(doubled)} images, such as {doubled[0].id}, list the very same object twice; both are counted")
+
+
+def _without_missing(labelled: list[LabelledImage], source: Source) -> list[LabelledImage]:
+    missing = [(image.source, image.file) for image in labelled if isinstance(image.file, Missing)]
+    if missing:
+        where, first = missing[0]
+        some_left = len(missing) < len(labelled)
+        if not (source.skip_missing and some_left):
+            raise UserError(
+                f"{where}: its image {first.name} is not in {first.folder} ({len(missing)} of {len(labelled)} are "
+                "missing); name the folder of images with --images" + ", or give --skip-missing" * some_left
+            )
+        source.skipped.add("images: missing", first.name, len(missing))
+    return [image for image in labelled if not isinstance(image.file, Missing)]
+
+
+def _refuse_shared_files(labelled: list[LabelledImage]) -> None:
+    described: dict[Path, LabelledImage] = {}
+    for image in labelled:
+        if isinstance(image.file, Path) and (other := described.setdefault(image.file, image)) is not image:
+            raise UserError(f"{other.source} and {image.source} both describe {image.file}")
+
+
+def _tally_undescribed(labelled: list[LabelledImage], source: Source) -> None:
+    """Nothing says whether these are empty or were never looked at, so they cannot be counted as 0."""
+    described = {image.file for image in labelled if isinstance(image.file, Path)}
+    if source.path.is_dir() or len(labelled) > 1:
+        for folder in sorted({file.parent for file in described}):
+            for file in files_in(folder, *IMAGE_SUFFIXES):
+                source.skipped.add("images: no annotation names them", file, file not in described)
+
+
+def _with_unique_ids(labelled: list[LabelledImage]) -> list[LabelledImage]:
+    """Namesakes in different folders are told apart by their paths."""
+    uses = Counter(image.id for image in labelled)
+    paths = {
+        at: image.file if isinstance(image.file, Path) else Path(image.source).resolve()
+        for at, image in enumerate(labelled)
+        if uses[image.id] > 1
+    }
+    top = os.path.commonpath(list(paths.values())) if paths else ""
+    return [
+        replace(image, id=paths[at].relative_to(top).as_posix()) if at in paths else image
+        for at, image in enumerate(labelled)
+    ]

@@ -1,0 +1,82 @@
+"""Which column of a table of points holds what, by the names that people, ImageJ and napari give them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from data_gen.importers.files import IMAGE_SUFFIXES
+from data_gen.importers.tables import Table
+from data_gen.importers.values import plain_key
+from pointing.errors import UserError
+
+# In order of preference. ImageJ's XM and YM are a centre of mass.
+_COORDINATES = ["{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "{}centre", "{}m", "pos{}", "{}pos"]
+_COORDINATES += ["position{}", "{}position", "{}coord", "{}coordinate", "point{}"]
+_IMAGE = ["image", "filename", "file", "imagename", "imagefile", "imagefilename", "imagepath", "filepath", "path"]
+_IMAGE += ["img", "photo", "picture", "imageid"]
+_LABEL = ("label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid")
+_PLANE = ("z", "slice", "frame", "t", "plane")
+_TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Columns:
+    x: int
+    y: int
+    image: int | None
+    label: int | None
+    split: int | None
+    planes: list[int]
+    """Columns that place a point in a stack or a film. One image's points must agree in them."""
+
+
+def is_header(cells: list[str]) -> bool:
+    return _coordinates(_keys(cells)) is not None
+
+
+def image_in(cell: str) -> str:
+    """The image that a cell names. ImageJ follows its title with a colon and the name of the selection."""
+    return title[1] if (title := _TITLE.fullmatch(cell)) else cell
+
+
+def find_columns(table: Table) -> Columns:
+    keys = _keys(table.header)
+    x, y = _coordinates(keys) or (0, 0)
+    if "vertexindex" in keys:
+        raise UserError(f"{table.file} holds the corners of napari shapes; save a points layer instead")
+    if keys[x] == "x" and "bx" not in keys and ({"width", "height"} <= set(keys) or {"w", "h"} <= set(keys)):
+        raise UserError(
+            f"{table.file} has a width and a height, so x and y may be the corners of boxes; "
+            "if they are centres, call them cx and cy"
+        )
+    names = [at for at in range(len(keys)) if table.rows and _holds_images(table, at)]
+    image = _first(keys, _IMAGE)
+    if image is None and names:
+        image = names[0]
+    label = _first([key if at not in names else "" for at, key in enumerate(keys)], _LABEL)
+    for at in (x, y, image, label):
+        if at is not None and keys[at] and keys.count(keys[at]) > 1:
+            raise UserError(f"{table.file} has two columns called {table.header[at]}")
+    planes = [at for at, key in enumerate(keys) if at not in (x, y) and (key in _PLANE or re.fullmatch(r"axis\d", key))]
+    return Columns(x, y, image, label, _first(keys, ("split", "subset", "set")), planes)
+
+
+def _keys(cells: Sequence[str]) -> list[str]:
+    """Pixels are the only unit that is dropped, so `x (mm)` is not taken for a coordinate."""
+    keys = [re.sub(r"(?<=.)(px|pixels?)$", "", plain_key(cell.replace("%", "percent"))) for cell in cells]
+    return ["" if re.search(r"[(\[]\s*m\s*[)\]]", cell) else key for cell, key in zip(cells, keys, strict=True)]
+
+
+def _coordinates(keys: list[str]) -> tuple[int, int] | None:
+    # napari numbers the axes as NumPy does, so the last is x.
+    axes = sorted(key for key in keys if re.fullmatch(r"axis\d", key))
+    names = [(axes[-1], axes[-2])] if len(axes) > 1 else [(name.format("x"), name.format("y")) for name in _COORDINATES]
+    return next(((keys.index(x), keys.index(y)) for x, y in names if x in keys and y in keys), None)
+
+
+def _first(keys: list[str], names: Sequence[str]) -> int | None:
+    return next((keys.index(name) for name in names if name in keys), None)
+
+
+def _holds_images(table: Table, column: int) -> bool:
+    return bool(_TITLE.fullmatch(next(iter(table.rows.values()))[column]))
