@@ -27,12 +27,14 @@ def decode_image(data: bytes, source: object = "image") -> Image.Image:
     """The picture as a viewer shows it: turned by its EXIF orientation, with transparency over white."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
+        if image.format == "EPS":
+            raise UserError(f"{source} is PostScript, which is a program and is not run")
         if image.width * image.height > MAX_IMAGE_PIXELS:
             raise UserError(f"{source} is over the limit of {MAX_IMAGE_PIXELS:,} pixels")
         ImageOps.exif_transpose(image, in_place=True)
     except Image.UnidentifiedImageError:
         raise UserError(f"{source} is not an image in a known format") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, struct.error, Image.DecompressionBombError) as error:
         raise UserError(f"{source} cannot be read as an image: {error}") from None
     return to_rgb(image)
 

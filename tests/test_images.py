@@ -56,6 +56,8 @@ def test_bad_files_are_named(monkeypatch):
         decode_image(b"<html>", "cat")
     with pytest.raises(UserError, match="cat cannot be read"):
         decode_image(whole[:1000], "cat")
+    with pytest.raises(UserError, match="cat is PostScript"):
+        decode_image(saved(Image.new("RGB", (2, 2)), "EPS"), "cat")
     monkeypatch.setattr(images, "MAX_IMAGE_PIXELS", 1000)
     with pytest.raises(UserError, match="over the limit"):
         decode_image(whole)

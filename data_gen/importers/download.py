@@ -51,7 +51,7 @@ def download_images(
     """Fetch the file of each hash from one of its addresses, as `cache / hash`. Returns why each lost one was lost."""
     if not cache.is_dir():
         raise UserError(f"{cache} is not a folder, so it cannot hold the downloads")
-    lacking = [sha256 for sha256 in urls if not _is_whole(cache / sha256)]
+    lacking = [sha256 for sha256 in progress(urls, "check downloads", unit="images") if not _is_whole(cache / sha256)]
     note(f"{len(urls) - len(lacking)} of {len(urls)} images are already in {cache}")
     if not lacking:
         return {}

@@ -35,14 +35,14 @@ def read(source: Source) -> list[LabelledImage]:
     for file, document in source.documents(files, read_json, _fits, "FSC-147 JSON"):
         classes, splits = _read_classes(file.parent), _read_splits(file.parent)
         for name, values in document.items():
-            where, stem = f"{file}, image {name}", stem_of(name)
-            if classes and stem not in classes:
+            where, key = f"{file}, image {name}", _key(name)
+            if classes and key not in classes:
                 raise UserError(f"{where} is not in the ImageClasses file")
-            label = classes.get(stem, UNLABELLED)
+            label = classes.get(key, UNLABELLED)
             objects = tuple(SceneObject(x, y, label) for x, y in checked(_Entry, values, where).points)
-            split = splits.get(stem, UNLISTED) if splits else file_split(file, source.folder)
+            split = splits.get(key, UNLISTED) if splits else file_split(file, source.folder)
             found = finder.find(file, f"images_384_VarV2/{name}", split=split)
-            labelled.append(LabelledImage(stem, found, where, objects, split, marked=frozenset([label])))
+            labelled.append(LabelledImage(stem_of(name), found, where, objects, split, marked=frozenset([label])))
     return labelled
 
 
@@ -53,6 +53,10 @@ def _fits(document: Any) -> bool:
     return isinstance(document, dict) and any(has_keys(entry, "points") for entry in document.values())
 
 
+def _key(name: str) -> str:
+    return stem_of(name).casefold()
+
+
 def _beside(folder: Path, start: str, suffix: str) -> list[Path]:
     return [file for file in files_in(folder, suffix) if file.name.lower().startswith(start)]
 
@@ -61,9 +65,11 @@ def _read_classes(folder: Path) -> dict[str, str]:
     classes: dict[str, str] = {}
     for file in _beside(folder, _CLASSES, ".txt"):
         for number, line in read_lines(file).items():
-            name, *label = line.split("\t" if "\t" in line else None, maxsplit=1)
-            if not label or classes.setdefault(stem_of(name.strip()), label[0]) != label[0]:
-                raise UserError(f"{file}, line {number} should give one image its one class")
+            name, *label = (cell.strip('" ') for cell in (line.split("\t") if "\t" in line else line.split(None, 1)))
+            if not label or not label[0]:
+                raise UserError(f"{file}, line {number} should be an image's name, a tab and its class")
+            if classes.setdefault(_key(name), label[0]) != label[0]:
+                raise UserError(f"{file}, line {number} gives {name} a second class")
     return classes
 
 
@@ -73,6 +79,6 @@ def _read_splits(folder: Path) -> dict[str, str]:
     for file in _beside(folder, _SPLITS, ".json"):
         for key, names in checked(dict[str, list[str]], read_json(file), file).items():
             for name in names if (split := SPLIT_WORDS.get(key.lower(), "")) else ():
-                if (earlier := splits.setdefault(stem_of(name), split)) != split:
+                if (earlier := splits.setdefault(_key(name), split)) != split:
                     raise UserError(f"{file}: {name} is in both {earlier} and {split}")
     return splits

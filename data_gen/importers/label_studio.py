@@ -1,6 +1,7 @@
 """Label Studio's JSON export: a list of tasks, each with an image and annotations of it.
 
 Coordinates are percentages of the width and of the height. A rectangle turns about its corner (x, y), in pixels.
+`image_rotation` is only how the image was shown: regions are saved in the frame of the unturned image.
 """
 
 import re

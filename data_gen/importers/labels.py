@@ -1,5 +1,6 @@
 """Settling the labels of an import: one spelling each, a name for objects with none, and which are kept."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,8 @@ DEFAULT_LABEL = "objects"
 
 
 def tidy(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    """With single spaces, no control characters, and accents in one form."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", label)).split())
 
 
 def with_settled_labels(labelled: list[LabelledImage], asked: Sequence[str]) -> list[LabelledImage]:

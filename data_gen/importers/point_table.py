@@ -86,11 +86,11 @@ def _read_images(table: Table, finder: ImageFinder, source: Source) -> list[Labe
 
 def _objects(table: Table, columns: Columns, points: dict[int, list[float]]) -> tuple[SceneObject, ...]:
     for column in columns.planes:
-        planes = {re.sub(r"[.,]0*$", "", table.rows[line][column]) for line in points}
+        planes = list(dict.fromkeys(re.sub(r"[.,]0*$", "", table.rows[line][column]) for line in points))
         if len(planes) > 1:
             raise UserError(
-                f"{table.file}: the points of one image lie in {len(planes)} planes, by the column "
-                f"{table.header[column]}; give each plane its own image, or delete the column to flatten them"
+                f"{table.file}: the points of one image lie in {len(planes)} planes, as {table.header[column]} is "
+                f"{planes[0]!r} and {planes[1]!r}; give each plane its own image, or delete the column to flatten them"
             )
     objects: list[SceneObject] = []
     for line, (x, y) in points.items():

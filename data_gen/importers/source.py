@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from data_gen.importers.files import files_under, read_json
+from data_gen.importers.files import IMAGE_SUFFIXES, child, files_in, files_under, read_json
 from data_gen.importers.skipped import Skipped
+from data_gen.importers.splits import split_in
 from pointing.errors import UserError
 
 T = TypeVar("T")
@@ -41,9 +42,13 @@ class Source:
 
     @cached_property
     def root(self) -> Path:
-        """The whole dataset's folder, as an absolute path: above `annotations/` or `labels/train/`, if it is that."""
+        """The whole dataset's folder, as an absolute path: above an `annotations/` or `labels/train/` of no images."""
         folder = self.folder.resolve()
-        return next((it.parent for it in (folder, folder.parent) if _ANNOTATION_FOLDER.fullmatch(it.name)), folder)
+        top = folder.parent if split_in(folder.name) and _ANNOTATION_FOLDER.fullmatch(folder.parent.name) else folder
+        if not _ANNOTATION_FOLDER.fullmatch(top.name):
+            return folder
+        beside = files_in(folder, *IMAGE_SUFFIXES) or files_in(child(folder, "images"), *IMAGE_SUFFIXES)
+        return folder if beside else top.parent
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self._files if file.suffix.lower() in suffixes]

@@ -25,9 +25,10 @@ def split_in(name: str) -> str | None:
 
 
 def folder_split(file: Path, root: Path) -> str | None:
-    """The split of the outermost folder between `root` and `file` that names one."""
+    """The split of the outermost folder between `root` and `file` that names one. `valid` outranks `train_data`."""
     folders = file.parent.relative_to(root).parts if file.is_relative_to(root) else ()
-    return next(filter(None, map(split_in, folders)), None)
+    bare = [name for name in folders if name.lower().rstrip("0123456789") in SPLIT_WORDS]
+    return next(filter(None, map(split_in, [*bare, *folders])), None)
 
 
 def file_split(file: Path, root: Path) -> str | None:

@@ -17,6 +17,7 @@ HEADER_LINES = 30
 
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]?[.,][0-9]{3}")
 """Might be a whole number of pixels with its thousands marked. 123,456 cannot: no image is that wide."""
+_GROUPED = re.compile(r"[-+]?[0-9]+([.,][0-9]{3}[.,][0-9]+|[\s'][0-9]{3}([.,][0-9]+)?)")
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,6 @@ def read_table(file: Path, is_header: Callable[[list[str]], bool]) -> Table | No
 
 def _fill(table: Table, lines: list[str], start: int) -> None:
     width = len(table.header)
-    while not table.header[width - 1]:
-        width -= 1
-    del table.header[width:]
     reader = csv.reader(lines[start:], delimiter=table.separator, skipinitialspace=True)
     for row in reader:
         line, cells = start + reader.line_num, [cell.strip() for cell in row]
@@ -82,6 +80,8 @@ def read_numbers(table: Table, lines: Sequence[int], columns: Sequence[int]) -> 
     values = []
     for line, column, text in cells:
         what = f"{table.where(line)}: {table.header[column]}"
+        if _GROUPED.fullmatch(text):
+            raise UserError(f"{what} is {text[:40]!r}; save the table without thousands separators")
         if "," in text and shown == {".", ","}:
             raise UserError(f"{what} is {text[:40]!r}, but the table has decimal points too; use one mark throughout")
         if _THOUSANDS.fullmatch(text) and text[-4] not in shown:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from data_gen.importers.files import IMAGE_SUFFIXES, files_in, files_under, read_lines
+from data_gen.importers.files import IMAGE_SUFFIXES, child, files_in, files_under, read_lines
 from data_gen.importers.finder import ImageFinder, shared_start
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS, in_order, split_in
 from pointing.config import checked, read_yaml
-from pointing.console import warn
+from pointing.console import note, warn
 from pointing.errors import UserError
 
 _YAML = (".yaml", ".yml")
@@ -67,6 +68,7 @@ def read_project(source: Source, chosen: Path | None, finder: ImageFinder) -> Pr
                 classes.append(Classes(file, _listed_names(values, file), bool(values.get("kpt_shape"))))
                 settings[file] = values
         if classes:
+            note(f"the names of the classes are from {classes[0].file}" + " and others" * (len(classes) > 1))
             break
     if not source.path.is_dir():
         return Project(classes, {})
@@ -107,11 +109,13 @@ def _split_entries(file: Path, values: dict[str, Any]) -> Iterator[tuple[str, Pa
         for entry in entries if isinstance(entries, list) else [entries]:
             path = PureWindowsPath(str(values.get("path") or ""), str(entry))
             parts = [part for part in path.parts if part not in (path.anchor, "..")]
-            ends = (file.parent.joinpath(*parts[start:]) for start in range(len(parts)))
+            ends = (reduce(child, parts[start:], file.parent) for start in range(len(parts)))
             found = next((end for end in ends if end.exists()), None)
             # Roboflow's `../test/images` must not shrink to an `images` that is not the split's own.
             if found and split_in(str(entry)) in (None, split_in(str(found.relative_to(file.parent)))):
                 yield split, found
+            else:
+                warn(f"{file} puts {key} in {entry}, which is not there; the names of folders decide instead")
 
 
 def _is_split_list(file: Path) -> bool:

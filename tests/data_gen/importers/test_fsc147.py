@@ -8,7 +8,7 @@ FILES = {
         "2.png": {"H": 600, "W": 1200, "ratio_h": 1 / 6, "ratio_w": 1 / 6, "points": [[10, 20], [200.4, 40]]},
         "3.png": {"points": [[5, 6]]},
     },
-    "ImageClasses_FSC147.txt": "2.png\tsea shells\r\n3.png hot air balloons\r\n",
+    "ImageClasses_FSC147.txt": '"2.PNG"\t"sea shells"\tchecked\r\n3.png hot air balloons\r\n',
     "Train_Test_Val_FSC_147.json": {"test": ["3.png"], "test_coco": ["3.png"], "train": ["2.png"], "val": []},
     "images_384_VarV2/2.png": None,
     "images_384_VarV2/3.png": None,

@@ -96,6 +96,17 @@ def test_namesakes_are_told_apart_by_folder_or_refused(tmp_path):
         imported(tmp_path, {"x.json": coco(BOX)})
 
 
+def test_a_missing_image_is_not_taken_from_a_neighbouring_dataset(tmp_path):
+    files = {"points_may/a.csv": "x,y\n5,5", "points_may/b.png": None, "points_june/a.png": None}
+    with pytest.raises(UserError, match="its image a is not in"):
+        imported(tmp_path, files, "points_may")
+
+
+def test_a_wrapping_folder_does_not_pull_everything_into_train(tmp_path):
+    files = {"training_data/valid/a.csv": "x,y\n5,5", "training_data/valid/a.png": None}
+    assert imported(tmp_path, files).answers == {"val": {"a/objects": 1}}
+
+
 def test_copies_across_splits_are_warned_of(tmp_path, capsys):
     imported(tmp_path, {"train/a.csv": "x,y\n5,5", "test/b.csv": "x,y\n5,5", "train/a.png": None, "test/b.png": None})
     assert "1 images of test are copies of images in another split, such as b and a" in capsys.readouterr().err

@@ -18,6 +18,7 @@ TABLES = {
     "tabs": "# by Ana\nCenter_X\tCenter_Y\twidth\theight\n10.500\t20\t1\t1\n# checked\n30\t40\t1\t1",
     "imagej": " ,Label,X,Y,XM,YM,Slice,Counter\n1,a.png:0020-0010,10.5,20,1,1,1,0\n2,a.png,30,40,1,1,1,0\n3,Mean,20,30",
     "napari": "index,axis-0,axis-1,axis-2\n0.0,7.0,20,10.5\n1.0,7,40,30\n",
+    "unnamed last column": "Y,X, \n20,10.5,1\n40,30,2\n",
     "repeated header": "x,y\n10.5,20\nx,y\n30,40\n",
 }
 
@@ -56,6 +57,7 @@ def test_layers_of_one_image_are_named_by_their_files(tmp_path):
         ("x,y\n10,5,20,5", "line 2 has more cells than the header's 2; with decimal commas"),
         ('x,y\n"1,234",20', "line 2: x is '1,234', which may or may not be thousands"),
         ("x;y\n1.234;20", "may or may not be thousands"),
+        ("x;y\n1.200,5;2", "save the table without thousands separators"),
         ("x;y\n1,5;2.5", "decimal points too"),
         ("x,y\n1,2\n3,", "line 3: y is ''"),
         ("x,y\n1,NA", "line 2: y is 'NA'"),

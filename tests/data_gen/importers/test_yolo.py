@@ -40,7 +40,7 @@ def test_roboflow_folders(tmp_path):
 
 def test_ultralytics_settings_place_the_images_and_drop_keypoints(tmp_path):
     settings = (
-        "path: /home/x/pets\ntrain: images/mon\nval: [images/tue, images/mon]\nkpt_shape: [1, 2]\nnames: {3: cat}"
+        "path: /home/x/pets\ntrain: Images/Mon\nval: [images/tue, images/mon]\nkpt_shape: [1, 2]\nnames: {3: cat}"
     )
     files = {f"labels/{day}/{day}.txt": "3 0.25 0.5 0.1 0.2 0.9 0.9" for day in ("mon", "tue", "wed")}
     files |= {f"images/{day}/{day}.png": None for day in ("mon", "tue", "wed")}
