@@ -1,4 +1,4 @@
-"""Draws `tasks.png`: a training scene and a test scene of every task, as it is in each preset. Run `make gallery`."""
+"""Draws `tasks.png`: a training scene and a test scene of every task, the second with its trace. Run `make gallery`."""
 
 from pathlib import Path
 
@@ -15,6 +15,6 @@ for name in TASKS:
         shown = [split for split in task.splits if task.sample(0, split, 0).image is not None]
         for split in (shown[0], shown[-1]) if shown else ():
             example = task.sample(0, split, 2)
-            picture = draw_points(decode_image(example.image or b""), Trace.of(example).points[:15], side=336)
+            picture = draw_points(decode_image(example.image or b""), Trace.of(example).points * (split != shown[0]))
             tiles.append((picture, f"{name} {preset}, {split}: {example.count} {example.query}"))
-contact_sheet(tiles).quantize(256).save(Path(__file__).with_name("tasks.png"), optimize=True)
+contact_sheet(tiles).save(Path(__file__).with_name("tasks.png"), optimize=True)

@@ -15,6 +15,7 @@ COMMANDS = {
     "export": ("pointing.export.commands:export", "write a dataset as conversations for other trainers"),
     "eval": ("pointing.inference.commands:evaluate", "score a model or a run on a dataset"),
     "predict": ("pointing.inference.commands:predict", "point at and count the objects in image files and folders"),
+    "analyze": ("analysis.commands:analyze", "look inside a model, as the papers do"),
     "merge": ("pointing.inference.commands:merge", "merge a LoRA adapter into its base model"),
     "report": ("pointing.reports.commands:report", "put several runs in one report or figure"),
 }

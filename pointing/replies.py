@@ -1,6 +1,6 @@
 """What a model said, and what it means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pointing.example import Answer
@@ -17,6 +17,8 @@ class Reply:
     status: Status
     answer: Answer | None = None
     points: tuple[Point, ...] = ()
+    tokens: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """The text as the model generated it. They are not stored."""
 
     def to_json(self) -> dict[str, Any]:
         points = [

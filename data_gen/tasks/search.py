@@ -11,6 +11,8 @@ from data_gen.tasks.scene import Colors, Kind, SceneTask, Shapes
 from data_gen.tasks.task import Counts, Prompt, Split, scene_rng
 from pointing.example import Example
 
+DIRECT_PROMPT = "Does this image hold a {label}? Reply with only [True] or [False]."
+
 # Of the paper's 50 distractors, the number that share the target's colour has this mean and standard deviation.
 _MEAN_SHARE, _SHARE_DEVIATION = 25 / 50, 12 / 50
 
@@ -47,7 +49,7 @@ class Search(SceneTask):
         "Does this image hold a {label}? Point to each object in turn, and after each point give its shape and color. "
         "As soon as one is a {label}, end your reply with [True]. If none is, end it with [False]."
     )
-    direct_prompt: Prompt | None = "Does this image hold a {label}? Reply with only [True] or [False]."
+    direct_prompt: Prompt | None = DIRECT_PROMPT
 
     def sample(self, seed: int, split: str, index: int) -> Example:
         rng, settings = scene_rng(seed, split, index), self.splits[split]

@@ -9,12 +9,13 @@ from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.flags import CommandParser, positive
-from pointing.inference.model_flags import load_pointer, model_parser
+from pointing.inference.model_flags import add_model_flags, load_pointer
 from pointing.inference.prediction import COUNTS_NAME, find_images, report_files
 
 
 def evaluate(argv: list[str]) -> None:
-    parser = model_parser("eval", "Score a model, or both models of a run.", "runs/demo data/fresh --out runs/fresh")
+    parser = CommandParser("eval", "Score a model, or both models of a run.", "runs/demo data/fresh --out runs/fresh")
+    add_model_flags(parser)
     parser.add_argument("dataset", type=Path, metavar="DATASET")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or one to resume in")
     parser.add_argument("--split", action="append", metavar="NAME", help="repeatable (default: all but train)")
@@ -37,9 +38,10 @@ def evaluate(argv: list[str]) -> None:
 
 
 def predict(argv: list[str]) -> None:
-    parser = model_parser(
+    parser = CommandParser(
         "predict", "Print a line of JSON for each image.", "runs/cells smears --label RBC --out drawn"
     )
+    add_model_flags(parser)
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
     parser.add_argument("--label", metavar="L", help="what to look for (default: what the model was trained on)")
     parser.add_argument("--out", type=Path, metavar="DIR", help=f"a new folder for overlays and {COUNTS_NAME}")

@@ -2,16 +2,15 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from transformers import DynamicCache
 
-from pointing.inference.slots import Slots
+from pointing.inference.slots import Prompts, Slots
 from pointing.models.batching import pad_rows
 from pointing.models.chat import Chat
 from pointing.models.family import Family
@@ -34,6 +33,7 @@ class Completion:
     index: int
     text: str
     truncated: bool
+    tokens: tuple[int, ...]
 
 
 @dataclass
@@ -53,7 +53,7 @@ def stop_tokens(model: Any, chat: Chat) -> set[int]:
 
 def completion(index: int, tokens: list[int], stops: set[int], chat: Chat) -> Completion:
     answer = list(itertools.takewhile(lambda token: token not in stops, tokens))
-    return Completion(index, chat.decode(answer), truncated=len(answer) == len(tokens))
+    return Completion(index, chat.decode(answer), len(answer) == len(tokens), tuple(answer))
 
 
 @torch.inference_mode()
@@ -85,7 +85,7 @@ def decode(
         if not active:
             return
 
-        mask = slots.next_step([row.length for row in active])
+        mask = slots.next_step([row.length for row in active], [row.index for row in active])
         tokens, positions = torch.tensor([(row.tokens[-1], row.position) for row in active], device=model.device).T
         hidden = decoder(
             input_ids=tokens[:, None], position_ids=positions[:, None], attention_mask=mask, cache=slots, use_cache=True
@@ -108,16 +108,10 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
     """Each prompt's first answer token, and its keys and values as (layers, 2, heads, tokens, width)."""
     if not batch:
         return []
-    family = chat.family
     ids = [chat.prompt_ids(request.prompt, request.size) for _, request in batch]
-    positions = [family.positions(row, request.size) for row, (_, request) in zip(ids, batch, strict=True)]
-    # Padding on the right needs no mask: under causal attention no real token sees it.
-    inputs = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
-    inputs |= family.token_inputs(inputs["input_ids"])
-    if images := [request.image for _, request in batch if request.image is not None]:
-        inputs |= _image_inputs(model, family, images)
-    inputs = {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
-    cache = DynamicCache()
+    inputs = prompt_inputs(model, chat, ids, [request.image for _, request in batch])
+    last_positions = inputs["position_ids"].transpose(0, -2).flatten(1).amax(1).tolist()
+    cache = Prompts([(index, 0, len(row)) for (index, _), row in zip(batch, ids, strict=True)])
     hidden = model.base_model(**inputs, cache=cache, use_cache=True).last_hidden_state
     last = hidden[list(range(len(ids))), [len(row) - 1 for row in ids]]
     first_tokens = model.get_output_embeddings()(last).argmax(-1).tolist()
@@ -126,11 +120,24 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
     )
     return [
         (
-            _Row(index, len(ids[at]), int(np.max(positions[at])) + 1, [first_tokens[at]]),
+            _Row(index, len(ids[at]), last_positions[at] + 1, [first_tokens[at]]),
             states[:, :, at, :, : len(ids[at])],
         )
         for at, (index, _) in enumerate(batch)
     ]
+
+
+def prompt_inputs(
+    model: Any, chat: Chat, ids: Sequence[np.ndarray], images: Sequence[Image.Image | None]
+) -> dict[str, Any]:
+    """The backbone's arguments. Padding on the right needs no mask: under causal attention no real token sees it."""
+    family = chat.family
+    positions = [family.positions(row, image.size if image else None) for row, image in zip(ids, images, strict=True)]
+    inputs = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
+    inputs |= family.token_inputs(inputs["input_ids"])
+    if present := [image for image in images if image is not None]:
+        inputs |= _image_inputs(model, family, present)
+    return {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
 
 
 def _image_inputs(model: Any, family: Family, images: list[Image.Image]) -> dict[str, Any]:

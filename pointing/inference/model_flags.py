@@ -21,13 +21,11 @@ _MODEL_FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def model_parser(command: str, description: str, example: str) -> CommandParser:
-    parser = CommandParser(command, description, example)
+def add_model_flags(parser: CommandParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a checkpoint folder, a run folder or a Hub name")
     group = parser.add_argument_group("model settings (default: the checkpoint's own)")
     for name, options in _MODEL_FLAGS.items():
         group.add_argument("--" + name.replace("_", "-"), **options)
-    return parser
 
 
 def load_pointer(model: str | Path, flags: Any) -> "Pointer":

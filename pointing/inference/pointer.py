@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,6 +59,7 @@ class Pointer:
         trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")
         self.trace, self.format = Path(trace).name, trace_format(trace)
         as_trained = info if info and info.trace == self.trace else None
+        self.prompt_given = prompt is not None
         self._own_prompt = prompt if prompt is not None else as_trained.prompt if as_trained else None
         self.prompt = check_prompt(self.format.prompt if self._own_prompt is None else self._own_prompt)
         self.device = _usable_device(device)
@@ -77,6 +79,10 @@ class Pointer:
         """Ask with a dataset's prompt, unless one was given or trained with."""
         if self._own_prompt is None and prompt is not None:
             self.prompt = check_prompt(prompt)
+
+    def limit_pixels(self, max_pixels: int) -> None:
+        self.chat.family.limit_pixels(max_pixels)
+        self.max_pixels, self.chat = max_pixels, Chat(self.chat.family)
 
     def check_size(self, size: Size, source: object) -> None:
         """Refuse an image that the model's processor cannot take, such as a very narrow one."""
@@ -137,7 +143,7 @@ class Pointer:
         generate = decode if self.fast_path else decode_stock
         for done in generate(self.network, self.chat, requests(), self.batch_size, self.max_new_tokens):
             key, canvas = pending.pop(done.index)
-            yield key, read_reply(done.text, done.truncated, self.format, canvas)
+            yield key, replace(read_reply(done.text, done.truncated, self.format, canvas), tokens=done.tokens)
 
     def unfamiliar(self, image: Image.Image, label: str) -> str | None:
         """A warning, if the model was trained from scratch on scenes unlike this one."""

@@ -3,9 +3,20 @@
 from typing import Any
 
 import torch
-from transformers import Cache
+from transformers import Cache, DynamicCache
 
 _GROWTH = 1.5
+
+Row = tuple[int, int, int]
+"""A request's index, its tokens before this pass, and its tokens in this pass. Taps find their rows by these."""
+
+
+class Prompts(DynamicCache):
+    """The cache of a batch of prompts that are padded on the right."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        super().__init__()
+        self.rows = rows
 
 
 class Slots(Cache):
@@ -28,8 +39,9 @@ class Slots(Cache):
     def move(self, source: int, target: int, tokens: int) -> None:
         self._states[:, :, target, :, :tokens] = self._states[:, :, source, :, :tokens]
 
-    def next_step(self, lengths: list[int]) -> torch.Tensor:
+    def next_step(self, lengths: list[int], requests: list[int]) -> torch.Tensor:
         """Get ready to add one token to each row. Returns the attention mask, (rows, 1, 1, tokens)."""
+        self.rows: list[Row] = [(request, length, 1) for request, length in zip(requests, lengths, strict=True)]
         device, self._longest = self._states.device, max(lengths) + 1
         self._make_room(self._longest)
         self._rows = torch.arange(len(lengths), device=device)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from tokenizers.decoders import DecodeStream
 
 from pointing.errors import UserError
 from pointing.example import Size
@@ -56,6 +57,13 @@ class Chat:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False).strip()
+
+    def token_edges(self, ids: Sequence[int]) -> np.ndarray:
+        """(tokens + 1,): where each token starts in `decode(ids)`, and where the last one ends."""
+        stream, backend = DecodeStream(skip_special_tokens=False), self._tokenizer.backend_tokenizer
+        pieces = [stream.step(backend, token) or "" for token in ids]
+        text = "".join(pieces)
+        return np.cumsum([len(text.lstrip()) - len(text), *map(len, pieces)])
 
     def token_budget(self, trace_format: TraceFormat, most_objects: int) -> int:
         """Room for a trace of twice `most_objects`, and of 50 at least. It is the same for every example."""

@@ -25,10 +25,8 @@ def draw_points(
     missed: Sequence[SceneObject] = (),
 ) -> Image.Image:
     """`image` scaled to a longer side of `side`. `strays` indexes points that hit nothing; `missed` get a ring."""
-    scale = side / max(image.size)
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    picture = image.resize(size, Image.Resampling.NEAREST if scale >= 3 else Image.Resampling.LANCZOS)
-    draw = ImageDraw.Draw(picture)
+    picture = enlarged(image, side)
+    scale, size, draw = side / max(image.size), picture.size, ImageDraw.Draw(picture)
     radius = _RADIUS * max(1, side / 640)
     font = ImageFont.load_default(round(1.4 * radius))
     for item in missed:
@@ -38,6 +36,13 @@ def draw_points(
         draw.circle(centre, radius, fill=MISS if index in strays else HIT, outline="white")
         draw.text(centre, str(index + 1), fill="white", font=font, anchor="mm")
     return picture
+
+
+def enlarged(image: Image.Image, side: int) -> Image.Image:
+    """`image` with a longer side of `side`. A tiny scene keeps its sharp pixels."""
+    scale = side / max(image.size)
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return image.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
 
 
 def contact_sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 4) -> Image.Image:

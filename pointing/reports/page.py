@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -21,12 +22,18 @@ AIDS = {
 }
 
 
-def write_report(runs: Sequence[Results], path: Path) -> None:
+def render(template: str, **values: Any) -> str:
+    """A page, with every value escaped."""
     templates = Environment(loader=PackageLoader("pointing.reports"), autoescape=True, undefined=StrictUndefined)
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return templates.get_template(template).render(colors=overlay, **values)
+
+
+def write_report(runs: Sequence[Results], path: Path) -> None:
     loss = loss_figure(runs)
     used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
-    page = templates.get_template("report.html.jinja").render(
+    page = render(
+        "report.html.jinja",
         runs=[
             {"name": name, "models": run.models, "baselines": run.baselines, "gallery": gallery(run)}
             for name, run in zip(run_names(runs), runs, strict=True)
@@ -39,6 +46,5 @@ def write_report(runs: Sequence[Results], path: Path) -> None:
         caveats=caveats(runs),
         search=is_search(runs),
         aids=[text for aid, text in AIDS.items() if aid in used],
-        colors=overlay,
     )
     write_text(path, page)

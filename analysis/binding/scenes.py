@@ -1,0 +1,67 @@
+"""Scenes that suit a model, for when the user brings none. They have a split of their own, so none was trained on."""
+
+from typing import Any
+
+import numpy as np
+
+from data_gen.tasks import TASKS, load_task
+from data_gen.tasks.scene import SceneTask
+from data_gen.tasks.search import Search
+from pointing.console import warn
+from pointing.example import Example
+from pointing.inference.pointer import Pointer
+
+_SPLIT = "analysis"
+_CANVAS, _MOST_CELLS, _FEATURES = 448, 10, 6
+_LOOKS = {"canvas", "size", "spacing", "grid", "background", "gradient"}
+
+
+def familiar_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
+    """Like those that the model was trained on, or else the paper's counting scenes."""
+    task = _trained_task(pointer)
+    if task is None and pointer.info:
+        warn(f"{pointer.model} was not trained on scenes that Pointing can draw, so give it its own with --dataset")
+    task = task or load_task("counting", "paper")
+    settings = task.model_dump(mode="json")
+    return _sample(task.name, settings, settings["splits"].get("test_id") or settings["splits"]["train"], rows, seed)
+
+
+def mixed_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
+    """Six shapes in six colours, mixed at random."""
+    settings, most = _letters_for(pointer)
+    return _sample("counting", settings | {"diversity": "random"}, {"counts": most}, rows, seed)
+
+
+def search_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
+    """Searches in which a third of the distractors share nothing with the target."""
+    settings, most = _letters_for(pointer)
+    task = _trained_task(pointer)
+    # Every conjunction is a target as often as any other, so no colour or shape favours a group.
+    every = [f"{color} {shape}" for color in settings["colors"] for shape in settings["shapes"]]
+    search = {"trained": task.trained if isinstance(task, Search) else every, "set_size": most, "unrelated": 1 / 3}
+    return _sample("search", settings | search, {"counts": 1}, rows, seed)
+
+
+def _trained_task(pointer: Pointer) -> SceneTask | None:
+    source = pointer.info.training_data.source if pointer.info else {}
+    task = load_task(source["task"], source["scenes"]) if source.get("task") in TASKS else None
+    return task if isinstance(task, SceneTask) else None
+
+
+def _letters_for(pointer: Pointer) -> tuple[dict[str, Any], int]:
+    """Scene settings, and a number of objects. A pretrained model gets the paper's letters, each in its own tokens."""
+    task = _trained_task(pointer)
+    if task and len(task.shapes) > 2 and len(task.colors) > 2 and not task.sprites:
+        features = {"shapes": task.shapes[:_FEATURES], "colors": task.colors[:_FEATURES]}
+        most = max(task.set_size if isinstance(task, Search) else task.splits["train"].counts)
+        return task.model_dump(mode="json", include=_LOOKS) | features, max(most, 4)
+    boxes = pointer.chat.family.token_boxes((_CANVAS, _CANVAS))
+    cells = max(3, round(_CANVAS / np.median(boxes[:, 2] - boxes[:, 0])))
+    cells //= -(-cells // _MOST_CELLS)
+    looks = {"canvas": _CANVAS, "grid": cells, "size": int(0.7 * _CANVAS / cells)}
+    return looks | load_task("search").model_dump(include={"shapes", "colors"}), max(6, 3 * cells**2 // 8)
+
+
+def _sample(name: str, settings: dict[str, Any], split: dict[str, Any], rows: int, seed: int) -> list[Example]:
+    task = load_task(name, settings | {"base": None, "splits": {_SPLIT: split}})
+    return [task.sample(seed, _SPLIT, index) for index in range(rows)]

@@ -1,0 +1,140 @@
+"""What does the model point at next, after it was made to point out of turn? (3.2.2 and Figure 4.)"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+
+from analysis.binding.points import SpokenPoint, image_attention, spoken_points, traces_of, transplanting
+from analysis.taps import Tap
+from analysis.transcripts import Transcript, answer
+from pointing.console import progress
+from pointing.example import Example
+from pointing.inference.pointer import Pointer
+from pointing.scoring.matching import RADIUS
+
+INTERVENTIONS = ("later onto earlier", "earlier onto later", "swap")
+OUTCOMES = ("follows the donor", "returns", "skips", "stops", "goes elsewhere", "patch ignored", "no trace")
+PREDICTED = dict(zip(INTERVENTIONS, ("follows the donor", "returns", "returns"), strict=True))
+"""What the paper saw Molmo do."""
+
+_LEAST_POINTS = 4
+_SCENES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The point at `slot` of the trace `before` gets the attention that point `donor` had in the original trace."""
+
+    original: list[SpokenPoint]
+    attention: dict[int, torch.Tensor]
+    before: Transcript
+    patches: dict[int, torch.Tensor]
+    """By query position: those of an earlier intervention, which led to `before`."""
+    slot: int
+    donor: int
+    after: Transcript | None = None
+
+    @property
+    def all_patches(self) -> dict[int, torch.Tensor]:
+        points, tokens = spoken_points(self.before), self.original[self.donor].coordinate_tokens
+        if self.slot >= len(points):
+            return self.patches
+        # Up to the slot's first coordinate the text is as before. From there on, it should be the donor's.
+        shift = points[self.slot].x_tokens[0] - 1 - tokens[0]
+        return self.patches | {token + shift: self.attention[token] for token in tokens}
+
+    def order(self, transcript: Transcript | None) -> list[int | None]:
+        """Each spoken point as the index of the original point that it is at, if any."""
+        assert transcript and transcript.reply
+        places, reach = [(point.x, point.y) for point in self.original], RADIUS * max(transcript.example.size)
+        distances = [[math.dist((point.x, point.y), place) for place in places] for point in transcript.reply.points]
+        return [int(np.argmin(own)) if min(own) <= reach else None for own in distances]
+
+
+def search_order(
+    pointer: Pointer,
+    examples: Sequence[Example],
+    *,
+    pairs: PositiveInt = 2,
+    layers: tuple[NonNegativeInt, ...] | None = None,
+    seed: NonNegativeInt = 0,
+) -> dict[str, Any]:
+    """Counts of each `outcome` over `pairs` of points a trace. `layers` are patched; by default, all."""
+    Tap(pointer).edit("attention", lambda *_: None, layers)
+    traces, rng = traces_of(pointer, examples, least=_LEAST_POINTS), np.random.default_rng(seed)
+    records: dict[str, list[dict[str, Any]]] = {name: [] for name in INTERVENTIONS}
+    for start in progress(range(0, len(traces), _SCENES_AT_ONCE), "patch attention", unit="batches"):
+        forward, backward = [], []
+        for transcript, points in traces[start : start + _SCENES_AT_ONCE]:
+            attention = image_attention(transcript, [at for point in points for at in point.coordinate_tokens])
+            # With a point between the two and one after them, no two outcomes look alike.
+            choices = [(a, b) for a, b in itertools.combinations(range(len(points) - 1), 2) if b > a + 1]
+            for a, b in (choices[at] for at in rng.permutation(len(choices))[:pairs]):
+                forward.append(_Trial(points, attention, transcript, {}, slot=a, donor=b))
+                backward.append(_Trial(points, attention, transcript, {}, slot=b, donor=a))
+        forward = _run(forward, layers)
+        # A swap is the first intervention and then, in the trace that it gives, the second.
+        swaps = [
+            _Trial(trial.original, trial.attention, trial.after, trial.all_patches, trial.donor, trial.slot)
+            for trial in forward
+            if trial.after and trial.order(trial.after)[trial.slot :][:1] == [trial.donor]
+            if len(trial.order(trial.after)) > trial.donor
+        ]
+        for name, trials in zip(INTERVENTIONS, (forward, _run(backward, layers), _run(swaps, layers)), strict=True):
+            records[name] += map(_record, trials)
+    summaries = [_summary(name, own) for name, own in records.items()]
+    return {"traces": len(traces), "patched_layers": layers, "interventions": summaries}
+
+
+def outcome(order: Sequence[int | None], slot: int, donor: int, displaced: int | None) -> str:
+    """What follows the patched `slot`. `displaced` is the point that would have been spoken there."""
+    if not order:
+        return "no trace"
+    if slot >= len(order) or order[slot] != donor:
+        return "patch ignored"
+    if slot + 1 == len(order):
+        return "stops"
+    known = {} if displaced is None else {displaced + 1: "skips", displaced: "returns"}
+    following = order[slot + 1]
+    return (known | {donor + 1: "follows the donor"}).get(-1 if following is None else following, "goes elsewhere")
+
+
+def _run(trials: list[_Trial], layers: tuple[int, ...] | None) -> list[_Trial]:
+    if not trials:
+        return []
+    before, patches = [trial.before for trial in trials], [trial.all_patches for trial in trials]
+    with Tap(before[0].pointer) as tap:
+        tap.edit("attention", transplanting(patches, before), layers, [list(own) for own in patches])
+        after = answer(before[0].pointer, [row.example for row in before], None)
+    return [replace(trial, after=row) for trial, row in zip(trials, after, strict=True)]
+
+
+def _record(trial: _Trial) -> dict[str, Any]:
+    order = trial.order(trial.after)
+    return {
+        "id": trial.before.example.id,
+        "slot": trial.slot,
+        "donor": trial.donor,
+        "outcome": outcome(order, trial.slot, trial.donor, trial.order(trial.before)[trial.slot]),
+        "points": [[point.x, point.y] for point in trial.original],
+        "order": order,
+    }
+
+
+def _summary(name: str, records: list[dict[str, Any]]) -> dict[str, Any]:
+    counts = Counter(record["outcome"] for record in records)
+    usual = max(OUTCOMES, key=counts.__getitem__)
+    return {
+        "intervention": name,
+        "n": len(records),
+        "predicted": PREDICTED[name],
+        "outcomes": {kind: counts[kind] for kind in OUTCOMES},
+        "shown": next((record for record in records if record["outcome"] == usual), None),
+    }

@@ -1,0 +1,86 @@
+"""`pointing analyze`."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from analysis import scenes_for
+from analysis.findings import save_findings
+from analysis.registry import ANALYSES, function
+from pointing.atomic import refuse_existing, staged
+from pointing.checkpoint import checkpoints_of
+from pointing.config import Settings, checked, find_config, read_yaml
+from pointing.console import align, note, warn
+from pointing.dataset import Dataset
+from pointing.errors import UserError, look_up
+from pointing.flags import CommandParser, positive
+from pointing.images import decode_image
+from pointing.inference.model_flags import add_model_flags, load_pointer
+from pointing.results import REPORT_NAME
+
+PRESETS = Path(__file__).parent / "configs"
+DEFAULT_MAX_PIXELS = 300_000
+"""For a model with no budget of its own: one view of SmolVLM, where its default is seventeen."""
+
+
+def analyze(argv: list[str]) -> None:
+    listing = "\n".join(f"  {name:16}{entry.summary}" for name, entry in ANALYSES.items())
+    parser = CommandParser(
+        "analyze", f"Look inside a model.\n\nanalyses:\n{listing}", "search-heads runs/demo/point --out runs/heads"
+    )
+    parser.add_argument("name", metavar="NAME", help="one of the analyses above")
+    add_model_flags(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--dataset", type=Path, metavar="DIR", help="default: scenes generated for the model")
+    parser.add_argument("--split", metavar="NAME", help="of --dataset (default: the first after train)")
+    parser.add_argument("--limit", type=positive, metavar="N", help="how many rows or scenes (default: 100 to 300)")
+    parser.add_argument("--config", metavar="NAME|FILE.yaml", help="the analysis's own settings")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the scenes and of all sampling")
+    flags = parser.read(argv)
+
+    name = flags.name.lower().replace("_", "-")
+    entry = look_up("analysis", name, ANALYSES)
+    refuse_existing(flags.out)
+    if flags.split and not flags.dataset:
+        raise UserError("--split needs --dataset")
+    if flags.seed < 0 or not flags.fast_path:
+        raise UserError("an analysis needs a --seed from 0 up, and the fast path")
+    examples = None
+    if flags.dataset:
+        dataset = Dataset(flags.dataset)
+        split = dataset.test_splits([flags.split] if flags.split else [], or_train=True)[0]
+        examples = list(dataset.examples(split, flags.limit or entry.rows))
+    measure = function(entry.measure)
+    settings = _read_settings(measure, flags.config and find_config(flags.config, PRESETS / name), flags.seed)
+
+    pointer = load_pointer(next(iter(checkpoints_of(flags.model)), flags.model), flags)
+    if pointer.info is None and flags.max_pixels is None:
+        pointer.limit_pixels(DEFAULT_MAX_PIXELS)
+    if flags.dataset:
+        pointer.adopt_prompt(dataset.prompt(pointer.mode))
+    examples = examples or scenes_for(name, pointer, flags.limit, flags.seed)
+    first = next((example for example in examples if example.image), None)
+    unlike = first and pointer.unfamiliar(decode_image(first.image or b"", first.id), first.query)
+    if caveat := unlike and f"The scenes are {unlike}, so these results may mean little.":
+        warn(caveat)
+
+    about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}
+    results = about | {"rows": len(examples), "settings": settings, "caveat": caveat or None}
+    results |= measure(pointer, examples, **settings)
+    findings = function(entry.present)(results, examples)
+    with staged(flags.out) as draft:
+        draft.mkdir()
+        save_findings(draft, results, findings)
+    print("\n".join([*(align(table.rows, table.words) for table in findings.tables[:1]), *findings.summary]))
+    note(f"report: {flags.out / REPORT_NAME}")
+
+
+def _read_settings(measure: Callable[..., Any], path: Path | None, seed: int) -> dict[str, Any]:
+    """The function's keyword-only parameters, with a file's values checked against their annotations."""
+    own = [item for item in inspect.signature(measure).parameters.values() if item.kind is item.KEYWORD_ONLY]
+    fields: dict[str, Any] = {item.name: (item.annotation, item.default) for item in own}
+    values = ({"seed": seed} if "seed" in fields else {}) | (read_yaml(path) if path else {})
+    return dict(checked(create_model("AnalysisSettings", __base__=Settings, **fields), values, path))

@@ -1,0 +1,27 @@
+"""Answering with some attention heads silenced."""
+
+from collections.abc import Collection, Sequence
+
+import torch
+
+from analysis.taps import Rows, Tap
+from analysis.transcripts import Transcript, answer
+from pointing.example import Example
+from pointing.inference.pointer import Pointer
+from pointing.replies import Reply
+
+Head = tuple[int, int]
+"""A layer, and a head in it."""
+
+
+def answer_without(pointer: Pointer, examples: Sequence[Example], heads: Collection[Head]) -> list[Reply]:
+    """Replies when the outputs of `heads` are zero for every token of the reply. The question is read as usual."""
+    starts = torch.tensor([len(Transcript.asking(pointer, example).prompt_ids) - 1 for example in examples])
+
+    def silence(outputs: torch.Tensor, rows: Rows) -> torch.Tensor:
+        outputs[:, [head for layer, head in heads if layer == rows.layer]] = 0
+        return outputs
+
+    with Tap(pointer) as tap:
+        tap.edit("heads", silence, {layer for layer, _ in heads}, lambda example, at: at >= starts[example])
+        return [row.reply for row in answer(pointer, examples, None) if row.reply]

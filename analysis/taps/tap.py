@@ -1,0 +1,153 @@
+"""The hooks. Queries that nobody asks about go through the model's usual kernels, untouched."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, Self
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+from analysis.taps.attention import Queries
+from analysis.taps.recording import Recording
+from analysis.taps.rows import Positions, Rows, Step
+from pointing.errors import UserError, look_up
+from pointing.inference.pointer import Pointer
+from pointing.models.attention import block_attention
+
+Site = Literal["attention", "heads", "residual"]
+Edit = Callable[[torch.Tensor, Rows], torch.Tensor | None]
+
+_TAPPED_ATTENTION = "pointing_tapped"
+_open: dict[torch.nn.Module, tuple["Tap", int]] = {}
+"""The tap and the layer of each attention module that is tapped now."""
+
+
+@dataclass(frozen=True)
+class _Hook:
+    site: Site
+    layers: set[int]
+    positions: Positions
+    function: Edit
+
+
+class Tap:
+    """Within its `with` block, records or edits every pass through a model's decoder, cached generation included.
+
+    | site | a row is | layers |
+    | `attention` | (heads, keys): probabilities, where key k is the example's token k | 0 to L - 1 |
+    | `heads` | (heads, width): each head's output, before they are mixed | 0 to L - 1 |
+    | `residual` | (width,): what enters a layer | 0 to L, where L is what leaves the last, before its norm |
+
+    At one site, recordings and edits run in the order in which they were added.
+    """
+
+    def __init__(self, pointer: Pointer) -> None:
+        self._network = pointer.network
+        self._decoder = pointer.chat.family.decoder(self._network)
+        self.layers: int = len(self._decoder.layers)
+        self.heads: int = self._decoder.config.num_attention_heads
+        self._hooks: list[_Hook] = []
+        self._mask: torch.Tensor | None = None
+
+    def record(
+        self, site: Site, layers: Iterable[int] | None = None, positions: Positions = None, keep: Edit | None = None
+    ) -> Recording:
+        """Keep the rows asked for or, to save memory, only what `keep(values, rows)` makes of each."""
+        recording = Recording()
+
+        def add(values: torch.Tensor, rows: Rows) -> None:
+            kept = keep(values, rows) if keep else None
+            recording.add(values if kept is None else kept, rows)
+
+        self.edit(site, add, layers, positions)
+        return recording
+
+    def edit(
+        self, site: Site, function: Edit, layers: Iterable[int] | None = None, positions: Positions = None
+    ) -> None:
+        """Replace rows by `function(values, rows)`, unless that is None. It gets a copy, which it may change."""
+        depth = look_up("site", site, {"attention": self.layers, "heads": self.layers, "residual": self.layers + 1})
+        chosen = set(range(depth) if layers is None else layers)
+        if outside := chosen - set(range(depth)):
+            raise UserError(f"there is no layer {min(outside)}: {site} has layers 0 to {depth - 1}")
+        self._hooks.append(_Hook(site, chosen, positions, function))
+
+    def __enter__(self) -> Self:
+        network, decoder = self._network, self._decoder
+        if decoder.layers[0].self_attn in _open:
+            raise RuntimeError("this model is already tapped; add to the open tap")
+        with ExitStack() as stack:
+            stack.callback(self._use_attention, decoder.config._attn_implementation)
+            self._use_attention(_TAPPED_ATTENTION)
+            for number, layer in enumerate(decoder.layers):
+                _open[layer.self_attn] = self, number
+                stack.callback(_open.pop, layer.self_attn)
+            hooks = [(network.base_model, self._note_padding), (decoder, self._begin)]
+            hooks += [(module, partial(self._enter, at)) for at, module in enumerate([*decoder.layers, decoder.norm])]
+            for module, hook in hooks:
+                stack.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
+            self._close = stack.pop_all().close
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _use_attention(self, name: str) -> None:
+        # Naming the text config leaves the vision tower alone.
+        self._network.set_attn_implementation({"text_config": name})
+
+    def _note_padding(self, module: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        """Some backbones hand their decoder a finished mask, in which padding is no longer plain to see."""
+        mask = kwargs.get("attention_mask")
+        self._mask = mask if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
+
+    def _begin(self, module: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        tokens = next(value for name in ("inputs_embeds", "input_ids") if (value := kwargs.get(name)) is not None)
+        self._step = Step.of(len(tokens), tokens.shape[1], kwargs.get("cache"), self._mask)
+        self._chosen = [self._step.select(hook.positions) for hook in self._hooks]
+        self._mask = None
+
+    def _due(self, site: Site, layer: int, device: torch.device) -> Iterator[tuple[Edit, torch.Tensor, Rows]]:
+        step = self._step
+        for hook, chosen in zip(self._hooks, self._chosen, strict=True):
+            if hook.site == site and layer in hook.layers and chosen.any():
+                rows = Rows(layer, step.examples[chosen.nonzero()[:, 0]], step.positions[chosen])
+                yield hook.function, chosen.to(device), rows
+
+    def _apply(self, site: Site, layer: int, states: torch.Tensor) -> torch.Tensor:
+        for function, chosen, rows in self._due(site, layer, states.device):
+            if (values := function(states[chosen], rows)) is not None:
+                states = states.index_put((chosen,), values.to(states))
+        return states
+
+    def _enter(self, layer: int, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        return (self._apply("residual", layer, args[0]), *args[1:]), kwargs
+
+    def _attend(self, layer: int, output: torch.Tensor, *call: Any) -> torch.Tensor:
+        query, key, value, mask, scale = call
+        due = list(self._due("attention", layer, output.device))
+        if due:
+            wanted = torch.stack([chosen for _, chosen, _ in due]).any(0)
+            queries = Queries(wanted, self._step.left_padding.to(output.device))
+            before = after = queries.probabilities(query, key, mask, scale)
+            for function, chosen, rows in due:
+                if (values := function(after[chosen[wanted]], rows)) is not None:
+                    after = after.index_put((chosen[wanted],), values.to(after))
+            # Adding the change, in place of computing the output anew, keeps an edit that changes nothing exact.
+            if after is not before:
+                output[wanted] = (output[wanted] + queries.mix(after - before, value)).to(output.dtype)
+        return self._apply("heads", layer, output)
+
+
+def _tapped_attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **kwargs: Any) -> Any:
+    output, _ = block_attention(module, query, key, value, attention_mask, **kwargs)
+    tap, layer = _open[module]
+    return tap._attend(layer, output, query, key, value, attention_mask, kwargs.get("scaling")), None
+
+
+AttentionInterface.register(_TAPPED_ATTENTION, _tapped_attention)
+# Without a mask function of the same name, transformers drops the causal and padding masks.
+AttentionMaskInterface.register(_TAPPED_ATTENTION, sdpa_mask)

@@ -1,0 +1,121 @@
+"""Questions and replies as tokens, and teacher-forced passes over them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import DynamicCache
+
+from pointing.console import progress
+from pointing.example import Example
+from pointing.images import decode_image
+from pointing.inference.decoding import prompt_inputs
+from pointing.inference.pointer import Pointer
+from pointing.models.batching import pad_rows
+from pointing.prompts import fill_prompt
+from pointing.replies import Reply
+
+
+@dataclass(frozen=True, eq=False)
+class Transcript:
+    """A question about an example and, once the model has answered, its reply."""
+
+    pointer: Pointer
+    example: Example
+    prompt: str
+    reply: Reply | None = None
+
+    @classmethod
+    def asking(cls, pointer: Pointer, example: Example) -> "Transcript":
+        return cls(pointer, example, fill_prompt(pointer.prompt, example.query))
+
+    @property
+    def image(self) -> Image.Image | None:
+        return None if self.example.image is None else decode_image(self.example.image, f"row {self.example.id}")
+
+    @cached_property
+    def prompt_ids(self) -> np.ndarray:
+        return self.pointer.chat.prompt_ids(self.prompt, None if self.example.image is None else self.example.size)
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.array([*self.prompt_ids, *(self.reply.tokens if self.reply else ())])
+
+    @cached_property
+    def image_tokens(self) -> torch.Tensor:
+        """The positions of the image's tokens."""
+        return torch.from_numpy(np.flatnonzero(self.prompt_ids == self.pointer.chat.family.image_token_id))
+
+    @cached_property
+    def boxes(self) -> np.ndarray:
+        """(image tokens, 4): what each covers, in pixels."""
+        return self.pointer.chat.family.token_boxes(self.example.size)
+
+    def tokens_of(self, span: tuple[int, int]) -> list[int]:
+        """The positions of the tokens that hold any of `reply.text[slice(*span)]`."""
+        starts, ends = self._edges[:-1], self._edges[1:]
+        return (len(self.prompt_ids) + np.flatnonzero((ends > span[0]) & (starts < span[1]))).tolist()
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        assert self.reply
+        return self.pointer.chat.token_edges(self.reply.tokens)
+
+
+def answer(pointer: Pointer, examples: Sequence[Example], title: str | None = "answer") -> list[Transcript]:
+    """The model's own reply to each example. To a tap, an example is numbered by its place in `examples`."""
+    if not pointer.fast_path:
+        raise ValueError("taps number examples only on the fast path")
+    asked = [Transcript.asking(pointer, example) for example in examples]
+    stream = pointer.stream((index, row.image, row.example.query) for index, row in enumerate(asked))
+    replies = dict(progress(stream, title, total=len(asked), unit="scenes") if title else stream)
+    return [Transcript(pointer, row.example, row.prompt, replies[index]) for index, row in enumerate(asked)]
+
+
+def batches(transcripts: Sequence[Transcript], title: str, most: int) -> Iterator[Sequence[Transcript]]:
+    """Batches of the model's own size, but of `most` at most: what is recorded of a batch is held at once."""
+    size = min(transcripts[0].pointer.batch_size, most)
+    with progress(None, title, total=len(transcripts), unit="scenes") as bar:
+        for start in range(0, len(transcripts), size):
+            yield (batch := transcripts[start : start + size])
+            bar.update(len(batch))
+
+
+@torch.inference_mode()
+def read(transcripts: Sequence[Transcript], cache: DynamicCache | None = None) -> torch.Tensor:
+    """One pass over a batch. Returns (batch, tokens, width), from which the model's head makes logits."""
+    pointer = transcripts[0].pointer
+    # Questions about one image share its pass through the vision tower.
+    images = {row.example.image: row.image for row in {row.example.image: row for row in transcripts}.values()}
+    ids = [row.ids for row in transcripts]
+    inputs: dict[str, Any] = prompt_inputs(
+        pointer.network, pointer.chat, ids, [images[row.example.image] for row in transcripts]
+    )
+    inputs["attention_mask"] = pad_rows([np.ones_like(row) for row in ids], 0).to(pointer.device)
+    return pointer.network.base_model(**inputs, cache=cache, use_cache=cache is not None).last_hidden_state
+
+
+@torch.inference_mode()
+def reread(transcript: Transcript, cache: DynamicCache, start: int, stop: int, copies: int) -> torch.Tensor:
+    """(copies, vocabulary): the logits after token `stop - 1`, with only the tokens from `start` on computed again.
+
+    `cache` is from a `read` of this transcript alone. `start` must come after the image.
+    """
+    pointer, family = transcript.pointer, transcript.pointer.chat.family
+    before = DynamicCache()
+    for number, layer in enumerate(cache.layers):
+        before.update(
+            *(states[:, :, :start].expand(copies, -1, -1, -1) for states in (layer.keys, layer.values)), number
+        )
+    positions = family.positions(transcript.ids, transcript.example.size)
+    hidden = family.decoder(pointer.network)(
+        input_ids=pad_rows([transcript.ids[start:stop]] * copies, 0).to(pointer.device),
+        position_ids=pad_rows([positions[..., start:stop]] * copies, 0).to(pointer.device),
+        cache=before,
+        use_cache=True,
+    ).last_hidden_state
+    return pointer.network.get_output_embeddings()(hidden[:, -1]).float().cpu()

@@ -1,0 +1,159 @@
+"""The instruments, against answers that are known beforehand."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import DynamicCache
+
+import analysis
+from analysis.binding.centroids import attention_centroid
+from analysis.binding.interference import summarise
+from analysis.binding.objects import token_shares
+from analysis.binding.points import image_attention, spoken_points, traces_of, transplant
+from analysis.binding.rsa import compare_with_models, similarity
+from analysis.binding.search_heads import mediation_scores, significance
+from analysis.binding.search_order import outcome
+from analysis.transcripts import Transcript
+from pointing import Point, Pointer, SceneObject, Trace
+from pointing.models.family import grid_boxes
+from pointing.replies import read_reply
+from pointing.traces import TRACE_FORMATS
+from tests.planted import HEAD, LAYER, planted_pointer, planted_scene
+from tests.samples import dotted
+
+SCENES = [planted_scene(index) for index in range(24)]
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return planted_pointer(tmp_path_factory.mktemp("planted"))
+
+
+def test_a_centroid_keeps_only_what_is_near_the_peak():
+    maps = np.array([[1.0, 0.95, 0.89, 0, 0, 0], [0] * 6])
+    centroid = attention_centroid(maps, grid_boxes((0, 0, 30, 40), 2, 3))
+    assert centroid == pytest.approx(np.array([[(5 + 0.95 * 15) / 1.95, 10], [15, 20]]))
+
+
+def test_the_planted_head_looks_exactly_where_the_model_points(planted):
+    results = analysis.centroids(planted, SCENES)
+    [exact] = [head for head in results["heads"] if head["rmse"] < 10]
+    assert (exact["layer"], exact["head"], exact["rmse"]) == (LAYER, HEAD, pytest.approx(0, abs=1e-6))
+    places = [[(2.5 * it.x, 2.5 * it.y) for it in scene.objects] for scene in SCENES]
+    squares = [np.subtract(a, b) ** 2 for own in places for a, b in itertools.permutations(own, 2)]
+    assert exact["shuffled_rmse"] == pytest.approx(np.sqrt(np.sum(squares) / len(squares)))
+    assert (results["best_layer"], results["points"]) == (LAYER, 120)
+
+
+def test_the_planted_head_is_found_and_ablation_confirms_it(planted):
+    results = analysis.search_heads(planted, SCENES, top_k=1, random_sets=2)
+    assert [(head["layer"], head["head"]) for head in results["heads"] if head["significant"]] == [(LAYER, HEAD)]
+    assert [layer["significant"] for layer in results["layers"]] == [False, True, False]
+    # The head writes 0.8 beside a token's 1, the norm scales both by sqrt(128 / 1.64), and two logits change places.
+    assert results["layers"][LAYER]["mediation"] == pytest.approx(2 * 0.8 * (128 / 1.64) ** 0.5, rel=0.01)
+    assert [(entry["ablated"], entry["f1"]) for entry in results["ablation"]] == [
+        *[("none", 1), ("top", 0), ("random", 1), ("random", 1)]
+    ]
+
+
+def test_a_point_given_its_own_attention_has_no_mediation(trained_run):
+    pointer = Pointer(trained_run / "point")
+    transcript, (a, b) = traces_of(pointer, analysis.scenes_for("centroids", pointer, 20), least=2)[0]
+    attention = image_attention(transcript, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())
+    assert np.abs(mediation_scores(transcript, a, b, attention, cache)).max() > 0.1
+    own = attention | {theirs: attention[mine] for mine, theirs in zip(a.tokens[1:], b.tokens[1:], strict=True)}
+    assert np.abs(mediation_scores(transcript, a, b, own, cache)).max() < 1e-3
+
+
+def test_a_model_with_no_memory_always_follows_the_donor(planted):
+    later, earlier, swap = analysis.search_order(planted, SCENES[:4], pairs=3)["interventions"]
+    # Of the pairs (0, 2), (0, 3) and (1, 3), only the first leaves a trace that is long enough for a swap.
+    assert [(it["n"], it["outcomes"]["follows the donor"]) for it in (later, earlier, swap)] == [
+        (12, 12),
+        (12, 12),
+        (4, 4),
+    ]
+    assert swap["shown"]["order"] == [2, 3, 0, 1, 2, 3, 4]
+    untouched = analysis.search_order(planted, SCENES[:2], layers=(0, 2))["interventions"]
+    assert [(it["n"], it["outcomes"]["patch ignored"]) for it in untouched] == [(4, 4), (4, 4), (0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ([0, 1, 2, 0, 1], "follows the donor"),
+        ([0, 1, 2, 0, 3], "returns"),
+        ([0, 1, 2, 0, 4], "skips"),
+        ([0, 1, 2, 0], "stops"),
+        ([0, 1, 2, 0, None], "goes elsewhere"),
+        ([0, 1, 2, 3, 4], "patch ignored"),
+        ([], "no trace"),
+    ],
+)
+def test_outcomes(order, expected):
+    assert outcome(order, slot=3, donor=0, displaced=3) == expected
+
+
+def test_a_transplant_keeps_the_images_share_and_the_text():
+    moved = transplant(torch.tensor([0.5, 0.1, 0.1, 0.3]), torch.tensor([0.0, 0.9]), torch.tensor([1, 2]))
+    assert moved.tolist() == pytest.approx([0.5, 0, 0.2, 0.3])
+
+
+@pytest.mark.parametrize("trace", [name for name, style in TRACE_FORMATS.items() if style.points])
+def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_alike(pretrained, trace):
+    pointer, example = Pointer(pretrained, trace=trace), dotted("a", (1008, 1008))
+    canvas = pointer.chat.canvas(example.size)
+    across, down = canvas.scale(pointer.format.frame)
+    points = (Point(1 / across, 1 / down, "star", "red"), Point(2 / across, 12 / down, "star", "red"))
+    text = pointer.format.render(Trace(points, 2), canvas)
+    tokens = tuple(pointer.chat.answer_ids(" " + text)[:-1].tolist())
+    row = Transcript(pointer, example, "", replace(read_reply(text, False, pointer.format, canvas), tokens=tokens))
+    spoken = spoken_points(row)
+    assert [[float(pointer.chat.decode(row.ids[own])) for own in (it.x_tokens, it.y_tokens)] for it in spoken] == [
+        [1, 1],
+        [2, 12],
+    ]
+    assert all(len(it.x_tokens) == len(it.y_tokens) and it.x_tokens < it.y_tokens for it in spoken[:1])
+
+
+def test_significance_is_a_one_sided_t_test():
+    # t = 2 / (1 / sqrt(3)) on two degrees of freedom.
+    assert significance(np.array([1.0, 2, 3]), 0.05)["p_value"] == pytest.approx(0.0371, abs=1e-4)
+    assert [
+        significance(np.array([1.0, 2, 3]) * sign, level)["significant"]
+        for sign, level in [(1, 0.05), (1, 0.025), (-1, 0.05)]
+    ] == [True, False, False]
+
+
+def test_compositional_and_conjunctive_codes_are_told_apart():
+    rng, kinds = np.random.default_rng(0), list(itertools.product("rgbpyk", "LTHEFG"))
+    vectors = {name: rng.normal(size=200) for name in [*"rgbpykLTHEFG", *kinds]}
+    codes = {
+        "compositional": np.array([vectors[color] + vectors[shape] for color, shape in kinds]),
+        "conjunctive": np.array([vectors[kind] for kind in kinds]),
+    }
+    for name, other in itertools.permutations(codes):
+        halves = 5 + codes[name] + 0.3 * rng.normal(size=(2, 36, 200))
+        fit = compare_with_models(similarity(*halves), kinds)
+        assert fit[name] > 0.9 > 0.75 > fit[other]
+    noise = compare_with_models(similarity(*rng.normal(size=(2, 36, 200))), kinds)
+    assert abs(noise["compositional"]) < 0.15 > abs(noise["conjunctive"])
+
+
+def test_an_object_is_made_of_the_tokens_under_it(pretrained):
+    example = replace(dotted("a", (112, 56)), objects=(SceneObject(35, 42, box=(21, 35, 49, 49)),))
+    shares = token_shares(Transcript.asking(Pointer(pretrained), example))
+    assert shares.tolist() == [[0, 0, 0, 0, 0.25, 0.75, 0, 0]]
+
+
+def test_salience_is_not_taken_for_interference():
+    rng = np.random.default_rng(0)
+    salient = np.array([np.nan, 1.5, 1.5, 0.5]) + 0.01 * rng.normal(size=(30, 2, 4))
+    assert summarise(salient)["excess"] == pytest.approx(0, abs=0.01)
+    salient[:, 0, 1] += 0.4
+    drawn = summarise(salient)
+    assert (drawn["excess"], drawn["attention"]["target"]) == (pytest.approx(0.2, abs=0.01), None)
+    assert drawn["p_value"] < 1e-6

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+from PIL import Image
+
+from analysis.registry import ANALYSES
+from pointing import write_dataset
+from pointing.models import FAMILIES
+from tests.planted import planted_pointer, planted_scene
+from tests.samples import command, refusal
+from tests.tiny_models import save_tiny_model
+
+
+def results_in(folder):
+    assert "data:image/png" in (folder / "report.html").read_text()
+    results = json.loads((folder / "results.json").read_text())
+    assert results["format_version"] == 1
+    return results
+
+
+@pytest.mark.parametrize("name", ["centroids", "search-heads", "rsa", "interference"])
+def test_an_analysis_generates_scenes_for_a_run(name, trained_run, tmp_path):
+    command("analyze", name, trained_run, "--out", tmp_path / "out", "--limit", 60)
+    results = results_in(tmp_path / "out")
+    assert len(results["layers"]) == 3 + (name == "rsa")
+    assert (results["caveat"] is not None) == (name == "interference")
+    if name == "centroids":
+        assert Image.open(tmp_path / "out" / "attention.gif").n_frames == 6
+    if name == "search-heads":
+        assert results["layers"][0].keys() >= {"layer", "rmse", "mediation"}
+        assert [head.keys() >= {"layer", "head", "mediation", "significant"} for head in results["heads"]] == [
+            True
+        ] * 12
+
+
+def test_search_order_takes_a_dataset_and_settings(tmp_path, monkeypatch, capsys):
+    pointer = planted_pointer(tmp_path / "model")
+    monkeypatch.setattr("analysis.commands.load_pointer", lambda *_: pointer)
+    write_dataset(tmp_path / "data", {"train": [planted_scene(index) for index in range(3)]})
+    (tmp_path / "one.yaml").write_text("pairs: 1\nlayers: [1]\n")
+    words = ["--dataset", tmp_path / "data", "--config", tmp_path / "one.yaml", "--out", tmp_path / "out"]
+    command("analyze", "search_order", "planted", *words)
+    assert results_in(tmp_path / "out")["settings"] == {"pairs": 1, "layers": [1], "seed": 0}
+    assert "took hold in 3 of 3 trials" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rsa_and_interference_run_on_every_family(family, tmp_path):
+    save_tiny_model(family, tmp_path / "model")
+    for name in ("rsa", "interference"):
+        command("analyze", name, tmp_path / "model", "--out", tmp_path / name, "--limit", 6, "--max-pixels", 40_000)
+    assert results_in(tmp_path / "rsa")["layers"][0]["sharing"]["both"] > 0
+    assert results_in(tmp_path / "interference")["scenes"] == 6
+
+
+def test_mistakes_are_named_and_leave_nothing(trained_run, photos, tmp_path, capsys):
+    def refused(name, *words, model="point"):
+        return refusal(capsys, command, "analyze", name, trained_run / model, "--out", tmp_path / "out", *words)
+
+    (tmp_path / "bad.yaml").write_text("threshold: 2")
+    assert ", ".join(ANALYSES) in refused("heads")
+    assert "answers directly" in refused("centroids", model="direct")
+    assert "threshold: Input should be less than 1" in refused("centroids", "--config", tmp_path / "bad.yaml")
+    assert "threshold: unknown key" in refused("rsa", "--config", tmp_path / "bad.yaml")
+    assert "two traces of 4 or more points" in refused("search-order", "--limit", 4)
+    assert "shape and a color" in refused("rsa", "--dataset", photos.folder)
+    assert "unrelated" in refused("interference", "--dataset", trained_run / "data")
+    assert not (tmp_path / "out").exists()
