@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from transformers import DynamicCache
@@ -13,6 +14,8 @@ from analysis.transcripts import Transcript, answer, read
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
+
+Share = Literal["donor", "own"]
 
 _NUMBER = re.compile(r"(?<![\w.])[0-9]+(?:\.[0-9]+)?(?![A-Za-z])")
 
@@ -89,25 +92,30 @@ def image_attention(
     return {position + 1: maps for position, maps in zip(kept.positions(0), kept[0].unbind(1), strict=True)}
 
 
-def transplant(weights: torch.Tensor, donor: torch.Tensor, image_tokens: torch.Tensor) -> torch.Tensor:
+def transplant(weights: torch.Tensor, donor: torch.Tensor, image_tokens: torch.Tensor, share: Share) -> torch.Tensor:
     """`weights` (..., keys) with their attention to the image spread as in `donor` (..., image tokens).
 
-    The image keeps the share of attention that it had, and text is untouched, so each row still sums to 1.
+    The image gets the `share` of attention that the donor gave it, or keeps its own. Text is scaled evenly to fill
+    the rest, so each row still sums to 1.
     """
-    own, total = weights[..., image_tokens], donor.sum(-1, keepdim=True)
-    moved = torch.where(total > 0, donor.to(own) / total.to(own) * own.sum(-1, keepdim=True), own)
-    return weights.index_copy(-1, image_tokens.to(weights.device), moved)
+    tokens, donor = image_tokens.to(weights.device), donor.to(weights)
+    text = weights.index_fill(-1, tokens, 0)
+    rest, given = text.sum(-1, keepdim=True), donor.sum(-1, keepdim=True)
+    # A row with no attention to text has none to scale.
+    image = torch.where(rest > 0, given, 1) if share == "donor" else 1 - rest
+    spread = torch.where(given > 0, donor / given, 1 / len(tokens))
+    return torch.where(rest > 0, text / rest * (1 - image), 0).index_copy(-1, tokens, image * spread)
 
 
 def transplanting(
-    donors: Sequence[Mapping[int, torch.Tensor]], transcripts: Sequence[Transcript]
+    donors: Sequence[Mapping[int, torch.Tensor]], transcripts: Sequence[Transcript], share: Share
 ) -> Callable[[torch.Tensor, Rows], torch.Tensor]:
     """An edit that gives each example's query at each position a map of `image_attention`."""
 
     def edit(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
         for row, (example, position) in enumerate(rows.keys()):
-            donor = donors[example][position][rows.layer].to(weights.device)
-            weights[row] = transplant(weights[row], donor, transcripts[example].image_tokens)
+            donor = donors[example][position][rows.layer]
+            weights[row] = transplant(weights[row], donor, transcripts[example].image_tokens, share)
         return weights
 
     return edit

@@ -12,7 +12,7 @@ from scipy import stats
 from transformers import DynamicCache
 
 from analysis.binding.centroids import CentroidErrors
-from analysis.binding.points import SpokenPoint, image_attention, traces_of, transplant
+from analysis.binding.points import Share, SpokenPoint, image_attention, traces_of, transplant
 from analysis.heads import Head, answer_without
 from analysis.taps import Rows, Tap
 from analysis.transcripts import Transcript, reread
@@ -30,6 +30,7 @@ def search_heads(
     examples: Sequence[Example],
     *,
     pairs: PositiveInt = 2,
+    image_share: Share = "donor",
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05,
     top_k: PositiveInt | None = None,
     random_sets: PositiveInt = 5,
@@ -56,7 +57,7 @@ def search_heads(
         errors.add(transcript, points, attention)
         choices = [(a, b) for a, b in itertools.permutations(points, 2) if (a.x, a.y) != (b.x, b.y)]
         for index in rng.permutation(len(choices))[:pairs]:
-            scores = mediation_scores(transcript, *choices[index], attention, cache)
+            scores = mediation_scores(transcript, *choices[index], attention, cache, image_share)
             by_image.setdefault(transcript.example.image_id, []).append(scores)
 
     results, scores = errors.summary(), np.stack([np.mean(own, axis=0) for own in by_image.values()])
@@ -74,7 +75,12 @@ def search_heads(
 
 
 def mediation_scores(
-    transcript: Transcript, a: SpokenPoint, b: SpokenPoint, attention: dict[int, torch.Tensor], cache: DynamicCache
+    transcript: Transcript,
+    a: SpokenPoint,
+    b: SpokenPoint,
+    attention: dict[int, torch.Tensor],
+    cache: DynamicCache,
+    share: Share,
 ) -> np.ndarray:
     """(layers, heads + 1): Equation 6 when point `a` gets the image attention of `b`, with all heads at once last.
 
@@ -92,7 +98,7 @@ def mediation_scores(
     def preference(batch: torch.Tensor) -> torch.Tensor:
         def edit(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
             donor = torch.stack([donors[position][rows.layer] for position in rows.positions.tolist()])
-            moved = transplant(weights, donor.to(weights.device), transcript.image_tokens)
+            moved = transplant(weights, donor, transcript.image_tokens, share)
             return torch.where(batch[rows.examples, rows.layer, :, None].to(weights.device), moved, weights)
 
         with Tap(transcript.pointer) as tap:

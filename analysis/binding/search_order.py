@@ -5,13 +5,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from analysis.binding.points import SpokenPoint, image_attention, spoken_points, traces_of, transplanting
+from analysis.binding.points import Share, SpokenPoint, image_attention, spoken_points, traces_of, transplanting
 from analysis.taps import Tap
 from analysis.transcripts import Transcript, answer
 from pointing.console import progress
@@ -64,11 +65,13 @@ def search_order(
     *,
     pairs: PositiveInt = 2,
     layers: tuple[NonNegativeInt, ...] | None = None,
+    image_share: Share = "donor",
     seed: NonNegativeInt = 0,
 ) -> dict[str, Any]:
     """Counts of each `outcome` over `pairs` of points a trace. `layers` are patched; by default, all."""
     Tap(pointer).edit("attention", lambda *_: None, layers)
     traces, rng = traces_of(pointer, examples, least=_LEAST_POINTS), np.random.default_rng(seed)
+    run = partial(_run, layers=layers, share=image_share)
     records: dict[str, list[dict[str, Any]]] = {name: [] for name in INTERVENTIONS}
     for start in progress(range(0, len(traces), _SCENES_AT_ONCE), "patch attention", unit="batches"):
         forward, backward = [], []
@@ -79,7 +82,7 @@ def search_order(
             for a, b in (choices[at] for at in rng.permutation(len(choices))[:pairs]):
                 forward.append(_Trial(points, attention, transcript, {}, slot=a, donor=b))
                 backward.append(_Trial(points, attention, transcript, {}, slot=b, donor=a))
-        forward = _run(forward, layers)
+        forward = run(forward)
         # A swap is the first intervention and then, in the trace that it gives, the second.
         swaps = [
             _Trial(trial.original, trial.attention, trial.after, trial.all_patches, trial.donor, trial.slot)
@@ -87,7 +90,7 @@ def search_order(
             if trial.after and trial.order(trial.after)[trial.slot :][:1] == [trial.donor]
             if len(trial.order(trial.after)) > trial.donor
         ]
-        for name, trials in zip(INTERVENTIONS, (forward, _run(backward, layers), _run(swaps, layers)), strict=True):
+        for name, trials in zip(INTERVENTIONS, (forward, run(backward), run(swaps)), strict=True):
             records[name] += map(_record, trials)
     summaries = [_summary(name, own) for name, own in records.items()]
     return {"traces": len(traces), "patched_layers": layers, "interventions": summaries}
@@ -106,12 +109,12 @@ def outcome(order: Sequence[int | None], slot: int, donor: int, displaced: int |
     return (known | {donor + 1: "follows the donor"}).get(-1 if following is None else following, "goes elsewhere")
 
 
-def _run(trials: list[_Trial], layers: tuple[int, ...] | None) -> list[_Trial]:
+def _run(trials: list[_Trial], layers: tuple[int, ...] | None, share: Share) -> list[_Trial]:
     if not trials:
         return []
     before, patches = [trial.before for trial in trials], [trial.all_patches for trial in trials]
     with Tap(before[0].pointer) as tap:
-        tap.edit("attention", transplanting(patches, before), layers, [list(own) for own in patches])
+        tap.edit("attention", transplanting(patches, before, share), layers, [list(own) for own in patches])
         after = answer(before[0].pointer, [row.example for row in before], None)
     return [replace(trial, after=row) for trial, row in zip(trials, after, strict=True)]
 

@@ -18,6 +18,7 @@ AIDS = {
     "text_replay": "Text replay: part of each batch is text only: a list of 1-20 points to total or, for a search, "
     "1-4 described objects to search. No text asks for a target that is held out for the test.",
     "counting_on": "Counting on: some training prompts say that 1-10 objects are already counted.",
+    "curriculum": "Curriculum: the first steps use only rows with few objects, and may use only text.",
     "background_gradient": "Background gradient: a tint that changes with position, in training and in tests.",
 }
 

@@ -40,15 +40,15 @@ class CountingOn:
         return replace(trace, first=self.counted + 1, answer=self.counted + trace.answer)
 
 
-def text_count(rng: np.random.Generator, places: Sequence[Point], canvas: Canvas) -> tuple[str, Trace]:
+def text_count(rng: np.random.Generator, places: Sequence[Point], canvas: Canvas) -> tuple[list[str], Trace]:
     """A text-only question: a list of `places`, to be numbered and totalled."""
     points = _some_of(rng, places, LONGEST_LIST)
-    return ", ".join(_listed(point, canvas) for point in points), Trace(tuple(points), len(points))
+    return [_listed(point, canvas) for point in points], Trace(tuple(points), len(points))
 
 
 def text_search(
     rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, target: SceneObject, kinds: Sequence[SceneObject]
-) -> tuple[str, Trace]:
+) -> tuple[list[str], Trace]:
     """A text-only scene: a list of described `places`. Half hold `target`; the rest share one feature with it."""
     near = [kind for kind in kinds if (kind.shape == target.shape) != (kind.color == target.color)] or kinds
     points = _some_of(rng, places, LONGEST_SEARCH)
@@ -56,7 +56,7 @@ def text_search(
     if rng.random() < 0.5:
         chosen[rng.integers(len(chosen))] = target
     points = [Point(point.x, point.y, kind.shape, kind.color) for point, kind in zip(points, chosen, strict=True)]
-    listed = ", ".join(f'{_listed(it, canvas)}, "shape": "{it.shape}", "color": "{it.color}"' for it in points)
+    listed = [f'{_listed(it, canvas)}, "shape": "{it.shape}", "color": "{it.color}"' for it in points]
     found = target in chosen
     return listed, Trace(tuple(points[: chosen.index(target) + 1] if found else points), found, target.label)
 

@@ -32,6 +32,8 @@ class Conversation:
     id: str
     example: Example | None
     turns: dict[str, tuple[str, str]]
+    objects: int
+    """How many are in its scene or its list."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Conversations:
         for example in self.dataset.examples("train"):
             aid = CountingOn.draw(rng) if rng.random() < self.counting_on else None
             try:
-                yield Conversation(example.id, example, self._turns(example, aid))
+                objects = example.count if example.objects is None else len(example.objects)
+                yield Conversation(example.id, example, self._turns(example, aid), objects)
             except UserError as error:
                 raise UserError(f"{self.dataset.folder}, row {example.id}: {error}") from None
 
@@ -70,12 +73,12 @@ class Conversations:
                 listed, trace = text_count(rng, places, canvas)
             turns = {
                 mode: (
-                    listed + (fill_prompt(style.prompt, trace.label) if targets else ""),
+                    ", ".join(listed) + (fill_prompt(style.prompt, trace.label) if targets else ""),
                     style.format.render(trace, canvas),
                 )
                 for mode, style in self.styles.items()
             }
-            yield Conversation(f"text-replay-{index}", None, turns)
+            yield Conversation(f"text-replay-{index}", None, turns, len(listed))
 
     def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:
         """An object of each label, and those that text may search for: all but what only a test split asks about."""

@@ -32,7 +32,7 @@ SIGTERM_EXIT_CODE = 143
 def build_trainer(prepared: Prepared, mode: str, folder: Path, resume: Path | None = None) -> PointingTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
     config, chat = prepared.config, prepared.chat()
-    order = config.schedule(prepared.training_data.rows).order()
+    order = config.schedule(prepared.training_data.rows).order(prepared.store(mode).objects())
     args = config.sft_config(
         output_dir=str(folder),
         max_steps=len(order),

@@ -140,7 +140,7 @@ class RunConfig:
             self["max_steps"] if self["max_steps"] > 0 else math.ceil(self["num_train_epochs"] * image_rows / images)
         )
         seed = self["seed"] if self["data_seed"] is None else self["data_seed"]
-        return Schedule(image_rows, steps, images, self.run.texts_per_step, seed)
+        return Schedule(image_rows, steps, images, self.run.texts_per_step, seed, self.run.stages)
 
     def micro_batch(self, world_size: int) -> tuple[int, int]:
         """The largest batch on a device that divides the global one, and the accumulation steps that make it up."""

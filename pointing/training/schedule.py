@@ -4,8 +4,20 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
+
+from pointing.config import Settings
+from pointing.errors import UserError
 
 _MOST_TEXT_ROWS = 100_000
+
+
+class Stage(Settings):
+    """An early `share` of the steps, on rows with at most `objects` objects. `text_only` fills it with text replay."""
+
+    share: float = Field(gt=0, lt=1)
+    objects: int = Field(ge=0)
+    text_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -17,25 +29,35 @@ class Schedule:
     images_per_step: int
     texts_per_step: int
     seed: int
+    curriculum: tuple[Stage, ...] = ()
 
     @property
     def text_rows(self) -> int:
         return min(self.steps * self.texts_per_step, _MOST_TEXT_ROWS)
 
-    def order(self) -> np.ndarray:
-        """(steps, global batch) row numbers. Each pass over the data is shuffled anew."""
-        rng = np.random.default_rng(self.seed)
-        images = _passes(rng, self.image_rows, self.steps * self.images_per_step)
-        texts = self.image_rows + _passes(rng, self.text_rows, self.steps * self.texts_per_step)
-        batches = np.hstack([images.reshape(self.steps, -1), texts.reshape(self.steps, -1)])
+    def order(self, objects: np.ndarray | None = None) -> np.ndarray:
+        """(steps, global batch) row numbers. A curriculum needs the number of `objects` in each stored row."""
+        rng, rows = np.random.default_rng(self.seed), np.arange(self.image_rows + self.text_rows)
+        stages = []
+        for stage in self.curriculum:
+            assert objects is not None
+            texts = self.texts_per_step + self.images_per_step * stage.text_only
+            stages.append(self._batches(rng, rows[objects <= stage.objects], int(stage.share * self.steps), texts))
+        return np.vstack([*stages, self._batches(rng, rows, self.steps - sum(map(len, stages)), self.texts_per_step)])
+
+    def _batches(self, rng: np.random.Generator, rows: np.ndarray, steps: int, texts: int) -> np.ndarray:
+        numbers = self.images_per_step + self.texts_per_step - texts, texts
+        pools = rows[rows < self.image_rows], rows[rows >= self.image_rows]
+        parts = [_passes(rng, pool, steps * n).reshape(steps, n) for pool, n in zip(pools, numbers, strict=True)]
         # Text is spread through the batch, so that ranks get like shares of it.
-        places = np.concatenate(
-            [np.linspace(0, 1, n, endpoint=False) for n in (self.images_per_step, self.texts_per_step)]
-        )
-        return batches[:, places.argsort(kind="stable")]
+        places = np.concatenate([np.linspace(0, 1, n, endpoint=False) for n in numbers])
+        return np.hstack(parts)[:, places.argsort(kind="stable")]
 
 
-def _passes(rng: np.random.Generator, rows: int, needed: int) -> np.ndarray:
+def _passes(rng: np.random.Generator, rows: np.ndarray, needed: int) -> np.ndarray:
+    """Each pass over the rows is shuffled anew."""
     if not needed:
-        return np.empty(0, dtype=np.int64)
-    return np.concatenate([rng.permutation(rows) for _ in range(math.ceil(needed / rows))])[:needed]
+        return rows[:0]
+    if not len(rows):
+        raise UserError("no training row has few enough objects for a stage of the curriculum; set --curriculum null")
+    return np.concatenate([rng.permutation(rows) for _ in range(math.ceil(needed / len(rows)))])[:needed]

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pointing.checkpoint import MODES
+from pointing.config import checked
 from pointing.errors import UserError, look_up
 from pointing.models.family import Part
 from pointing.prompts import check_prompt
 from pointing.traces import trace_format
 from pointing.training.conversations import Style
+from pointing.training.schedule import Stage
 
 PARTS: tuple[Part, ...] = ("vision", "projector", "decoder")
 
@@ -30,6 +32,7 @@ class RunSettings:
     global_batch_size: int = setting(8, "Examples in a step, over all ranks. Gradient accumulation follows from it.")
     text_replay: float = setting(0.0, "From-scratch aid: the share of each batch that is a text-only list to count.")
     counting_on: float = setting(0.0, "From-scratch aid: the share of image prompts that start from an earlier count.")
+    curriculum: dict | str | None = setting(None, "From-scratch aid: early stages on rows with few objects, by name.")
     architecture: dict | str | None = setting(None, "The size of a from-scratch model, such as '{layers: 6}'.")
     max_pixels: int | None = setting(None, "Images are scaled down to at most this many pixels.")
     freeze: list[str] = setting([], "Parts that do not train: vision, projector, decoder.")
@@ -60,6 +63,10 @@ class RunSettings:
         for name in ("text_replay", "counting_on"):
             if not 0 <= getattr(self, name) <= 1:
                 raise UserError(f"{name} is a share, from 0 to 1, not {getattr(self, name)}")
+        if sum(stage.share for stage in self.stages) >= 1:
+            raise UserError("the shares of the curriculum must add up to less than 1")
+        if not self.text_replay and any(stage.text_only for stage in self.stages):
+            raise UserError("a text-only stage of the curriculum needs text_replay; or set --curriculum null")
         if self.texts_per_step == self.global_batch_size:
             raise UserError(f"text_replay {self.text_replay} leaves no image in a batch of {self.global_batch_size}")
 
@@ -68,8 +75,14 @@ class RunSettings:
         return math.ceil(round(self.text_replay * self.global_batch_size, 6))
 
     @property
+    def stages(self) -> tuple[Stage, ...]:
+        return tuple(checked(dict[str, Stage], self.curriculum or {}, "curriculum").values())
+
+    @property
     def aids(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in ("text_replay", "counting_on") if getattr(self, name)}
+        shares = {"text_replay": self.text_replay, "counting_on": self.counting_on}
+        shares["curriculum"] = round(sum(stage.share for stage in self.stages), 6)
+        return {name: share for name, share in shares.items() if share}
 
     @property
     def learning_rates(self) -> dict[Part, float]:

@@ -24,6 +24,7 @@ BLANK, BLANK_SIZE = -1, (56, 56)
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
+CREATE TABLE sizes (row INTEGER PRIMARY KEY, objects INTEGER);
 CREATE TABLE images (image INTEGER PRIMARY KEY, name TEXT, file BLOB);
 CREATE TABLE rows (mode TEXT, row INTEGER, id TEXT, prompt TEXT, answer TEXT, ids BLOB, prompt_length INTEGER,
                    image INTEGER, width INTEGER, height INTEGER, PRIMARY KEY (mode, row));
@@ -51,6 +52,7 @@ def write_store(path: Path, conversations: Iterable[Conversation], chat: Chat, m
         database.executescript(_TABLES)
         for row, conversation in enumerate(conversations):
             example, size = conversation.example, None
+            database.execute("INSERT INTO sizes VALUES (?, ?)", (row, conversation.objects))
             if example is not None:
                 labels[example.query] += 1
             if example is not None and example.image is not None:
@@ -101,6 +103,10 @@ class Store:
         query = "SELECT row, image FROM rows WHERE mode = ? AND image IS NOT NULL"
         images = dict(self._connection().execute(query, (self.mode,)))
         return [images[number] for number in numbers if number in images]
+
+    def objects(self) -> np.ndarray:
+        """How many are in each row's scene or list."""
+        return np.fromiter((n for (n,) in self._connection().execute("SELECT objects FROM sizes ORDER BY row")), int)
 
     def longest(self) -> Row:
         [row] = self.rows(self._one("SELECT row FROM rows WHERE mode = ? ORDER BY length(ids) DESC LIMIT 1", self.mode))

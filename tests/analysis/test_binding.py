@@ -63,9 +63,9 @@ def test_a_point_given_its_own_attention_has_no_mediation(trained_run):
     pointer = Pointer(trained_run / "point")
     transcript, (a, b) = traces_of(pointer, analysis.scenes_for("centroids", pointer, 20), least=2)[0]
     attention = image_attention(transcript, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())
-    assert np.abs(mediation_scores(transcript, a, b, attention, cache)).max() > 0.1
+    assert np.abs(mediation_scores(transcript, a, b, attention, cache, "donor")).max() > 0.1
     own = attention | {theirs: attention[mine] for mine, theirs in zip(a.tokens[1:], b.tokens[1:], strict=True)}
-    assert np.abs(mediation_scores(transcript, a, b, own, cache)).max() < 1e-3
+    assert np.abs(mediation_scores(transcript, a, b, own, cache, "donor")).max() < 1e-3
 
 
 def test_a_model_with_no_memory_always_follows_the_donor(planted):
@@ -97,9 +97,17 @@ def test_outcomes(order, expected):
     assert outcome(order, slot=3, donor=0, displaced=3) == expected
 
 
-def test_a_transplant_keeps_the_images_share_and_the_text():
-    moved = transplant(torch.tensor([0.5, 0.1, 0.1, 0.3]), torch.tensor([0.0, 0.9]), torch.tensor([1, 2]))
-    assert moved.tolist() == pytest.approx([0.5, 0, 0.2, 0.3])
+@pytest.mark.parametrize(
+    ("weights", "share", "expected"),
+    [
+        ([0.6, 0.1, 0.1, 0.2], "donor", [0.15, 0, 0.8, 0.05]),
+        ([0.6, 0.1, 0.1, 0.2], "own", [0.6, 0, 0.2, 0.2]),
+        ([0, 0.5, 0.5, 0], "donor", [0, 0, 1, 0]),
+    ],
+)
+def test_a_transplant_still_sums_to_one(weights, share, expected):
+    moved = transplant(torch.tensor(weights), torch.tensor([0.0, 0.8]), torch.tensor([1, 2]), share)
+    assert moved.tolist() == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("trace", [name for name, style in TRACE_FORMATS.items() if style.points])

@@ -33,7 +33,8 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
         [
             f"Over {results['points']} points in {results['traces']} traces, attention is nearest to the spoken point "
             f"in layer {best['layer']}: an RMSE of {best['rmse']:.1f}% of the image, against "
-            f"{best['shuffled_rmse']:.1f}% for shuffled points and {results['centre_rmse']:.1f}% for guessing the centre.",
+            f"{best['shuffled_rmse']:.1f}% for shuffled points and "
+            f"{results['centre_rmse']:.1f}% for guessing the centre.",
             f"The nearest single head is head {head['head']} of layer {head['layer']}, at {head['rmse']:.1f}%.",
         ],
         [
