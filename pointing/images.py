@@ -13,6 +13,8 @@ from pointing.errors import UserError
 
 MAX_IMAGE_BYTES = 200_000_000
 MAX_IMAGE_PIXELS = 120_000_000
+_PORTABLE = ("PNG", "JPEG", "MPO")
+"""MPO, which phones write, is a JPEG followed by a preview or a depth map. Other readers stop after the JPEG."""
 
 
 def read_image_file(path: Path) -> bytes:
@@ -43,7 +45,7 @@ def upright_size(data: bytes, source: object) -> tuple[int, int]:
     """The size that `decode_image` gives. A PNG or JPEG with no orientation data is not decoded to find it."""
     with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         image = Image.open(io.BytesIO(data))
-        if image.format in ("PNG", "JPEG") and not {"exif", "xmp"} & image.info.keys():
+        if image.format in _PORTABLE and not {"exif", "xmp"} & image.info.keys():
             return image.size
     return decode_image(data, source).size
 
@@ -51,7 +53,7 @@ def upright_size(data: bytes, source: object) -> tuple[int, int]:
 def portable_image(data: bytes, source: object) -> tuple[bytes, tuple[int, int]]:
     """The file itself if any reader would see the same upright RGB pixels, and else those as a PNG; and their size."""
     picture, stored = decode_image(data, source), Image.open(io.BytesIO(data))
-    plain = stored.format in ("JPEG", "PNG") and stored.mode == "RGB" and not stored.has_transparency_data
+    plain = stored.format in _PORTABLE and stored.mode == "RGB" and not stored.has_transparency_data
     upright = plain and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
     return data if upright else encode_png(picture), picture.size
 

@@ -61,3 +61,13 @@ def test_bad_files_are_named(monkeypatch):
     monkeypatch.setattr(images, "MAX_IMAGE_PIXELS", 1000)
     with pytest.raises(UserError, match="over the limit"):
         decode_image(whole)
+
+
+def test_a_phones_jpeg_with_a_second_picture_is_kept_if_upright():
+    exif, options = Image.Exif(), {"save_all": True, "append_images": [Image.new("RGB", (4, 2))]}
+    upright = saved(Image.new("RGB", (40, 30)), "MPO", **options)
+    assert Image.open(io.BytesIO(upright)).format == "MPO"
+    assert images.portable_image(upright, "") == (upright, (40, 30))
+    exif[0x0112] = 6
+    data, size = images.portable_image(saved(Image.new("RGB", (40, 30)), "MPO", exif=exif, **options), "")
+    assert (data[1:4], size) == (b"PNG", (30, 40))

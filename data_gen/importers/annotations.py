@@ -13,10 +13,11 @@ UNLABELLED = ""
 
 @dataclass(frozen=True)
 class Missing:
-    """An image that is not in `folder`."""
+    """An image that is not in `folder`. A `namesake` is there, but in a place that marks it as another image."""
 
     name: str
     folder: Path
+    namesake: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class LabelledImage:
     """The labels that were looked for in this image, so that having no objects means 0. None stands for all."""
     uncounted: frozenset[str] = frozenset()
     """Labels whose count is unknown, as in a crowd. They get no row."""
+    unread: tuple[str, ...] = ()
+    """Columns of text that were not read, and may hold the labels."""
 
 
 @dataclass(frozen=True)

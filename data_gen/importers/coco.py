@@ -13,6 +13,7 @@ from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split
 from data_gen.importers.values import Record, declared_size, has_keys
 from pointing.config import checked
+from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
 
@@ -66,11 +67,19 @@ def read(source: Source) -> list[LabelledImage]:
         ]:
             source.skipped.add("files: COCO's other tasks", file)
             files.remove(file)
-    finder = ImageFinder(source)
+    documents = {}
+    for file, values in source.documents(files, read_json, _fits, "COCO with images, categories and annotations"):
+        document = checked(_Document, values, file)
+        if document.annotations:
+            documents[file] = document
+        elif document.images:
+            warn(f"{file} has no annotations, as when a split's labels are withheld, so its images are left out")
+            source.skipped.add("images: their file has no annotations", file, len(document.images))
+    finder = ImageFinder(source, [(file, image.file_name) for file, it in documents.items() for image in it.images])
     return [
         image
-        for file, document in source.documents(files, read_json, _fits, "COCO with images, categories and annotations")
-        for image in _read_file(file, checked(_Document, document, file), finder, file_split(file, source.folder))
+        for file, document in documents.items()
+        for image in _read_file(file, document, finder, file_split(file, source.folder))
     ]
 
 

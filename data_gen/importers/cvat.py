@@ -21,14 +21,16 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[LabelledImage]:
-    finder, labelled = ImageFinder(source), []
-    for file, root in source.documents(source.candidates(".xml"), read_xml, _fits, "CVAT XML"):
+    documents = dict(source.documents(source.candidates(".xml"), read_xml, _fits, "CVAT XML"))
+    named = [(file, _path(image, _subset(root))) for file, root in documents.items() for image in root.findall("image")]
+    finder, labelled = ImageFinder(source, named), []
+    for file, root in documents.items():
         if root.find("track") is not None:
             raise UserError(f"{file} holds video tracks; export it as `CVAT for images 1.1`")
         if len(root.findall("image")) < len(root.findall(".//image")):
             raise UserError(f"{file} has <image> elements that are not directly inside <annotations>")
         marked = frozenset(name.text or "" for name in root.findall("meta//labels/label/name")) or None
-        subset = root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
+        subset = _subset(root)
         labelled += [_read_image(file, image, subset, marked, finder, source) for image in root.findall("image")]
     return labelled
 
@@ -38,6 +40,15 @@ CVAT = Importer(recognises, read)
 
 def _fits(root: Element) -> bool:
     return root.tag == "annotations"
+
+
+def _subset(root: Element) -> str:
+    return root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
+
+
+def _path(image: Element, subset: str) -> str:
+    """Where an export with images puts this one."""
+    return f"images/{image.get('subset', subset).strip()}/{image.get('name', '')}"
 
 
 def _read_image(
@@ -63,7 +74,7 @@ def _read_image(
     source.skipped.add("shapes: joined to another of their group", where, len(parts) - len(objects))
     width, height = (number(image.get(side) or "0", f"{where}: {side}") for side in ("width", "height"))
     split = stated_split(subset) or file_split(file, source.folder)
-    found = finder.find(file, f"images/{subset}/{name}", split=split)
+    found = finder.find(file, _path(image, subset), split=split)
     return LabelledImage(stem_of(name), found, where, objects, split, declared_size(width, height), marked=marked)
 
 

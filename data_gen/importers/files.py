@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -25,9 +26,8 @@ def files_in(folder: Path, *suffixes: str) -> list[Path]:
     return sorted(path for path in paths if path.suffix.lower() in suffixes and not path.name.startswith("."))
 
 
-def files_under(root: Path) -> list[Path]:
-    """Every file that is not hidden, folder by folder. Links to folders are followed, each folder once."""
-    files: list[Path] = []
+def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Each folder with the names of its folders and files, none hidden. Links are followed, to each folder once."""
     seen: set[Path] = set()
     for name, folders, names in os.walk(root, followlinks=True):
         folder = Path(name)
@@ -36,8 +36,11 @@ def files_under(root: Path) -> list[Path]:
             continue
         seen.add(folder.resolve())
         folders[:] = sorted(it for it in folders if not it.startswith((".", "__MACOSX")))
-        files += [folder / it for it in sorted(names) if not it.startswith(".")]
-    return files
+        yield folder, folders, sorted(it for it in names if not it.startswith("."))
+
+
+def files_under(root: Path) -> list[Path]:
+    return [folder / name for folder, _, names in walk(root) for name in names]
 
 
 def read_annotation_file(path: Path) -> bytes:

@@ -2,42 +2,62 @@
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from data_gen.importers.annotations import Missing
-from data_gen.importers.files import IMAGE_SUFFIXES, files_under
+from data_gen.importers.files import IMAGE_SUFFIXES
+from data_gen.importers.image_index import ImageIndex, Parts, folded
 from data_gen.importers.source import Source
-from data_gen.importers.splits import folder_split
+from data_gen.importers.splits import folder_split, split_in
+from pointing.console import warn
 from pointing.errors import UserError
 
+Closeness = tuple[int, ...]
+
 _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?|photos?)([_ -].*)?", re.IGNORECASE)
-_MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|segmentation(class|object)?)", re.IGNORECASE)
+_SURVEYED_NAMESAKES = 10
 
 
 class ImageFinder:
-    """Looks only inside one folder: `--images`, or else `folder`, or else the source's root."""
+    """Looks only inside one folder: `--images`, or else `folder`, or else the source's root.
 
-    def __init__(self, source: Source, folder: Path | None = None) -> None:
-        self._root = source.root
+    `named` holds each annotation file with each image that it names. Where the others are found shows which
+    namesakes must not stand in for one that is lost.
+    """
+
+    def __init__(self, source: Source, named: Sequence[tuple[Path, str]], folder: Path | None = None) -> None:
+        self._source, self._named = source, named
         self._given = (source.images or folder or source.root).resolve()
-        self._folder = self._given if self._given.is_dir() else self._given.parent
+        self._homes: dict[Hashable, Path] = {}
+        self._warned = False
 
     def find(self, annotation: Path, *names: str, split: str | None = None) -> Path | Missing:
         """The image for the first of `names` that has one.
 
-        A name may be a path on another machine, and may lack its suffix. Among images of that name, the one wins
-        whose folders are most like the path's, then the one in the split's folder, then the nearest.
+        A name may be a path on another machine, and may lack its suffix. If a folder here ends as the path's does,
+        the image has to be in it. Then the one in the split's folder wins, and then the nearest.
         """
         annotation = annotation.parent.resolve() / annotation.name
         paths = [path for path in map(PureWindowsPath, names) if path.name]
+        stated: Parts = ()
         for path in paths:
-            if found := self._beside(annotation, path) or self._best(annotation, path, split):
-                return found
-        return Missing(paths[-1].name if paths else "with no name", self._given)
+            if file := self._beside(annotation, path):
+                return file
+            ending = self._index.ending(path.parent.parts)
+            files = self._nearest(annotation, path.name, ending, split)
+            if stated and not ending:
+                # A bare name does not undo the folder that an earlier name stated, unless the pair was moved together.
+                beside = [file for file in files if file.parent == annotation.parent]
+                files = beside or self._nearest(annotation, path.name, stated, split)
+            stated = ending or stated
+            if files := [file for file in files if not self._is_stray(annotation, path, file)]:
+                file = _closest(annotation, path, files)
+                self._warn_if_scattered((_siblings(annotation, path), split), annotation, file)
+                return file
+        namesake = next(filter(None, (self._index.namesake(path.name) for path in paths)), None)
+        return Missing(paths[-1].name if paths else "with no name", self._given, namesake)
 
     def _beside(self, annotation: Path, path: PureWindowsPath) -> Path | None:
         """The usual case, which needs no search."""
@@ -45,42 +65,50 @@ class ImageFinder:
         fits = file.is_relative_to(self._given) and file.suffix.lower() in IMAGE_SUFFIXES
         return file if fits and len(file.name.encode(errors="replace")) < 256 and file.is_file() else None
 
-    def _best(self, annotation: Path, path: PureWindowsPath, split: str | None) -> Path | None:
-        own = folder_split(annotation, self._root)
-        # Split folders often number their images alike, so a namesake in another split is another image.
-        found = [
-            file
-            for file in self._by_name.get(_folded(path.name), [])
-            if own is None or folder_split(file, self._folder) in (None, own)
-        ]
-        if len(found) < 2:
-            return found[0] if found else None
+    def _nearest(self, annotation: Path, name: str, ending: Parts, split: str | None) -> list[Path]:
+        """Of several, those in a folder called as the annotation's is: `images/day1` for `labels/day1`."""
+        folder, own = annotation.parent, folder_split(annotation, self._source.root)
+        files = self._index.nearest(folder, name, ending, own, split)
+        if len(files) > 1 and not ending:
+            alike = self._index.nearest(folder, name, self._index.ending(folder.parts), own, split)
+            if alike and _closeness(annotation, alike[0]) >= _closeness(annotation, files[0]):
+                return alike
+        return files
 
-        def rank(file: Path) -> tuple[int, ...]:
-            return (
-                shared_start([*map(_folded, file.parts[-2::-1])], [*map(_folded, path.parts[-2::-1])]),
-                split is not None and folder_split(file, self._folder) == split,
-                shared_start(file.parts[:-1], annotation.parts[:-1]),
-                file.parent == annotation.parent,
-                bool(_IMAGE_FOLDER.fullmatch(file.parent.name)),
-                path.name in (file.name, file.stem),
-            )
+    def _is_stray(self, annotation: Path, path: PureWindowsPath, file: Path) -> bool:
+        """Whether the image's siblings are in a closer folder, or this folder has closer annotations of its own."""
+        if self._source.images and self._given in (file, file.parent):
+            return False
+        of_siblings, of_folder = self._survey
+        closeness = _closeness(annotation, file)
+        best = of_siblings.get(_siblings(annotation, path)) or of_siblings.get(annotation.parent, ())
+        return closeness < best or closeness < of_folder.get(file.parent, ())
 
-        first, second = sorted(found, key=rank, reverse=True)[:2]
-        if rank(first) == rank(second):
-            raise UserError(f"{annotation}: {path.name} could be {first} or {second}; keep one, or give --images")
-        return first
+    def _warn_if_scattered(self, siblings: Hashable, annotation: Path, file: Path) -> None:
+        """Nothing tells a set that was sorted into folders from one with a stray among them."""
+        home = self._homes.setdefault(siblings, file.parent)
+        if home != file.parent and not self._warned:
+            self._warned = True
+            warn(f"{annotation} is matched to {file} by name alone, though the images named with it are in {home}")
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for file in files_under(self._given) if self._given.is_dir() else [self._given]:
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                index[_folded(file.name)].append(file)
-                # A mask has its photo's stem and size, and would pass for the photo if that were missing.
-                if file.parent == self._folder or not _MASK_FOLDER.fullmatch(file.parent.name):
-                    index[_folded(file.stem)].append(file)
-        return index
+    def _index(self) -> ImageIndex:
+        return ImageIndex(self._given)
+
+    @cached_property
+    def _survey(self) -> tuple[dict[Hashable, Closeness], dict[Path, Closeness]]:
+        """The closest match of each set of siblings, and of each folder of images."""
+        of_siblings: dict[Hashable, Closeness] = {}
+        of_folder: dict[Path, Closeness] = {}
+        resolved = {file: file.parent.resolve() / file.name for file in {file for file, _ in self._named}}
+        for given, name in self._named:
+            annotation, path = resolved[given], PureWindowsPath(name)
+            files = self._nearest(annotation, path.name, self._index.ending(path.parent.parts), None)
+            for file in files[:_SURVEYED_NAMESAKES]:
+                closeness, siblings = _closeness(annotation, file), _siblings(annotation, path)
+                of_siblings[siblings] = max(of_siblings.get(siblings, ()), closeness)
+                of_folder[file.parent] = max(of_folder.get(file.parent, ()), closeness)
+        return of_siblings, of_folder
 
 
 def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
@@ -96,6 +124,29 @@ def stem_of(name: str) -> str:
     return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
 
 
-def _folded(name: str) -> str:
-    """macOS stores accents apart from their letters, and neither it nor Windows minds letter case."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _siblings(annotation: Path, path: PureWindowsPath) -> Hashable:
+    """Images belong together if their own annotation files share a folder, or if one file gives them one folder."""
+    return annotation.parent if annotation.stem in (path.name, path.stem) else (annotation, path.parent)
+
+
+def _closeness(annotation: Path, file: Path) -> Closeness:
+    """How alike the two folders begin, how alike they end, and whether the image's is named as one for images."""
+    ours, theirs = annotation.parts[:-1], file.parts[:-1]
+    return (
+        shared_start(ours, theirs),
+        shared_start([*map(folded, ours[::-1])], [*map(folded, theirs[::-1])]),
+        bool(_IMAGE_FOLDER.fullmatch(theirs[-1]) or split_in(theirs[-1])),
+    )
+
+
+def _closest(annotation: Path, path: PureWindowsPath, files: list[Path]) -> Path:
+    def rank(file: Path) -> tuple[int, ...]:
+        for_images = bool(_IMAGE_FOLDER.fullmatch(file.parent.name))
+        return *_closeness(annotation, file), for_images, path.name in (file.name, file.stem)
+
+    if len(files) == 1:
+        return files[0]
+    first, second = sorted(files, key=rank, reverse=True)[:2]
+    if rank(first) == rank(second):
+        raise UserError(f"{annotation}: {path.name} could be {first} or {second}; keep one, or give --images")
+    return first

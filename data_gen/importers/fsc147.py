@@ -19,6 +19,7 @@ from pointing.errors import UserError
 from pointing.example import SceneObject
 
 _CLASSES, _SPLITS = "imageclasses", "train_test_val"
+_IMAGES = "images_384_VarV2"
 
 
 class _Entry(Record):
@@ -30,9 +31,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[LabelledImage]:
-    finder, labelled = ImageFinder(source), []
     files = [file for file in source.candidates(".json") if not file.name.lower().startswith(_SPLITS)]
-    for file, document in source.documents(files, read_json, _fits, "FSC-147 JSON"):
+    documents = dict(source.documents(files, read_json, _fits, "FSC-147 JSON"))
+    named = [(file, f"{_IMAGES}/{name}") for file, document in documents.items() for name in document]
+    finder, labelled = ImageFinder(source, named), []
+    for file, document in documents.items():
         classes, splits = _read_classes(file.parent), _read_splits(file.parent)
         for name, values in document.items():
             where, key = f"{file}, image {name}", _key(name)
@@ -41,7 +44,7 @@ def read(source: Source) -> list[LabelledImage]:
             label = classes.get(key, UNLABELLED)
             objects = tuple(SceneObject(x, y, label) for x, y in checked(_Entry, values, where).points)
             split = splits.get(key, UNLISTED) if splits else file_split(file, source.folder)
-            found = finder.find(file, f"images_384_VarV2/{name}", split=split)
+            found = finder.find(file, f"{_IMAGES}/{name}", split=split)
             labelled.append(LabelledImage(stem_of(name), found, where, objects, split, marked=frozenset([label])))
     return labelled
 

@@ -68,9 +68,8 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[LabelledImage]:
-    finder, labelled = ImageFinder(source), []
+    tasks = []
     for file, document in source.documents(source.candidates(".json"), read_json, _fits, "Label Studio JSON"):
-        split = file_split(file, source.folder)
         for position, values in enumerate(document if isinstance(document, list) else [document], 1):
             where = f"{file}, task {position}"
             if has_keys(values, "annotation_id"):
@@ -84,9 +83,12 @@ def read(source: Source) -> list[LabelledImage]:
             chosen = max(reversed(done), key=lambda annotation: (annotation.ground_truth, annotation.updated_at))
             name = _image_name(task, where)
             # An upload gets a random prefix, which the user's own copy lacks.
-            found = finder.find(file, name, _UPLOAD_PREFIX.sub("", name), split=split)
-            image = LabelledImage(stem_of(found.name), found, where, (), split)
-            labelled.append(_with_regions(image, chosen.result, source))
+            tasks.append((file, where, (name, _UPLOAD_PREFIX.sub("", name)), chosen.result))
+    finder, labelled = ImageFinder(source, [(file, name) for file, _, names, _ in tasks for name in names]), []
+    for file, where, names, results in tasks:
+        split = file_split(file, source.folder)
+        found = finder.find(file, *names, split=split)
+        labelled.append(_with_regions(LabelledImage(stem_of(found.name), found, where, (), split), results, source))
     return labelled
 
 

@@ -40,7 +40,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[LabelledImage]:
-    finder = ImageFinder(source)
+    finder = ImageFinder(source, [(file, file.stem) for file in source.candidates(".json")])
     documents = source.documents(source.candidates(".json"), read_json, _fits, "LabelMe JSON")
     return [_read_file(file, checked(_Document, document, file), finder, source) for file, document in documents]
 

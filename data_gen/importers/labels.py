@@ -63,5 +63,9 @@ def _name_for_unlabelled(labelled: list[LabelledImage], asked: Sequence[str], ot
     if len(asked) > 1 or not all(map(tidy, asked)):
         raise UserError("the source has no labels, so --label names its objects: give it one name")
     if not asked:
-        warn(f"the source has no labels, so its objects are called {DEFAULT_LABEL!r}; name them with --label")
+        unread = ", ".join(map(repr, dict.fromkeys(column for image in labelled for column in image.unread)))
+        warn(
+            f"the source has no labels, so its objects are called {DEFAULT_LABEL!r}; name them with --label"
+            + f", or call their column `label` (not read: {unread})" * bool(unread)
+        )
     return tidy(asked[0]) if asked else DEFAULT_LABEL

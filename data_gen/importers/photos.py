@@ -12,7 +12,7 @@ from data_gen.importers.files import IMAGE_SUFFIXES, files_in
 from data_gen.importers.labels import kept_labels, with_settled_labels
 from data_gen.importers.rows import MAX_OBJECTS_PER_IMAGE, InvalidImage, questions_about, rows_of
 from data_gen.importers.source import Source
-from data_gen.importers.splits import UNLISTED, in_order
+from data_gen.importers.splits import UNLISTED, in_order, split_in
 from pointing.console import progress, warn
 from pointing.errors import UserError
 from pointing.example import Example
@@ -32,6 +32,10 @@ def splits_of(labelled: list[LabelledImage], source: Source) -> dict[str, Iterat
         by_split[image.split or otherwise].append(image)
     if unlisted := by_split.get(UNLISTED):
         warn(f"{len(unlisted)} images, such as {unlisted[0].id}, are in none of the source's splits: see `{UNLISTED}`")
+    _warn_of_split_words(labelled, source, otherwise)
+    for split, images in by_split.items():
+        if not any(image.objects or image.uncounted for image in images):
+            warn(f"no image of {split} has an object, so all its counts are 0; were its labels withheld?")
     seen: dict[bytes, tuple[str, str]] = {}
     return {split: _rows(split, by_split[split], labels, source, seen) for split in in_order(by_split)}
 
@@ -76,8 +80,9 @@ def _without_missing(labelled: list[LabelledImage], source: Source) -> list[Labe
         where, first = missing[0]
         some_left = len(missing) < len(labelled)
         if not (source.skip_missing and some_left):
+            place = f"its own folder, and {first.namesake} is taken for another" if first.namesake else first.folder
             raise UserError(
-                f"{where}: its image {first.name} is not in {first.folder} ({len(missing)} of {len(labelled)} are "
+                f"{where}: its image {first.name} is not in {place} ({len(missing)} of {len(labelled)} are "
                 "missing); name the folder of images with --images" + ", or give --skip-missing" * some_left
             )
         source.skipped.add("images: missing", first.name, len(missing))
@@ -98,6 +103,19 @@ def _tally_undescribed(labelled: list[LabelledImage], source: Source) -> None:
         for folder in sorted({file.parent for file in described}):
             for file in files_in(folder, *IMAGE_SUFFIXES):
                 source.skipped.add("images: no annotation names them", file, file not in described)
+
+
+def _warn_of_split_words(labelled: list[LabelledImage], source: Source, otherwise: str) -> None:
+    """`blood_test` is not taken for a split, but it may have been meant as one."""
+    for image in labelled:
+        path = Path(image.source)
+        if image.split is None and path.is_relative_to(source.folder):
+            # A file of many images is cited with a place in it. One image's file is named after the image.
+            stem = [path.name.partition(".")[0]] * isinstance(image.source, str)
+            for name in [*path.relative_to(source.folder).parts[:-1], *stem]:
+                if (split := split_in(name)) not in (None, otherwise):
+                    warn(f"{name} is not taken for a split, so it goes to {otherwise}; if it is one, call it {split}")
+                    return
 
 
 def _with_unique_ids(labelled: list[LabelledImage]) -> list[LabelledImage]:

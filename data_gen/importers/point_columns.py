@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from data_gen.importers.files import IMAGE_SUFFIXES
 from data_gen.importers.tables import Table
-from data_gen.importers.values import plain_key
+from data_gen.importers.values import NUMBER, plain_key
 from pointing.errors import UserError
 
 # In order of preference. ImageJ's XM and YM are a centre of mass.
@@ -14,9 +14,12 @@ _COORDINATES = ["{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "
 _COORDINATES += ["position{}", "{}position", "{}coord", "{}coordinate", "point{}"]
 _IMAGE = ["image", "filename", "file", "imagename", "imagefile", "imagefilename", "imagepath", "filepath", "path"]
 _IMAGE += ["img", "photo", "picture", "imageid"]
-_LABEL = ("label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid")
+_LABEL = ["label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid"]
+_LABEL += ["labels", "classes", "categories", "labelname", "categoryname", "classlabel", "classification", "name"]
 _PLANE = ("z", "slice", "frame", "t", "plane")
 _TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*)?", re.IGNORECASE)
+_SELECTION = re.compile(r".+:\d{4,}-\d{4,}.*")
+"""A title, and the name that ImageJ gives a selection after its place."""
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,19 @@ class Columns:
     split: int | None
     planes: list[int]
     """Columns that place a point in a stack or a film. One image's points must agree in them."""
+    titles: bool
+    """Whether the image column is ImageJ's, with titles that lack a suffix."""
+    unread: tuple[str, ...]
+    """The names of the other columns of text."""
+
+    def image_in(self, row: list[str]) -> str:
+        """The image that a row names. ImageJ follows its title with a colon and the name of the selection."""
+        cell = "" if self.image is None else row[self.image]
+        return title[1] if (title := _TITLE.fullmatch(cell)) else cell.partition(":")[0] if self.titles else cell
 
 
 def is_header(cells: list[str]) -> bool:
     return _coordinates(_keys(cells)) is not None
-
-
-def image_in(cell: str) -> str:
-    """The image that a cell names. ImageJ follows its title with a colon and the name of the selection."""
-    return title[1] if (title := _TITLE.fullmatch(cell)) else cell
 
 
 def find_columns(table: Table) -> Columns:
@@ -49,16 +56,23 @@ def find_columns(table: Table) -> Columns:
             f"{table.file} has a width and a height, so x and y may be the corners of boxes; "
             "if they are centres, call them cx and cy"
         )
-    names = [at for at in range(len(keys)) if table.rows and _holds_images(table, at)]
+    first_row = next(iter(table.rows.values()), [])
+    titles = [at for at, cell in enumerate(first_row) if _is_bare_title(table, at, cell)]
+    names = [at for at, cell in enumerate(first_row) if _TITLE.fullmatch(cell)] + titles
     image = _first(keys, _IMAGE)
     if image is None and names:
         image = names[0]
     label = _first([key if at not in names else "" for at, key in enumerate(keys)], _LABEL)
+    if label is not None and keys[label] == "name" and not _names_classes(table, label):
+        label = None
     for at in (x, y, image, label):
         if at is not None and keys[at] and keys.count(keys[at]) > 1:
             raise UserError(f"{table.file} has two columns called {table.header[at]}")
     planes = [at for at, key in enumerate(keys) if at not in (x, y) and (key in _PLANE or re.fullmatch(r"axis\d", key))]
-    return Columns(x, y, image, label, _first(keys, ("split", "subset", "set")), planes)
+    split = _first(keys, ("split", "subset", "set"))
+    others = [at for at in range(len(keys)) if at not in (x, y, image, label, split, *names) and table.header[at]]
+    unread = tuple(table.header[at] for at in others if any(_is_text(row[at]) for row in table.rows.values()))
+    return Columns(x, y, image, label, split, planes, image in titles, unread)
 
 
 def _keys(cells: Sequence[str]) -> list[str]:
@@ -78,5 +92,20 @@ def _first(keys: list[str], names: Sequence[str]) -> int | None:
     return next((keys.index(name) for name in names if name in keys), None)
 
 
-def _holds_images(table: Table, column: int) -> bool:
-    return bool(_TITLE.fullmatch(next(iter(table.rows.values()))[column]))
+def _is_text(cell: str) -> bool:
+    return bool(cell) and not NUMBER.fullmatch(cell.replace(",", "."))
+
+
+def _is_bare_title(table: Table, column: int, cell: str) -> bool:
+    """ImageJ's `Label`, after its unnamed column of row numbers, holds the image's title and never a class."""
+    if table.header[column].lower() != "label" or _TITLE.fullmatch(cell):
+        return False
+    from_imagej = table.header[:2] == ["", "Label"] and "X" in {name[:1] for name in table.header}
+    return bool(_SELECTION.fullmatch(cell)) or (from_imagej and (":" in cell or cell == table.file.stem))
+
+
+def _names_classes(table: Table, column: int) -> bool:
+    """A name may also be the image's, which the table is named after, or number the points: `p1`, `p2`..."""
+    cells = {row[column] for row in table.rows.values()} - {""}
+    numbered = [cell for cell in cells if re.search(r"\d", cell)]
+    return cells != {table.file.stem} and len({re.sub(r"\d+", "", cell) for cell in numbered}) == len(numbered)

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Missing
 from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.point_columns import Columns, find_columns, image_in, is_header
+from data_gen.importers.point_columns import Columns, find_columns, is_header
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split, folder_split, stated_split
 from data_gen.importers.tables import Table, read_numbers, read_table
+from data_gen.importers.totals import lines_of_totals
 from data_gen.importers.values import NUMBER
 from pointing.errors import UserError
 from pointing.example import SceneObject
 
 _SUFFIXES = (".csv", ".tsv")
-_STATISTIC = re.compile(r"(mean|average|median|sd|min|max|sum|(grand |sub)?totals?):?", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
@@ -27,10 +27,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[LabelledImage]:
-    finder = ImageFinder(source)
     kind = "a table with a header that names the columns x and y, in pixels"
     tables = [table for _, table in source.documents(source.candidates(*_SUFFIXES), _read, bool, kind) if table]
-    labelled = [image for table in tables for image in _read_images(table, finder, source)]
+    parsed = [(table, find_columns(table)) for table in tables]
+    finder = ImageFinder(source, [(table.file, name) for table, columns in parsed for name in _names(table, columns)])
+    labelled = [image for table, columns in parsed for image in _read_images(table, columns, finder, source)]
     labels = {item.label for image in labelled for item in image.objects}
     if len(labels) == 1 and NUMBER.fullmatch(labels.pop()):
         # The number of ImageJ's only counter names nothing.
@@ -47,11 +48,15 @@ def _read(file: Path) -> Table | None:
     return read_table(file, is_header)
 
 
-def _read_images(table: Table, finder: ImageFinder, source: Source) -> list[LabelledImage]:
-    columns, lines = find_columns(table), list(table.rows)
-    # ImageJ's Summarize, or a spreadsheet's totals, end a table with rows that look like points.
-    while lines and any(map(_STATISTIC.fullmatch, table.rows[lines[-1]])):
-        source.skipped.add("table rows: a total or a statistic", table.where(lines.pop()))
+def _names(table: Table, columns: Columns) -> set[str]:
+    return {table.file.stem} if columns.image is None else set(map(columns.image_in, table.rows.values()))
+
+
+def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: Source) -> list[LabelledImage]:
+    totals = lines_of_totals(table, columns, lambda name: isinstance(finder.find(table.file, name), Path))
+    for line in totals:
+        source.skipped.add("table rows: a total or a statistic", table.where(line))
+    lines = sorted(table.rows.keys() - totals)
     # A row that names an image and no point says that the image is empty.
     placed = [n for n in lines if columns.image is None or table.rows[n][columns.x] or table.rows[n][columns.y]]
     points = dict(zip(placed, read_numbers(table, placed, (columns.x, columns.y)), strict=True))
@@ -63,14 +68,16 @@ def _read_images(table: Table, finder: ImageFinder, source: Source) -> list[Labe
     else:
         found: dict[tuple[str, str | None], Path | Missing] = {}
         default = file_split(table.file, source.folder)
+        # A title is that of ImageJ's window, which need not be the name that the image was saved under.
+        own = [table.file.stem] * (columns.titles and len({columns.image_in(table.rows[n]) for n in lines}) == 1)
         for line in lines:
             row = table.rows[line]
-            name = image_in(row[columns.image])
+            name = columns.image_in(row)
             if not name:
                 raise UserError(f"{table.where(line)} names no image")
             split = default if columns.split is None else stated_split(row[columns.split])
             if (name, split) not in found:
-                found[name, split] = finder.find(table.file, name, split=split)
+                found[name, split] = finder.find(table.file, name, *own, split=split)
             groups[found[name, split], split].append(line)
     return [
         LabelledImage(
@@ -79,6 +86,7 @@ def _read_images(table: Table, finder: ImageFinder, source: Source) -> list[Labe
             table.file if columns.image is None else table.where(group[0]),
             _objects(table, columns, {line: points[line] for line in group if line in points}),
             split,
+            unread=columns.unread,
         )
         for (file, split), group in groups.items()
     ]

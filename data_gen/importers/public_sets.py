@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from data_gen.importers.labels import tidy
 from data_gen.importers.source import Source
-from data_gen.importers.splits import file_split, in_order
+from data_gen.importers.splits import folder_split, in_order, split_in
 from pointing.console import note
 from pointing.errors import UserError
 from pointing.example import Example
@@ -48,7 +48,7 @@ def files_by_split(source: Source, fits: Callable[[pa.Schema], bool], kind: str,
     """Held-out splits come first, so that they keep an image that `train` has too."""
     files = defaultdict(list)
     for file, _ in source.documents(source.candidates(".parquet"), _open, lambda it: fits(it.schema_arrow), kind):
-        files[file_split(file, source.folder) or default].append(file)
+        files[split_in(file.stem) or folder_split(file, source.folder) or default].append(file)
     return {split: files[split] for split in reversed(in_order(files))}
 
 

@@ -1,5 +1,6 @@
 """The splits that the names of files and folders stand for."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,23 +18,43 @@ SPLIT_WORDS = {
     "testing": "test",
 }
 
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_FILLER = re.compile(
+    r"(data|dataset|set|subset|split|fold|part|obj|image|img|photo|label|annotation|ann|instance|point|person|keypoint"
+    r"|gt|coco|voc|yolo|json|xml|csv|v)s?",
+    re.IGNORECASE,
+)
+
 
 def split_in(name: str) -> str | None:
     """`val` for `instances_val2017`, `Valid` or `obj_validation_data`. None if the name has no split, or several."""
-    found = {SPLIT_WORDS.get(word.lower()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)} - {None}
+    found = {SPLIT_WORDS.get(word.lower()) for word in _WORD.findall(name)} - {None}
     return found.pop() if len(found) == 1 else None
 
 
 def folder_split(file: Path, root: Path) -> str | None:
     """The split of the outermost folder between `root` and `file` that names one. `valid` outranks `train_data`."""
-    folders = file.parent.relative_to(root).parts if file.is_relative_to(root) else ()
-    bare = [name for name in folders if name.lower().rstrip("0123456789") in SPLIT_WORDS]
-    return next(filter(None, map(split_in, [*bare, *folders])), None)
+    inside = file.parts[: len(root.parts)] == root.parts
+    named = [at for at in range(len(root.parts), len(file.parts) - 1) if inside and split_in(file.parts[at])]
+    named.sort(key=lambda at: file.parts[at].lower().rstrip("0123456789") not in SPLIT_WORDS)
+    return next(filter(None, (_named_split(Path(*file.parts[: at + 1]), file.parts[at]) for at in named)), None)
 
 
 def file_split(file: Path, root: Path) -> str | None:
     """For a file that describes many images. One image's file is named after the image, which may show a train."""
-    return split_in(file.stem) or folder_split(file, root)
+    return _named_split(file, file.stem) or folder_split(file, root)
+
+
+def _named_split(path: Path, name: str) -> str | None:
+    """`test_images` is a split. `blood_test` is one only beside its like, such as `blood_train`."""
+    split, words = split_in(name), _WORD.findall(name)
+    if split is None or all(word.lower() in SPLIT_WORDS or _FILLER.fullmatch(word) for word in words):
+        return split
+    word = next(word for word in _WORD.finditer(name) if word[0].lower() in SPLIT_WORDS)
+    case = str.upper if word[0].isupper() else str.title if word[0].istitle() else str.lower
+    others = (case(other) for other, its_split in SPLIT_WORDS.items() if its_split != split)
+    twins = (path.with_name(path.name[: word.start()] + other + path.name[word.end() :]) for other in others)
+    return split if any(map(os.path.exists, twins)) else None
 
 
 def stated_split(name: str) -> str | None:

@@ -27,11 +27,12 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[LabelledImage]:
     documents = source.documents(source.candidates(".xml"), read_xml, _fits, "Pascal VOC")
     labelled: list[LabelledImage] = []
-    anywhere = ImageFinder(source)
+    anywhere = ImageFinder(source, [(file, file.stem) for file in source.candidates(".xml")])
     for folder, group in itertools.groupby(documents, lambda document: document[0].parent):
         root = folder.resolve().parent if folder.resolve().name.lower() == "annotations" else folder
-        photos = child(root, "JPEGImages")
-        finder = ImageFinder(source, photos) if files_in(photos, *IMAGE_SUFFIXES) and not source.images else anywhere
+        photos, finder = child(root, "JPEGImages"), anywhere
+        if files_in(photos, *IMAGE_SUFFIXES) and not source.images:
+            finder = ImageFinder(source, [(file, file.stem) for file in files_in(folder, ".xml")], photos)
         images = [_read_file(file, element, finder, folder_split(file, source.folder)) for file, element in group]
         splits = _read_splits(child(child(root, "ImageSets"), "Main")) if source.path.is_dir() else {}
         if unlabelled := sorted(splits.keys() - {image.id for image in images}):

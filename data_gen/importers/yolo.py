@@ -5,10 +5,11 @@ A line is a class number, then a box (centre, width, height) or the corners of a
 
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
-from data_gen.importers.files import IMAGE_SUFFIXES, files_in, read_lines
+from data_gen.importers.files import IMAGE_SUFFIXES, files_in, files_under, read_lines
 from data_gen.importers.finder import ImageFinder
 from data_gen.importers.geometry import outlined, pairs
 from data_gen.importers.source import Source
@@ -34,23 +35,32 @@ def read(source: Source) -> list[LabelledImage]:
     settings = source.path if source.path.is_file() and source.path.suffix.lower() in _SETTINGS else None
     if settings:
         source = replace(source, path=source.folder)
-    finder = ImageFinder(source)
-    project = read_project(source, settings, finder)
+    files = [file for file in source.candidates(".txt") if not is_names_file(file)]
+    finder = ImageFinder(source, [(file, file.stem) for file in files])
+    project = read_project(source, settings)
+    classes_in = cache(project.classes_in)
     labelled = []
-    for file in source.candidates(".txt"):
-        if is_names_file(file) or file.name.lower().startswith(_NOTES):
+    outlines: list[tuple[str, str | None]] = []
+    for file in files:
+        image, has_objects = finder.find(file, *_image_names(file)), _has_objects(file)
+        if _is_note(file) and not (isinstance(image, Path) or has_objects):
             continue
-        twin = Path(*("images" if part.lower() == "labels" else part for part in file.parent.resolve().parts))
-        image, has_objects = finder.find(file, str(twin / file.stem)), _has_objects(file)
         if isinstance(image, Path) or has_objects or source.path.is_file() or _is_empty(file):
-            classes = project.classes_for(file)
-            objects = tuple(_read_line(line, classes, f"{file}, line {n}") for n, line in read_lines(file).items())
+            classes = classes_in(file.parent)
+            lines = {f"{file}, line {n}": line.split() for n, line in read_lines(file).items()}
+            objects = tuple(_read_line(words, classes, where) for where, words in lines.items())
+            if not (classes and classes.keypoints):
+                outlines += [(where, _other_reading(words)) for where, words in lines.items() if len(words) > 5]
             split = folder_split(file, source.folder)
             labelled.append(LabelledImage(file.stem, image, file, objects, split, relative=True))
         elif not split_in(file.stem):
             source.skipped.add("files: not YOLO labels", file)
+    # Some polygons on the image's edge look so by chance, but not all of a set.
+    if outlines and all(reading for _, reading in outlines):
+        raise UserError("{} may be a polygon, but like every such line it looks like {}".format(*outlines[0]))
     if source.path.is_dir():
         labelled += _backgrounds(labelled)
+        _tally_unlabelled(labelled, project, source)
     if not labelled:
         raise UserError(f"{source.path} holds no YOLO label files; import the folder that has the images and labels")
     lists_train = "train" in project.splits.values()
@@ -60,9 +70,22 @@ def read(source: Source) -> list[LabelledImage]:
 YOLO = Importer(recognises, read)
 
 
+def _image_names(file: Path) -> list[str]:
+    """In the `images` folder that mirrors its `labels` folder, if it is in one."""
+    folder = file.parent.resolve()
+    twin = Path(*("images" if part.lower() == "labels" else part for part in folder.parts))
+    return [file.stem] if twin == folder else [str(twin / file.stem), file.stem]
+
+
+def _is_note(file: Path) -> bool:
+    """By its name alone, which `license_plate_1.txt` has too."""
+    return file.name.lower().startswith(_NOTES)
+
+
 def _has_objects(file: Path) -> bool:
+    """A note may have a row of numbers further down, so it has to begin with one."""
     with file.open("rb") as stream:
-        return not file.name.lower().startswith(_NOTES) and bool(_LINE.search(stream.read(1000)))
+        return bool((_LINE.match if _is_note(file) else _LINE.search)(stream.read(1000)))
 
 
 def _is_empty(file: Path) -> bool:
@@ -70,8 +93,17 @@ def _is_empty(file: Path) -> bool:
     return file.stat().st_size == 0 and not split_in(file.stem)
 
 
-def _read_line(line: str, classes: Classes | None, where: str) -> SceneObject:
-    words = line.split()
+def _other_reading(words: list[str]) -> str | None:
+    """What else a line with as many numbers as a polygon could be."""
+    flags = [float(word.replace(",", ".")) for word in words[7::3]]
+    if flags and len(words) % 3 == 2 and set(flags) <= {0, 1, 2}:
+        return "a box and keypoints with visibility flags; give them a kpt_shape in data.yaml"
+    if len(words) > 5 and words[-1].isdecimal():
+        return "a tracker's output, which ends in a confidence and an id; remove both"
+    return None
+
+
+def _read_line(words: list[str], classes: Classes | None, where: str) -> SceneObject:
     if len(words) < 5:
         raise UserError(f"{where} should be a class and at least four numbers, with spaces between")
     # No value reaches a thousand, so a comma can only be a decimal one.
@@ -90,7 +122,9 @@ def _read_line(line: str, classes: Classes | None, where: str) -> SceneObject:
         )
     # The corners of a rotated box may lie somewhat outside the image.
     if stray := [value for value in values if not -0.5 <= value <= 1.5]:
-        raise UserError(f"{where}: {stray[0]:g} is not a fraction of the image, from 0 to 1")
+        reading = _other_reading(words) if stray[0] not in values[:4] else None
+        hint = f"; the line looks like {reading}" if reading else ""
+        raise UserError(f"{where}: {stray[0]:g} is not a fraction of the image, from 0 to 1{hint}")
     if len(values) > 4:
         return outlined(label, pairs(values))
     x, y, across, down = values[0], values[1], abs(values[2]) / 2, abs(values[3]) / 2
@@ -109,6 +143,20 @@ def _backgrounds(labelled: list[LabelledImage]) -> list[LabelledImage]:
     if empty:
         warn(f"{len(empty)} images, such as {empty[0].id}, have no label file, and are taken to have no objects")
     return empty
+
+
+def _tally_unlabelled(labelled: list[LabelledImage], project: Project, source: Source) -> None:
+    """The images of a split's folder with no label files. Their labels may be withheld, so they cannot count as 0."""
+    top = source.folder.resolve() if split_in(source.folder.resolve().name) else source.root
+    described, first = {image.file for image in labelled}, {}
+    for file in files_under(top):
+        if file.suffix.lower() in IMAGE_SUFFIXES and file not in described:
+            split = project.splits.get(file) if project.splits else folder_split(file, top)
+            if split:
+                source.skipped.add("images: their folder has no label files", file)
+                first.setdefault(split, file.parent)
+    for split, folder in first.items():
+        warn(f"the {split} images in {folder} have no label files, so they are left out")
 
 
 def _without_names(labelled: list[LabelledImage]) -> list[LabelledImage]:

@@ -32,11 +32,11 @@ class Project:
     splits: dict[Path, str]
     """By image file."""
 
-    def classes_for(self, labels: Path) -> Classes | None:
-        """Those of the nearest file of names. Some tools write one into each folder, each in its own order."""
+    def classes_in(self, labels: Path) -> Classes | None:
+        """Those of the file of names nearest a folder. Some tools write one into each, each in its own order."""
         if len(self.classes) < 2:
             return self.classes[0] if self.classes else None
-        folder = labels.parent.resolve().parts
+        folder = labels.resolve().parts
 
         def rank(classes: Classes) -> tuple[int, int]:
             return shared_start(classes.file.parts[:-1], folder), -len(classes.file.parts)
@@ -53,7 +53,7 @@ def is_names_file(file: Path) -> bool:
     return file.suffix.lower() in (".names", ".labels") or file.name.lower() in ("classes.txt", "labels.txt")
 
 
-def read_project(source: Source, chosen: Path | None, finder: ImageFinder) -> Project:
+def read_project(source: Source, chosen: Path | None) -> Project:
     """`chosen` is the settings file that the user named, if any."""
     inside = [file for file in source.files(*_YAML, *_NAMES) if file.suffix.lower() in _YAML or is_names_file(file)]
     # The user may have named one folder of a project, whose names then lie above it.
@@ -74,7 +74,7 @@ def read_project(source: Source, chosen: Path | None, finder: ImageFinder) -> Pr
         return Project(classes, {})
     entries = [entry for file, values in settings.items() for entry in _split_entries(file, values)]
     lists = [(split_in(file.stem) or "", file) for file in source.files(".txt") if _is_split_list(file)]
-    return Project(classes, _read_splits(entries or lists, finder, source))
+    return Project(classes, _read_splits(entries or lists, source))
 
 
 def _read_settings(file: Path, must: bool) -> dict[str, Any]:
@@ -124,9 +124,10 @@ def _is_split_list(file: Path) -> bool:
     return next(iter(read_lines(file).values()), "").lower().endswith(IMAGE_SUFFIXES)
 
 
-def _read_splits(entries: list[tuple[str, Path]], finder: ImageFinder, source: Source) -> dict[Path, str]:
+def _read_splits(entries: list[tuple[str, Path]], source: Source) -> dict[Path, str]:
     splits: dict[Path, str] = {}
-    shared = set()
+    # A list only sorts images into splits, so it may lie further from them than their label files do.
+    finder, shared = ImageFinder(source, []), set()
     for split in in_order(split for split, _ in entries):
         for path in (path for name, path in entries if name == split):
             lines = () if path.is_dir() else read_lines(path).values()

@@ -75,3 +75,10 @@ def test_encodings_and_styles_of_key(tmp_path, encoding):
 def test_what_cannot_be_trusted_is_refused(tmp_path, document, message):
     with pytest.raises(UserError, match=message):
         imported(tmp_path, {"x.json": document, "a.png": None})
+
+
+def test_withheld_labels_are_not_counts_of_zero(tmp_path, capsys):
+    files = {"train.json": coco(BOX), "test.json": coco(images=["b.png", "c.png"]), "a.png": None}
+    result = imported(tmp_path, files)
+    assert (list(result.splits), result.skipped) == (["train"], {"images: their file has no annotations": 2})
+    assert "test.json has no annotations" in capsys.readouterr().err

@@ -168,3 +168,25 @@ def test_the_histogram_is_short_and_holds_every_row(counts):
     lines = histogram(Counter(counts)).splitlines()[1:]
     assert len(lines) <= 18
     assert sum(int(line.split()[1]) for line in lines) == len(counts)
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        (["bus", "blood_test"], ["train"]),
+        (["test_tubes", "urine_test"], ["train"]),
+        (["cars_train", "cars_test"], ["train", "test"]),
+        (["CarsTraining", "CarsVal"], ["train", "val"]),
+        (["train2017", "test_images"], ["train", "test"]),
+    ],
+)
+@pytest.mark.parametrize("table", ["{}/points.csv", "{}.csv"])
+def test_a_split_word_among_others_needs_a_twin(tmp_path, capsys, names, splits, table):
+    files = {table.format(name): f"image,x,y\n{n}.png,5,5" for n, name in enumerate(names)}
+    assert list(imported(tmp_path, files | {"0.png": None, "1.png": None}).splits) == splits
+    assert ("is not taken for a split" in capsys.readouterr().err) == (len(splits) == 1)
+
+
+def test_a_split_of_zeros_is_warned_of(tmp_path, capsys):
+    imported(tmp_path, {"train/a.csv": "x,y\n5,5", "test/b.csv": "x,y\n", "train/a.png": None, "test/b.png": None})
+    assert "no image of test has an object" in capsys.readouterr().err

@@ -102,3 +102,42 @@ def test_a_saved_table_is_read_exactly_or_called_ambiguous(tmp_path: Path, point
         assert read_numbers(table, list(table.rows), (0, 1)) == [[float(cell) for cell in row] for row in cells]
     except UserError as error:
         assert places == 3 and (mark == "," or separator == ";") and "thousands" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("image,x,y,label,by\na.png,1,2,cell,Anna\na.png,3,4,cell,Max\na.png,5,6,cell,Max\nTotal,9,12", {"a/cell": 3}),
+        ("x,y,by\n1,2,Max\n3,4,Max", {"a/objects": 2}),
+        ("x,y,label\n1,2,PD\n3,4,SD", {"a/PD": 1, "a/SD": 1}),
+        ("x,y,size\n1,2,average\n3,4,big\n5,6,average", {"a/objects": 3}),
+        ("image,x,y\na,1,2\nmax,3,4", {"a/objects": 1, "max/objects": 1}),
+        ("image,x,y,by\na,1,2,Anna\nmax.png,,,Max", {"a/objects": 1, "max/objects": 0}),
+        ("n,x,y\n1,1,2\n2,3,4\nMax,3,4", {"a/objects": 2}),
+        ("image,x,y,label\na,1,2,cell\n,1,2,Sum", {"a/cell": 1}),
+        (" ,Label,X,Y\n1,,1,2\n2,,3,4\n3,Mean,2,3\n4,SD,1.4,1.4\n5,Min,1,2\n6,Max,3,4", {"a/objects": 2}),
+        ("x,y,labels\n1,2,cat\n3,4,dog", {"a/cat": 1, "a/dog": 1}),
+        ("x,y,Name\n1,2,cat\n3,4,dog", {"a/cat": 1, "a/dog": 1}),
+        ("name,x,y,class\nTom,1,2,cat", {"a/cat": 1}),
+        ("name,x,y\na,1,2\na,3,4", {"a/objects": 2}),
+        ("name,x,y\np1,1,2\np2,3,4", {"a/objects": 2}),
+        (" ,Label,X,Y\n1,a:0001-0012,1,2\n2,a:0002-0014,3,4", {"a/objects": 2}),
+        (" ,Label,X,Y\n1,MAX_stack:left,1,2\n2,MAX_stack:right,3,4", {"a/objects": 2}),
+        ("Label,X,Y\na:0001-0012,1,2\nmax:0002-0014,3,4", {"a/objects": 1, "max/objects": 1}),
+    ],
+    ids=lambda value: value[-20:] if isinstance(value, str) else "",
+)
+def test_totals_labels_and_titles_are_told_apart(tmp_path, text, counts):
+    files = {"a.csv": text, "a.png": None} | ({"max.png": None} if "max" in text else {})
+    assert imported(tmp_path, files).answers == {"train": counts}
+
+
+@pytest.mark.parametrize("text", ["x,y,label\n1,2,cell\n1,2,Total", "x,y,note\n1,2,\n3,4,max"])
+def test_what_may_be_a_total_or_a_point_is_refused(tmp_path, text):
+    with pytest.raises(UserError, match="line 3 may be a point or a row of totals"):
+        imported(tmp_path, {"a.csv": text, "a.png": None})
+
+
+def test_columns_that_may_hold_the_labels_are_named(tmp_path, capsys):
+    imported(tmp_path, {"a.csv": "x,y,area,Animal\n1,2,3,cat", "a.png": None})
+    assert "(not read: 'Animal')" in capsys.readouterr().err

@@ -89,3 +89,39 @@ def test_a_mask_does_not_pass_for_a_missing_photo(tmp_path):
 def test_what_cannot_be_trusted_is_refused(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         imported(tmp_path, FLAT | files)
+
+
+def test_an_image_may_be_named_like_a_note(tmp_path):
+    files = {"license_plate_1.txt": CAT * 3, "license_plate_1.png": None, "classes.txt": "cat"}
+    notes = {"LICENSE.txt": "MIT", "requirements.txt": "", "readme_2.txt": CAT}
+    result = imported(tmp_path, files | notes, skip_missing=True)
+    assert (result.answers, result.skipped) == ({"train": {"license_plate_1/cat": 3}}, {"images: missing": 1})
+
+
+@pytest.mark.parametrize("settings", ["names: [cat]", "names: [cat]\ntrain: images/train\nval: images/val"])
+def test_a_split_with_no_label_files_is_tallied(tmp_path, capsys, settings):
+    files = {"data.yaml": settings, "labels/train/a.txt": CAT, "images/train/a.png": None, "images/val/b.png": None}
+    result = imported(tmp_path, files)
+    assert (list(result.rows), result.skipped) == (["a/cat"], {"images: their folder has no label files": 1})
+    assert "the val images in" in capsys.readouterr().err
+    assert imported(tmp_path, {}, "labels/train").skipped == {}
+
+
+@pytest.mark.parametrize(
+    ("tail", "message"),
+    [
+        ("0.9 1", "a tracker's output"),
+        ("0.9 17", "a tracker's output"),
+        ("0.5 0.5 1 0.52 0.52 1", "kpt_shape"),
+        ("0.5 0.5 1.000000 0 0 0.000000", "kpt_shape"),
+        ("0.5 0.5 2 0.52 0.52 2", "kpt_shape"),
+    ],
+)
+def test_tracks_and_poses_are_not_polygons(tmp_path, tail, message):
+    with pytest.raises(UserError, match=f"line 2.*{message}"):
+        imported(tmp_path, FLAT | {"a.txt": f"{CAT}0 0.5 0.5 0.1 0.1 {tail}"})
+
+
+def test_a_polygon_may_end_on_the_edge(tmp_path):
+    result = imported(tmp_path, FLAT | {"a.txt": "0 0.2 0.4 0.4 0.4 0.3 1\n0 0.2 0.4 0.3 0.45 0.22 0.6"})
+    assert result.points("a/cat") == [(60, 70), (50, 50)]
