@@ -11,10 +11,26 @@ if TYPE_CHECKING:
     from analysis.binding.rsa import rsa
     from analysis.binding.search_heads import search_heads
     from analysis.binding.search_order import search_order
+    from analysis.bottleneck.circuits import circuits
+    from analysis.bottleneck.errors import errors
+    from analysis.bottleneck.hidden_number import hidden_number
+    from analysis.bottleneck.steering import steering
     from analysis.taps import Tap
     from pointing import Example, Pointer
 
-__all__ = ["Tap", "centroids", "interference", "rsa", "scenes_for", "search_heads", "search_order"]
+__all__ = [
+    "Tap",
+    "centroids",
+    "circuits",
+    "errors",
+    "hidden_number",
+    "interference",
+    "rsa",
+    "scenes_for",
+    "search_heads",
+    "search_order",
+    "steering",
+]
 
 # Imported on first use, so that `pointing analyze --help` starts without torch.
 _LAZY = {"Tap": "taps:Tap"} | {entry.measure.split(":")[1]: entry.measure for entry in ANALYSES.values()}

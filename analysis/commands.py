@@ -35,8 +35,12 @@ def analyze(argv: list[str]) -> None:
     add_model_flags(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--dataset", type=Path, metavar="DIR", help="default: scenes generated for the model")
-    parser.add_argument("--split", metavar="NAME", help="of --dataset (default: the first after train)")
-    parser.add_argument("--limit", type=positive, metavar="N", help="how many rows or scenes (default: 100 to 300)")
+    parser.add_argument(
+        "--split", metavar="NAME", help="of --dataset (default: the first test split, or for boards all)"
+    )
+    parser.add_argument(
+        "--limit", type=positive, metavar="N", help="rows of each split, or scenes (default: 100 to 400)"
+    )
     parser.add_argument("--config", metavar="NAME|FILE.yaml", help="the analysis's own settings")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the scenes and of all sampling")
     flags = parser.read(argv)
@@ -51,12 +55,16 @@ def analyze(argv: list[str]) -> None:
     examples = None
     if flags.dataset:
         dataset = Dataset(flags.dataset)
-        split = dataset.test_splits([flags.split] if flags.split else [], or_train=True)[0]
-        examples = list(dataset.examples(split, flags.limit or entry.rows))
+        splits = dataset.test_splits([flags.split] if flags.split else [], or_train=True)
+        splits = splits if entry.every_split else splits[:1]
+        examples = [example for split in splits for example in dataset.examples(split, flags.limit or entry.rows)]
     measure = function(entry.measure)
     settings = _read_settings(measure, flags.config and find_config(flags.config, PRESETS / name), flags.seed)
 
     pointer = load_pointer(next(iter(checkpoints_of(flags.model)), flags.model), flags)
+    if pointer.info is None and entry.trace and not flags.trace:
+        flags.trace = entry.trace
+        pointer = load_pointer(flags.model, flags)
     if pointer.info is None and flags.max_pixels is None:
         pointer.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
@@ -69,10 +77,10 @@ def analyze(argv: list[str]) -> None:
 
     about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}
     results = about | {"rows": len(examples), "settings": settings, "caveat": caveat or None}
-    results |= measure(pointer, examples, **settings)
-    findings = function(entry.present)(results, examples)
     with staged(flags.out) as draft:
         draft.mkdir()
+        results |= measure(pointer, examples, **settings)
+        findings = function(entry.present)(results, examples)
         save_findings(draft, results, findings)
     print("\n".join([*(align(table.rows, table.words) for table in findings.tables[:1]), *findings.summary]))
     note(f"report: {flags.out / REPORT_NAME}")

@@ -42,6 +42,10 @@ class Findings:
     tables: Sequence[Table] = field(default_factory=list)
 
 
+def cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
 def save_findings(folder: Path, results: dict[str, Any], findings: Findings) -> None:
     """Write the results, the pictures and the report in a folder that nobody else sees yet."""
     text = json.dumps({"format_version": FORMAT_VERSION} | results, allow_nan=False, indent=1)

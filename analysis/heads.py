@@ -14,9 +14,12 @@ Head = tuple[int, int]
 """A layer, and a head in it."""
 
 
-def answer_without(pointer: Pointer, examples: Sequence[Example], heads: Collection[Head]) -> list[Reply]:
-    """Replies when the outputs of `heads` are zero for every token of the reply. The question is read as usual."""
-    starts = torch.tensor([len(Transcript.asking(pointer, example).prompt_ids) - 1 for example in examples])
+def answer_without(
+    pointer: Pointer, examples: Sequence[Example], heads: Collection[Head], in_question: bool = False
+) -> list[Reply]:
+    """Replies when the outputs of `heads` are zero for every token of the reply, and perhaps of the question too."""
+    lengths = [len(Transcript.asking(pointer, example).prompt_ids) for example in examples]
+    starts = (torch.tensor(lengths) - 1) * (not in_question)
 
     def silence(outputs: torch.Tensor, rows: Rows) -> torch.Tensor:
         outputs[:, [head for layer, head in heads if layer == rows.layer]] = 0

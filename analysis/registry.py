@@ -19,6 +19,15 @@ class Analysis:
     """(pointer, rows, seed) to examples."""
     rows: int
     """How many examples it takes by default."""
+    every_split: bool = False
+    """Whether it takes that many from every test split of a dataset, and not only from the first."""
+    trace: str | None = None
+    """How a model that Pointing did not train is asked, if not in its family's way of pointing."""
+
+
+def _on_boards(summary: str, name: str, rows: int) -> Analysis:
+    figures, scenes = f"bottleneck.figures.{name}:present", "bottleneck.scenes:boards_and_strings"
+    return Analysis(summary, f"bottleneck.{name}:{name}", figures, scenes, rows, every_split=True, trace="verified")
 
 
 ANALYSES = {
@@ -57,6 +66,10 @@ ANALYSES = {
         "binding.scenes:search_scenes",
         100,
     ),
+    "hidden-number": _on_boards("do the patches hold a count that the model cannot say?", "hidden_number", 400),
+    "steering": _on_boards("does hiding k probed stones lower the answer by k?", "steering", 400),
+    "errors": _on_boards("where do wrong counts land?", "errors", 400),
+    "circuits": _on_boards("do counting in text and in images need the same heads?", "circuits", 200),
 }
 
 

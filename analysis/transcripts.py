@@ -16,7 +16,6 @@ from pointing.images import decode_image
 from pointing.inference.decoding import prompt_inputs
 from pointing.inference.pointer import Pointer
 from pointing.models.batching import pad_rows
-from pointing.prompts import fill_prompt
 from pointing.replies import Reply
 
 
@@ -31,7 +30,7 @@ class Transcript:
 
     @classmethod
     def asking(cls, pointer: Pointer, example: Example) -> "Transcript":
-        return cls(pointer, example, fill_prompt(pointer.prompt, example.query))
+        return cls(pointer, example, pointer.question(example.query, example.text))
 
     @property
     def image(self) -> Image.Image | None:
@@ -55,6 +54,12 @@ class Transcript:
         """(image tokens, 4): what each covers, in pixels."""
         return self.pointer.chat.family.token_boxes(self.example.size)
 
+    @property
+    def number(self) -> int | None:
+        """The count that the model gave, if it gave one."""
+        said = self.reply.answer if self.reply else None
+        return None if isinstance(said, bool) else said
+
     def tokens_of(self, span: tuple[int, int]) -> list[int]:
         """The positions of the tokens that hold any of `reply.text[slice(*span)]`."""
         starts, ends = self._edges[:-1], self._edges[1:]
@@ -71,7 +76,7 @@ def answer(pointer: Pointer, examples: Sequence[Example], title: str | None = "a
     if not pointer.fast_path:
         raise ValueError("taps number examples only on the fast path")
     asked = [Transcript.asking(pointer, example) for example in examples]
-    stream = pointer.stream((index, row.image, row.example.query) for index, row in enumerate(asked))
+    stream = pointer.stream((index, row.image, row.prompt, row.example.size) for index, row in enumerate(asked))
     replies = dict(progress(stream, title, total=len(asked), unit="scenes") if title else stream)
     return [Transcript(pointer, row.example, row.prompt, replies[index]) for index, row in enumerate(asked)]
 
@@ -86,22 +91,28 @@ def batches(transcripts: Sequence[Transcript], title: str, most: int) -> Iterato
 
 
 @torch.inference_mode()
-def read(transcripts: Sequence[Transcript], cache: DynamicCache | None = None) -> torch.Tensor:
-    """One pass over a batch. Returns (batch, tokens, width), from which the model's head makes logits."""
+def read(
+    transcripts: Sequence[Transcript], cache: DynamicCache | None = None, share_images: bool = True
+) -> torch.Tensor:
+    """One pass over a batch. Returns (batch, tokens, width), from which the model's head makes logits.
+
+    With `share_images`, questions about one image share its pass through the vision tower.
+    """
     pointer = transcripts[0].pointer
-    # Questions about one image share its pass through the vision tower.
-    images = {row.example.image: row.image for row in {row.example.image: row for row in transcripts}.values()}
+    first = {row.example.image: row for row in transcripts} if share_images else {}
+    shared = {file: row.image for file, row in first.items()}
+    images = [shared.get(row.example.image) or row.image for row in transcripts]
     ids = [row.ids for row in transcripts]
-    inputs: dict[str, Any] = prompt_inputs(
-        pointer.network, pointer.chat, ids, [images[row.example.image] for row in transcripts]
-    )
+    inputs: dict[str, Any] = prompt_inputs(pointer.network, pointer.chat, ids, images)
     inputs["attention_mask"] = pad_rows([np.ones_like(row) for row in ids], 0).to(pointer.device)
     return pointer.network.base_model(**inputs, cache=cache, use_cache=cache is not None).last_hidden_state
 
 
 @torch.inference_mode()
-def reread(transcript: Transcript, cache: DynamicCache, start: int, stop: int, copies: int) -> torch.Tensor:
-    """(copies, vocabulary): the logits after token `stop - 1`, with only the tokens from `start` on computed again.
+def reread(
+    transcript: Transcript, cache: DynamicCache, start: int, stop: int, copies: int, tokens: list[int]
+) -> torch.Tensor:
+    """(copies, tokens): the logits of `tokens` at position `stop`, computing again only the positions from `start`.
 
     `cache` is from a `read` of this transcript alone. `start` must come after the image.
     """
@@ -118,4 +129,5 @@ def reread(transcript: Transcript, cache: DynamicCache, start: int, stop: int, c
         cache=before,
         use_cache=True,
     ).last_hidden_state
-    return pointer.network.get_output_embeddings()(hidden[:, -1]).float().cpu()
+    # Half precision would round a large logit to an eighth, which is more than most heads move it.
+    return (hidden[:, -1].float() @ pointer.network.get_output_embeddings().weight[tokens].float().T).cpu()

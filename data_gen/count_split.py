@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pointing.console import note, progress
+from pointing.console import note, progress, warn
 from pointing.dataset import Dataset, write_dataset
 from pointing.errors import UserError
 from pointing.example import Example
@@ -56,7 +56,9 @@ def split_by_count(
         "test_id": rows("test_id"),
         "test_ood": required("test_ood", f"no image to test on has a count above {trained[-1]}"),
     }
-    result = write_dataset(folder, splits, {"split_by_count": counts, "from": dataset.card.source})
+    result = write_dataset(folder, splits, dataset.card.source | {"split_by_count": counts})
+    if "test_id" not in result.splits:
+        warn(f"there is no test_id, as no held-out image has only counts of {counts}")
     offered = sum(source.rows(split) for source in (dataset, more) if source for split in source.splits)
     sizes = {split: result.rows(split) for split in result.splits}
     listed = ", ".join(f"{rows} in {split}" for split, rows in sizes.items())

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from data_gen.tasks import PRESETS, TASKS, load_task
+from data_gen.tasks import TASKS, load_task
 from pointing.images import decode_image
 from pointing.reports.overlay import contact_sheet, draw_points
 from pointing.traces import Trace
 
 tiles = []
-for name in TASKS:
+# A comparison's boards look like those of `boards`.
+for name in (name for name in TASKS if name != "comparison"):
     for preset in ("paper", "tiny"):
-        assert (PRESETS / name / f"{preset}.yaml").is_file()
         task = load_task(name, preset)
         shown = [split for split in task.splits if task.sample(0, split, 0).image is not None]
-        for split in (shown[0], shown[-1]) if shown else ():
-            example = task.sample(0, split, 2)
+        for split in (shown[0], shown[-1]):
+            example = task.sample(0, split, 12 if name == "boards" else 2)
             picture = draw_points(decode_image(example.image or b""), Trace.of(example).points * (split != shown[0]))
             tiles.append((picture, f"{name} {preset}, {split}: {example.count} {example.query}"))
 contact_sheet(tiles).save(Path(__file__).with_name("tasks.png"), optimize=True)

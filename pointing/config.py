@@ -2,6 +2,7 @@
 
 import io
 import operator
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,13 @@ MAX_YAML_BYTES = 1_000_000
 MAX_YAML_VALUES = 100_000
 MAX_YAML_DEPTH = 20
 MAX_BASES = 10
+
+# A colour such as #ff0000, or the rest of a prompt with its {label}, after a # that is not in quotes.
+_SWALLOWED = re.compile(
+    rb"""^[^#"'\n]{0,200}(?:[:,\[-] +#(?:[0-9a-fA-F]{3}){1,2}\s*(?:[],}]|$)"""
+    rb"""|prompt: [^#"'\n{]{0,500} #[^\n]{0,500}\{label\})""",
+    re.MULTILINE,
+)
 
 
 class Settings(BaseModel):
@@ -49,6 +57,9 @@ def parse_yaml(data: bytes, source: object) -> dict[str, Any]:
     """A YAML 1.2 mapping, so `1e-5` is a number, `no` is a word and a repeated key is an error."""
     if len(data) > MAX_YAML_BYTES:
         raise UserError(f"{source} is over the limit of {MAX_YAML_BYTES:,} bytes for settings")
+    if swallowed := _SWALLOWED.search(data):
+        number = data.count(b"\n", 0, swallowed.start()) + 1
+        raise UserError(f"{source}, line {number}: YAML takes what follows # for a comment; put the value in quotes")
     try:
         values = YAML(typ="safe", pure=True).load(data)
     except (YAMLError, RecursionError, ValueError) as error:

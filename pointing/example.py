@@ -42,6 +42,8 @@ class Example:
     query: str
     answer: Answer
     objects: tuple[SceneObject, ...] | None
+    text: str | None = None
+    """What is to be read, in place of the image or beside it. It goes before the prompt."""
 
     @property
     def size(self) -> Size:

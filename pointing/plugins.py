@@ -46,7 +46,7 @@ def plugin_class(path: str, base: type) -> Any:
     found = [kind for kind in own if issubclass(kind, base)]
     usable = [kind for kind in found if not inspect.isabstract(kind)]
     if found and not usable:
-        raise UserError(f"{path}: {found[0].__name__} lacks {', '.join(sorted(found[0].__abstractmethods__))}")
+        raise UserError(f"{path}: {found[0].__name__} lacks {', '.join(sorted(vars(found[0])['__abstractmethods__']))}")
     if len(usable) != 1:
         raise UserError(f"{path} must define one subclass of {base.__name__}, and it defines {len(usable)}")
     return usable[0]

@@ -15,5 +15,6 @@ def check_prompt(template: str) -> str:
     return template
 
 
-def fill_prompt(template: str, label: str) -> str:
-    return template.replace("{label}", label)
+def fill_prompt(template: str, label: str, text: str | None = None) -> str:
+    """`text` is an example's own, which stands before the question as an image does."""
+    return (f"{text}\n" if text else "") + template.replace("{label}", label)

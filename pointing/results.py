@@ -51,17 +51,17 @@ class Results:
     baselines: list[dict[str, Any]] = field(default_factory=list)
     """Entries of the same kind, for answering without looking at the image."""
 
-    def unlearnt(self, mode: str) -> float | None:
-        """The model's accuracy on generated scenes like its training ones, if that is too low to have learnt them.
+    def unlearnt(self, mode: str) -> dict[str, Any] | None:
+        """The model's entry for generated scenes like its training ones, if it is too poor to have learnt them.
 
         Its other splits then say nothing about generalisation.
         """
-        scores = (entry["accuracy"] for entry in self.results if (entry["mode"], entry["split"]) == (mode, "test_id"))
-        return next((score for score in scores if score < LEARNT and self.models[mode].get("generated_data")), None)
+        own = (entry for entry in self.results if entry["mode"] == mode and self.models[mode].get("generated_data"))
+        return next((entry for entry in own if entry["split"].endswith("_id") and entry["accuracy"] < LEARNT), None)
 
     def save(self) -> None:
         dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())
-        values = {"results": self.results, "baselines": self.baselines, "dataset": dataset}
+        values: dict[str, Any] = {"results": self.results, "baselines": self.baselines, "dataset": dataset}
         values |= {"evaluation": self.evaluation, "models": self.models}
         write_json(self.folder / RESULTS_NAME, {"format_version": FORMAT_VERSION} | values)
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from pointing.config import Settings
 from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
 from pointing.example import Size
 from pointing.images import decode_image
 
@@ -28,20 +29,24 @@ class TrainingData(Settings):
     sizes: list[Size]
     backdrop: tuple[list[int], list[int]]
     """The lowest and highest `backdrop` values. They and `sizes` come from the first training images."""
+    text_counts: tuple[int, int] | None = None
+    """The least and the greatest count in the dataset's own text-only training rows."""
 
     @classmethod
-    def of(cls, dataset: Dataset, labels: Counter[str]) -> "TrainingData":
+    def of(cls, dataset: Dataset, labels: Counter[str], split: str = "train") -> "TrainingData":
         sizes, backdrops = set(), []
         for example in dataset.examples("train", _SAMPLE):
             if example.image is not None:
                 sizes.add(example.size)
                 backdrops.append(backdrop(decode_image(example.image, example.id)))
+        text = dataset.card.splits.get(TEXT_SPLIT)
         return cls(
+            text_counts=(text.min_count, text.max_count) if text else None,
             source=dataset.card.source,
             labels=[label for label, _ in labels.most_common(_MOST_LABELS)],
             sizes=sorted(sizes),
             backdrop=(np.min(backdrops, 0).tolist(), np.max(backdrops, 0).tolist()) if backdrops else ([], []),
-            **dataset.card.splits["train"].model_dump(),
+            **dataset.card.splits[split].model_dump(),
         )
 
     def differences(self, image: Image.Image, label: str) -> list[str]:

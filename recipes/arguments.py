@@ -47,6 +47,7 @@ class _Parser(TrlParser):
 
 
 def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings], argv: Sequence[str]) -> RunConfig:
+    """With no `--config`, the preset is `finetune` for a pretrained model, and else `tiny` or its pointing twin."""
     presets, kinds = PRESETS / recipe, (settings, SFTConfig, ModelConfig)
     flags = _read_flags(recipe, summary, kinds, argv)
 
@@ -57,8 +58,9 @@ def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings]
     if name:
         values = over(name, values)
     if "base" not in values:
-        pretrained = values.get("model_name_or_path") or not (presets / "tiny.yaml").exists()
-        values = over("finetune" if pretrained else "tiny", values)
+        wanted = {"finetune": values.get("model_name_or_path"), "tiny-point": "point" in values.get("modes", ())}
+        names = [*(name for name, applies in wanted.items() if applies), "tiny", "finetune"]
+        values = over(next(name for name in names if (presets / f"{name}.yaml").exists()), values)
     del values["base"]
     values.setdefault("output_dir", f"runs/{recipe}")
     _settle_batch(values)

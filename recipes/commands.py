@@ -7,6 +7,7 @@ from pointing.flags import CommandParser
 RECIPES = {
     "point_count": "count synthetic shapes, by pointing and directly, and test on larger counts",
     "point_search": "search for a coloured letter, and test on more targets and on new ones",
+    "toy_vlm": "train a toy model to count in text and then on boards, and test past the boards' counts",
     "real_count": "fine-tune a pretrained model to count in photos",
 }
 

@@ -60,3 +60,13 @@ def pretrained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pretrained") / "qwen2_vl"
     save_tiny_model("qwen2_vl", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_run(tmp_path_factory):
+    """The toy VLM, trained until it counts on a 3x3 board."""
+    from tests.samples import TOY_SCENES, run_recipe
+
+    folder = tmp_path_factory.mktemp("toy") / "run"
+    run_recipe(folder, "toy_vlm", scenes=TOY_SCENES, text_steps=300, max_steps=150, warmup_steps=10)
+    return folder

@@ -10,6 +10,21 @@ from pointing import Example, SceneObject
 from pointing.cli import main
 from pointing.images import encode_png
 
+_REGIMES = {"id": "0-3", "ve": "4-6", "fe": "7-8"}
+TOY_SCENES = json.dumps(
+    {
+        "base": "tiny",
+        "board": 3,
+        "white_within": 2,
+        "splits": {"train": {"counts": "0-3", "per_count": 1000}, "train_text": {"counts": "0-6", "text": True}}
+        | {
+            f"{kind}_{name}": {"counts": counts, "per_count": 5, "text": kind == "text"}
+            for kind in ("text", "vision")
+            for name, counts in _REGIMES.items()
+        },
+    }
+)
+
 
 def dotted(name, size=(112, 56), count=2, label="dots"):
     rng = random.Random(name)

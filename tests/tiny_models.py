@@ -9,6 +9,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from pointing.models.toy import ToyVLMConfig
+
 _CHAT_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _QWEN_IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 
@@ -89,6 +91,12 @@ def _qwen2_vl():
     classes = transformers.Qwen2VLConfig, transformers.Qwen2VLProcessor, transformers.Qwen2VLVideoProcessor
     vision = {"embed_dim": 16, "hidden_size": 64, "mlp_ratio": 2}
     return _qwen(*classes, patch=14, pixels=(3136, 12845056), system=True, vision=vision)
+
+
+def _toy_vlm():
+    classes = ToyVLMConfig, transformers.Qwen2VLProcessor, transformers.Qwen2VLVideoProcessor
+    vision = {"embed_dim": 16, "hidden_size": 64, "mlp_ratio": 2}
+    return _qwen(*classes, patch=14, pixels=(3136, 12845056), system=False, vision=vision)
 
 
 def _qwen2_5_vl():
@@ -181,4 +189,5 @@ _BUILDERS = {
     "qwen3_vl": _qwen3_vl,
     "idefics3": _idefics3,
     "molmo2": _molmo2,
+    "toy_vlm": _toy_vlm,
 }

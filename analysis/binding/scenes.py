@@ -12,16 +12,16 @@ from pointing.example import Example
 from pointing.inference.pointer import Pointer
 
 _SPLIT = "analysis"
-_CANVAS, _MOST_CELLS, _FEATURES = 448, 10, 6
+_CANVAS, _MOST_CELLS, _FEATURES, _LEAST_OBJECTS = 448, 10, 6, 4
 _LOOKS = {"canvas", "size", "spacing", "grid", "background", "gradient"}
 
 
 def familiar_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
     """Like those that the model was trained on, or else the paper's counting scenes."""
-    task = _trained_task(pointer)
-    if task is None and pointer.info:
+    trained = _trained_task(pointer)
+    if trained is None and pointer.info:
         warn(f"{pointer.model} was not trained on scenes that Pointing can draw, so give it its own with --dataset")
-    task = task or load_task("counting", "paper")
+    task = trained or load_task("counting", "paper")
     settings = task.model_dump(mode="json")
     return _sample(task.name, settings, settings["splits"].get("test_id") or settings["splits"]["train"], rows, seed)
 
@@ -51,10 +51,11 @@ def _trained_task(pointer: Pointer) -> SceneTask | None:
 def _letters_for(pointer: Pointer) -> tuple[dict[str, Any], int]:
     """Scene settings, and a number of objects. A pretrained model gets the paper's letters, each in its own tokens."""
     task = _trained_task(pointer)
-    if task and len(task.shapes) > 2 and len(task.colors) > 2 and not task.sprites:
-        features = {"shapes": task.shapes[:_FEATURES], "colors": task.colors[:_FEATURES]}
+    if task and len(task.shapes) > 1 and len(task.colors) > 1 and not task.sprites:
+        few = None if isinstance(task, Search) else _FEATURES
+        features = {"shapes": task.shapes[:few], "colors": task.colors[:few]}
         most = max(task.set_size if isinstance(task, Search) else task.splits["train"].counts)
-        return task.model_dump(mode="json", include=_LOOKS) | features, max(most, 4)
+        return task.model_dump(mode="json", include=_LOOKS) | features, max(most, _LEAST_OBJECTS)
     boxes = pointer.chat.family.token_boxes((_CANVAS, _CANVAS))
     cells = max(3, round(_CANVAS / np.median(boxes[:, 2] - boxes[:, 0])))
     cells //= -(-cells // _MOST_CELLS)

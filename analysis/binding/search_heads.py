@@ -56,8 +56,8 @@ def search_heads(
         attention = image_attention(transcript, [at for point in points for at in point.coordinate_tokens], cache)
         errors.add(transcript, points, attention)
         choices = [(a, b) for a, b in itertools.permutations(points, 2) if (a.x, a.y) != (b.x, b.y)]
-        for index in rng.permutation(len(choices))[:pairs]:
-            scores = mediation_scores(transcript, *choices[index], attention, cache, image_share)
+        for a, b in (choices[at] for at in rng.permutation(len(choices))[:pairs]):
+            scores = mediation_scores(transcript, a, b, attention, cache, image_share)
             by_image.setdefault(transcript.example.image_id, []).append(scores)
 
     results, scores = errors.summary(), np.stack([np.mean(own, axis=0) for own in by_image.values()])
@@ -103,8 +103,8 @@ def mediation_scores(
 
         with Tap(transcript.pointer) as tap:
             tap.edit("attention", edit, batch.any(0).any(1).nonzero()[:, 0].tolist(), [list(donors)] * len(batch))
-            logits = reread(transcript, cache, first - 1, own, len(batch))
-        return logits[:, transcript.ids[other]] - logits[:, transcript.ids[own]]
+            logits = reread(transcript, cache, first - 1, own, len(batch), transcript.ids[[own, other]].tolist())
+        return logits[:, 1] - logits[:, 0]
 
     preferences = torch.cat([preference(batch) for batch in patched.split(transcript.pointer.batch_size)])
     return (preferences[:-1] - preferences[-1]).reshape(layers, heads + 1).numpy()

@@ -21,7 +21,9 @@ from pointing.inference.pointer import Pointer
 from pointing.scoring.matching import RADIUS
 
 INTERVENTIONS = ("later onto earlier", "earlier onto later", "swap")
-OUTCOMES = ("follows the donor", "returns", "skips", "stops", "goes elsewhere", "patch ignored", "no trace")
+AFTER_THE_DONOR = ("follows the donor", "returns", "skips", "stops", "goes elsewhere")
+"""What can follow once the model has spoken the donor's point."""
+OUTCOMES = (*AFTER_THE_DONOR, "misses the donor", "unchanged", "no trace")
 PREDICTED = dict(zip(INTERVENTIONS, ("follows the donor", "returns", "returns"), strict=True))
 """What the paper saw Molmo do."""
 
@@ -101,7 +103,7 @@ def outcome(order: Sequence[int | None], slot: int, donor: int, displaced: int |
     if not order:
         return "no trace"
     if slot >= len(order) or order[slot] != donor:
-        return "patch ignored"
+        return "unchanged" if list(order[slot : slot + 1]) == [displaced] else "misses the donor"
     if slot + 1 == len(order):
         return "stops"
     known = {} if displaced is None else {displaced + 1: "skips", displaced: "returns"}
@@ -133,7 +135,7 @@ def _record(trial: _Trial) -> dict[str, Any]:
 
 def _summary(name: str, records: list[dict[str, Any]]) -> dict[str, Any]:
     counts = Counter(record["outcome"] for record in records)
-    usual = max(OUTCOMES, key=counts.__getitem__)
+    usual = max(AFTER_THE_DONOR if counts.keys() & AFTER_THE_DONOR else OUTCOMES, key=counts.__getitem__)
     return {
         "intervention": name,
         "n": len(records),

@@ -85,7 +85,7 @@ class Tap:
             for number, layer in enumerate(decoder.layers):
                 _open[layer.self_attn] = self, number
                 stack.callback(_open.pop, layer.self_attn)
-            hooks = [(network.base_model, self._note_padding), (decoder, self._begin)]
+            hooks: list[Any] = [(network.base_model, self._note_padding), (decoder, self._begin)]
             hooks += [(module, partial(self._enter, at)) for at, module in enumerate([*decoder.layers, decoder.norm])]
             for module, hook in hooks:
                 stack.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from data_gen.tasks.boards import Boards
+from data_gen.tasks.comparison import Comparison
 from data_gen.tasks.counting import Counting
 from data_gen.tasks.search import Search
 from data_gen.tasks.task import Task
@@ -14,6 +16,8 @@ from pointing.plugins import is_plugin, plugin_class
 TASKS: dict[str, type[Task]] = {
     "counting": Counting,
     "search": Search,
+    "boards": Boards,
+    "comparison": Comparison,
 }
 
 PRESETS = Path(__file__).parent.parent / "configs"
@@ -60,15 +64,20 @@ def anchor_files(scenes: Any, folder: Path) -> Any:
         return scenes
     scenes = dict(scenes)
     if isinstance(scenes.get("sprites"), list):
-        scenes["sprites"] = {Path(str(file)).stem: file for file in scenes["sprites"]}
+        files = scenes["sprites"]
+        scenes["sprites"] = {Path(str(file)).stem: file for file in files}
+        if len(scenes["sprites"]) < len(files):
+            raise UserError("two sprites have the same file name: name them, as in `sprites: {cat: a/cat.png}`")
     if isinstance(scenes.get("sprites"), dict):
         scenes["sprites"] = {name: anchored(file) for name, file in scenes["sprites"].items()}
-    return scenes | ({"base": anchor_files(scenes["base"], folder)} if "base" in scenes else {})
+    if "base" in scenes:
+        scenes["base"] = anchor_files(scenes["base"], folder)
+    return scenes
 
 
 def _read_scenes(path: Path) -> dict[str, Any]:
     values = read_yaml(path)
     if "scenes" in values:
         prompts = {key: values[key] for key in ("prompt", "direct_prompt") if values.get(key) is not None}
-        values = (values["scenes"] if isinstance(values["scenes"], Mapping) else {"base": values["scenes"]}) | prompts
+        values = (values["scenes"] if isinstance(values["scenes"], dict) else {"base": values["scenes"]}) | prompts
     return anchor_files(values, path.parent)

@@ -47,7 +47,7 @@ class Counting(SceneTask):
     name = "counting"
 
     diversity: Diversity = "medium"
-    targets: dict[str, Target] = Field({"objects": Target()}, min_length=1)
+    targets: dict[str, Target] = Field({"objects": Target(shape=None)}, min_length=1)
     """By label. Each scene asks about one of them."""
     distractors: Counts = (0,)
     splits: Mapping[str, CountingSplit] = Field(min_length=1)

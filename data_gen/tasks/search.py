@@ -46,7 +46,7 @@ class Search(SceneTask):
     """The share of distractors that have neither of the target's features."""
     splits: Mapping[str, SearchSplit] = Field(min_length=1)
     prompt: Prompt | None = (
-        "Does this image hold a {label}? Point to each object in turn, and after each point give its shape and color. "
+        "Does this image hold a {label}? Point to each object in turn. "
         "As soon as one is a {label}, end your reply with [True]. If none is, end it with [False]."
     )
     direct_prompt: Prompt | None = DIRECT_PROMPT

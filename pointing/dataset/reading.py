@@ -13,6 +13,10 @@ from pointing.errors import UserError
 from pointing.example import Example
 from pointing.prompts import PROMPT_KEYS
 
+TEXT_SPLIT = "train_text"
+"""Text-only training rows. If a dataset has them, they are its text replay."""
+TRAINING_SPLITS = ("train", TEXT_SPLIT)
+
 
 class Dataset:
     """A dataset folder. Opening it checks that every shard is there and whole."""
@@ -42,7 +46,7 @@ class Dataset:
         """The splits `asked` for, or else all but `train`. With `or_train`, `train` if there is no other."""
         for split in asked:
             self.rows(split)
-        splits = list(dict.fromkeys(asked)) or [split for split in self.splits if split != "train"]
+        splits = list(dict.fromkeys(asked)) or [split for split in self.splits if split not in TRAINING_SPLITS]
         if not splits and not or_train:
             raise UserError(
                 f"{self.folder} has no split to test on but train; to test on that, set --eval_splits train"

@@ -23,6 +23,7 @@ def row_schema(boolean_answers: bool) -> pa.Schema:
         query=text,
         answer=Value("bool" if boolean_answers else "int64"),
         objects=List(scene_object),
+        text=text,
     ).arrow_schema
 
 

@@ -66,7 +66,7 @@ class _Ledger:
             self.hash.update(
                 repr((split, example.id, example.task, example.query, example.answer, example.objects)).encode()
             )
-            self.hash.update(example.image or b"")
+            self.hash.update((example.image or b"") + (example.text or "").encode())
             rows += 1
             counts.add(example.count)
             yield example

@@ -21,7 +21,7 @@ def export(argv: list[str]) -> None:
         "export", "Write conversations for TRL, LLaMA-Factory and ms-swift.", "data/cells --trace numbered --out chats"
     )
     parser.add_argument("dataset", type=Path, metavar="DATASET")
-    parser.add_argument("--trace", default="numbered", metavar="FORMAT", help=f"{TRACE_CHOICES} (default: numbered)")
+    parser.add_argument("--trace", metavar="FORMAT", help=f"{TRACE_CHOICES} (default: numbered; a search: described)")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--prompt", metavar="TEXT", help="default: the dataset's, or else the trace format's")
     parser.add_argument("--split", action="append", metavar="NAME", help="repeatable (default: all)")
@@ -30,7 +30,8 @@ def export(argv: list[str]) -> None:
     flags = parser.read(argv)
 
     refuse_existing(flags.out)
-    dataset, style = Dataset(flags.dataset), trace_format(flags.trace)
+    dataset = Dataset(flags.dataset)
+    style = trace_format(flags.trace or ("described" if dataset.card.source.get("task") == "search" else "numbered"))
     splits = dataset.test_splits(flags.split) if flags.split else dataset.splits
     prompts = (flags.prompt, dataset.prompt(style.mode), style.prompt)
     prompt = check_prompt(next(prompt for prompt in prompts if prompt is not None))

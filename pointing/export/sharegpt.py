@@ -49,7 +49,9 @@ def _record(folder: Path, turn: Turn) -> dict[str, Any]:
 
 def _save_image(folder: Path, data: bytes) -> str:
     """Named by its content, so that it is kept once, and no row's id becomes a path."""
-    name = f"images/{hashlib.sha256(data).hexdigest()[:24]}.{str(Image.open(io.BytesIO(data)).format).lower()}"
+    # A phone's JPEG that carries a second picture is an MPO to Pillow.
+    suffix = str(Image.open(io.BytesIO(data)).format).lower().replace("mpo", "jpeg")
+    name = f"images/{hashlib.sha256(data).hexdigest()[:24]}.{suffix}"
     if not (folder / name).exists():
         (folder / name).write_bytes(data)
     return name

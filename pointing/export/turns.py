@@ -28,4 +28,4 @@ def turns_of(
             answer = trace_format.render(Trace.of(example), canvas(example.size))
         except UserError as error:
             raise UserError(f"{dataset.folder}, row {example.id}: {error}") from None
-        yield Turn(example, fill_prompt(prompt, example.query), answer)
+        yield Turn(example, fill_prompt(prompt, example.query, example.text), answer)

@@ -1,6 +1,7 @@
 """Greedy decoding with continuous batching: a finished row gives its place to the next prompt at once."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from pointing.inference.slots import Prompts, Slots
 from pointing.models.batching import pad_rows
 from pointing.models.chat import Chat
 from pointing.models.family import Family
+
+_MOST_PIXELS_AT_ONCE = 40_000_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def decode(
     while True:
         while len(active) < batch_size:
             if not waiting:
-                waiting.extend(_read_prompts(model, chat, list(itertools.islice(numbered, batch_size))))
+                waiting.extend(_read_prompts(model, chat, _next_prompts(numbered, batch_size)))
             if not waiting:
                 break
             row, states = waiting.popleft()
@@ -102,6 +105,17 @@ def decode(
                 if last is not row:
                     slots.move(len(active), slot, last.length)
                     active[slot] = last
+
+
+def _next_prompts(requests: Iterator[tuple[int, Request]], most: int) -> list[tuple[int, Request]]:
+    """Images are held at their full size until their prompts are read, so large ones come a few at a time."""
+    batch, pixels = [], {}
+    for index, request in itertools.islice(requests, most):
+        batch.append((index, request))
+        pixels[id(request.image)] = math.prod(request.size or (0,))
+        if sum(pixels.values()) > _MOST_PIXELS_AT_ONCE:
+            break
+    return batch
 
 
 def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> list[tuple[_Row, torch.Tensor]]:

@@ -14,7 +14,7 @@ from pointing.checkpoint import LOG_NAME, read_json
 from pointing.console import note, progress, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
-from pointing.example import Example
+from pointing.example import Example, Size
 from pointing.images import decode_image
 from pointing.inference.pointer import Pointer
 from pointing.replies import Reply
@@ -22,8 +22,7 @@ from pointing.reports.page import write_report
 from pointing.reports.table import terminal_table
 from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Results, prediction_line, read_predictions
 from pointing.scoring import score_split
-from pointing.scoring.baseline import MeanCount
-from pointing.traces import trace_format
+from pointing.scoring.baseline import Baselines, score_baselines, usual_baselines
 
 PARTIAL_NAME = ".evaluating"
 SIGNS = (PARTIAL_NAME, RESULTS_NAME)
@@ -31,7 +30,12 @@ SIGNS = (PARTIAL_NAME, RESULTS_NAME)
 
 
 def evaluate(
-    pointers: Sequence[Pointer], dataset: Dataset, splits: Sequence[str], limit: int | None, folder: Path
+    pointers: Sequence[Pointer],
+    dataset: Dataset,
+    splits: Sequence[str],
+    limit: int | None,
+    folder: Path,
+    baselines: Baselines | None = None,
 ) -> None:
     """Write the predictions, the results and the report in `folder`, and print the table."""
     for pointer in pointers:
@@ -45,7 +49,9 @@ def evaluate(
         for pointer in pointers:
             _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
             pointer.unload()
-        ranks.on_first_rank(lambda: _score(pointers, dataset, evaluation, folder))
+        ranks.on_first_rank(
+            lambda: _score(pointers, dataset, evaluation, folder, baselines or usual_baselines(dataset))
+        )
     ranks.on_first_rank(lambda: _present(folder))
 
 
@@ -70,7 +76,7 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
         return
     _warn_of_mismatch(pointer, dataset, rows)
 
-    def questions() -> Iterator[tuple[tuple[str, Example], Image.Image | None, str]]:
+    def questions() -> Iterator[tuple[tuple[str, Example], Image.Image | None, str, Size]]:
         examples = ((split, example) for split, limit in rows.items() for example in dataset.examples(split, limit))
         to_do = ((split, example) for split, example in examples if example.id not in done)
         file, image = None, None
@@ -78,7 +84,7 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
             # Rows about one image share one object, by which decoding knows them.
             if example.image != file:
                 file, image = example.image, decode_image(example.image, f"row {example.id}") if example.image else None
-            yield (split, example), image, example.query
+            yield (split, example), image, pointer.question(example.query, example.text), example.size
 
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
     with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
@@ -88,15 +94,17 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
 
 
 def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) -> None:
-    first = next(dataset.examples(next(iter(rows))))
-    if first.image is not None and (unlike := pointer.unfamiliar(decode_image(first.image, first.id), first.query)):
+    first = next((row for split in rows for row in dataset.examples(split, 1) if row.image), None)
+    if first and first.image and (unlike := pointer.unfamiliar(decode_image(first.image, first.id), first.query)):
         warn(f"{dataset.folder} is {unlike}")
     most = max(dataset.card.splits[split].max_count for split in rows)
     if pointer.format.points and pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
         warn(f"{pointer.max_new_tokens} new tokens may not hold {most} points; raise --max_new_tokens")
 
 
-def _score(pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path) -> None:
+def _score(
+    pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path, baselines: Baselines
+) -> None:
     entries = []
     with staged(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for pointer in pointers:
@@ -110,19 +118,8 @@ def _score(pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, 
                 names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
                 entries.append(names | score_split(answered, pointer.format))
     models = {pointer.mode: _describe(pointer) for pointer in pointers}
-    Results(folder, dataset.folder, evaluation, models, entries, _baselines(dataset, evaluation["rows"])).save()
-
-
-def _baselines(dataset: Dataset, rows: dict[str, int]) -> list[dict[str, Any]]:
-    """Generated scenes need none: their counts are uniform by design."""
-    if "train" not in dataset.splits or "scenes" in dataset.card.source:
-        return []
-    guess, entries = MeanCount(dataset.examples("train", images=False)), []
-    for split, limit in rows.items():
-        answered = [(example, guess.reply(example)) for example in dataset.examples(split, limit, images=False)]
-        if not answered[0][0].is_search:
-            entries.append({"mode": "mean count", "split": split} | score_split(answered, trace_format("direct")))
-    return entries
+    guesses = score_baselines(baselines, dataset, evaluation["rows"])
+    Results(folder, dataset.folder, evaluation, models, entries, guesses).save()
 
 
 def _describe(pointer: Pointer) -> dict[str, Any]:
@@ -136,6 +133,7 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
         "aids": [*info.aids, *(["background_gradient"] if gradient else [])],
         "generated_data": "scenes" in data.source,
         "training_counts": [data.min_count, data.max_count],
+        "text_counts": data.text_counts,
         "loss": [
             [entry["step"], entry["loss"]] for entry in (read_json(log) if log.is_file() else []) if "loss" in entry
         ],

@@ -128,17 +128,24 @@ class Pointer:
     def predict(self, images: Iterable[str | Path | Image.Image], label: str | None = None) -> list[Reply]:
         """A reply for each image file or Pillow image, in order, with points in pixels of the upright image."""
         label = label or self.default_label
-        replies = dict(self.stream((index, _upright(image), label) for index, image in enumerate(images)))
+        prompt, upright = self.question(label), map(_upright, images)
+        replies = dict(self.stream((index, image, prompt, image.size) for index, image in enumerate(upright)))
         return [replies[index] for index in range(len(replies))]
 
-    def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str]]) -> Iterator[tuple[Key, Reply]]:
-        """Answer (key, RGB image, label) lazily and in batches. Each reply comes with its key as soon as it ends."""
+    def question(self, label: str, text: str | None = None) -> str:
+        return fill_prompt(self.prompt, label, text)
+
+    def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str, Size]]) -> Iterator[tuple[Key, Reply]]:
+        """Answer (key, RGB image, `question`, size) lazily and in batches. A reply comes with its key as it ends.
+
+        Points are given in pixels of `size`, which a text-only example has too.
+        """
         pending = {}
 
         def requests() -> Iterator[Request]:
-            for index, (key, image, label) in enumerate(questions):
-                pending[index] = key, self.chat.canvas(image.size) if image else Canvas((100, 100))
-                yield Request(fill_prompt(self.prompt, label), image)
+            for index, (key, image, question, size) in enumerate(questions):
+                pending[index] = key, self.chat.canvas(size) if image else Canvas(size if all(size) else (100, 100))
+                yield Request(question, image)
 
         generate = decode if self.fast_path else decode_stock
         for done in generate(self.network, self.chat, requests(), self.batch_size, self.max_new_tokens):

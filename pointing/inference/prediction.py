@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ from PIL import Image
 
 from pointing.console import progress, warn
 from pointing.errors import UserError
-from pointing.images import decode_image, read_image_file
+from pointing.example import Size
+from pointing.images import decode_image, is_stack, read_image_file
 from pointing.replies import Reply
 from pointing.reports.overlay import draw_points
 
@@ -24,6 +26,7 @@ UNREADABLE = Reply("", "unreadable")
 # Those that Pillow cannot read are listed too, so that they are reported and not passed over.
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif", ".heic", ".heif"}
 _SUFFIXES |= {".ppm", ".pgm", ".jp2"}
+_COLUMNS = "image", "label", "status", "count", "points", "overlay"
 _OVERLAY_SIDES = 336, 2048
 _MOST_WARNINGS = 5
 
@@ -34,7 +37,7 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise UserError(f"{path}: no such image file or folder")
-        inside = [file for file in path.rglob("*") if _is_image(file.relative_to(path)) and not file.is_dir()]
+        inside = list(_images_in(path))
         if path.is_dir() and not inside:
             raise UserError(f"{path} holds no images")
         found += sorted(inside, key=_natural_order) or [path]
@@ -45,11 +48,13 @@ def predict_files(pointer: "Pointer", paths: Sequence[Path], label: str) -> Iter
     """Each file's reply, in order. One that cannot be read is reported, and its status is `unreadable`."""
     replies: dict[int, Reply] = {}
 
-    def questions() -> Iterator[tuple[int, Image.Image, str]]:
+    def questions() -> Iterator[tuple[int, Image.Image, str, Size]]:
         unfamiliar = 0
         for index, path in enumerate(paths):
             try:
-                image = decode_image(read_image_file(path), path)
+                image = decode_image(data := read_image_file(path), path)
+                if is_stack(data):
+                    raise UserError(f"{path} is a stack of several planes; save the one to count by itself")
                 pointer.check_size(image.size, path)
             except (UserError, OSError) as error:
                 if len(paths) == 1:
@@ -60,7 +65,7 @@ def predict_files(pointer: "Pointer", paths: Sequence[Path], label: str) -> Iter
             if unfamiliar < _MOST_WARNINGS and (unlike := pointer.unfamiliar(image, label)):
                 unfamiliar += 1
                 warn(f"{path} is {unlike}, so the answer means little")
-            yield index, image, label
+            yield index, image, pointer.question(label), image.size
 
     answers = pointer.stream(questions())
     for index, path in enumerate(paths):
@@ -89,11 +94,24 @@ def report_files(pointer: "Pointer", paths: Sequence[Path], label: str, folder: 
         warn(f"{unread} of {len(rows)} images could not be read")
     if folder:
         with (folder / COUNTS_NAME).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            csv.writer(file).writerows([["image", "label", "status", "count", "points", "overlay"], *rows])
+            csv.writer(file).writerows([_COLUMNS, *rows])
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not any(part.startswith(".") for part in path.parts)
+def _images_in(folder: Path) -> Iterator[Path]:
+    """Hidden files are left out, and so are the overlays of an earlier prediction."""
+    seen: set[str] = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        again = os.path.realpath(parent) in seen or (bool(seen) and _holds_overlays(Path(parent)))
+        seen.add(os.path.realpath(parent))
+        folders[:] = [] if again else sorted(name for name in folders if not name.startswith("."))
+        names = [] if again else [name for name in files if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if Path(name).suffix.lower() in _SUFFIXES)
+
+
+def _holds_overlays(folder: Path) -> bool:
+    return (folder / COUNTS_NAME).is_file() and (folder / COUNTS_NAME).read_bytes().startswith(
+        ",".join(_COLUMNS).encode()
+    )
 
 
 def _natural_order(path: Path) -> list[tuple[str, int]]:

@@ -6,6 +6,7 @@ from pointing.models.molmo2 import Molmo2
 from pointing.models.qwen2_5_vl import Qwen25VL
 from pointing.models.qwen2_vl import Qwen2VL
 from pointing.models.qwen3_vl import Qwen3VL
+from pointing.models.toy import ToyVLM
 
 FAMILIES: dict[str, type[Family]] = {
     "qwen2_vl": Qwen2VL,
@@ -13,4 +14,5 @@ FAMILIES: dict[str, type[Family]] = {
     "qwen3_vl": Qwen3VL,
     "idefics3": Idefics3,
     "molmo2": Molmo2,
+    "toy_vlm": ToyVLM,
 }

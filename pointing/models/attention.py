@@ -31,9 +31,13 @@ def block_attention(
     attention_mask: torch.Tensor | None,
     text_blocks: Blocks | None = None,
     vision_blocks: Blocks | None = None,
+    hidden_patches: torch.Tensor | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """(1, heads, tokens, width) in, (1, tokens, heads, width) out. With no blocks it is transformers' own SDPA."""
+    """(1, heads, tokens, width) in, (1, tokens, heads, width) out. With no blocks it is transformers' own SDPA.
+
+    No patch of the vision tower attends to those that `hidden_patches` marks.
+    """
     blocks = text_blocks if module.is_causal else vision_blocks
     with sdpa_kernel(_ANY_SHAPE_KERNELS) if query.is_cuda else nullcontext():
         if blocks is None:
@@ -43,18 +47,29 @@ def block_attention(
             "dropout_p": kwargs.get("dropout", 0.0),
             "scale": kwargs.get("scaling"),
         }
-        return _attend_by_block(query, key, value, blocks, enable_gqa=query.shape[1] != key.shape[1], **options), None
+        options["enable_gqa"] = query.shape[1] != key.shape[1]
+        return _attend_by_block(
+            query, key, value, blocks, None if module.is_causal else hidden_patches, **options
+        ), None
 
 
 def _attend_by_block(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, blocks: Blocks, **options: Any
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    blocks: Blocks,
+    hidden: torch.Tensor | None,
+    **options: Any,
 ) -> torch.Tensor:
     sizes = [count * length for count, length in blocks]
     pieces = [tensor.squeeze(0).transpose(0, 1).split(sizes) for tensor in (query, key, value)]
     outputs = []
-    for shape, *tensors in zip(blocks, *pieces, strict=True):
+    masks = [None] * len(blocks) if hidden is None else (~hidden).split(sizes)
+    for shape, mask, *tensors in zip(blocks, masks, *pieces, strict=True):
         q, k, v = (tensor.unflatten(0, shape).transpose(1, 2) for tensor in tensors)
-        output = scaled_dot_product_attention(q, k, v, **options)
+        output = scaled_dot_product_attention(
+            q, k, v, None if mask is None else mask.view(shape[0], 1, 1, -1), **options
+        )
         outputs.append(output.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs).unsqueeze(0)
 

@@ -67,7 +67,7 @@ class Chat:
 
     def token_budget(self, trace_format: TraceFormat, most_objects: int) -> int:
         """Room for a trace of twice `most_objects`, and of 50 at least. It is the same for every example."""
-        return self.trace_tokens(trace_format, max(50, 2 * most_objects)) + 32
+        return self.trace_tokens(trace_format, max(50, 2 * most_objects)) + trace_format.free_tokens
 
     def trace_tokens(self, trace_format: TraceFormat, count: int) -> int:
         """The tokens in a long-winded trace of `count` points."""

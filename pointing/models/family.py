@@ -31,6 +31,8 @@ class Family(ABC):
     decoder_path: ClassVar[str]
     packs: ClassVar[bool] = True
     """Whether the decoder's attention is purely causal, so that examples can share a row."""
+    batches_vision: ClassVar[bool] = False
+    """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
     caches_tower: ClassVar[bool] = False
     """Whether `tower_features` and `project` are implemented."""
 
@@ -90,6 +92,14 @@ class Family(ABC):
     def decoder(self, model: nn.Module) -> Any:
         """The language model without its head."""
         return model.get_submodule(self.decoder_path)
+
+    def encoder_layers(self, model: nn.Module) -> Sequence[nn.Module]:
+        """The vision tower's layers, if `patches_to_tokens` can tell which token each of their patches becomes."""
+        return ()
+
+    def patches_to_tokens(self, patches: torch.Tensor) -> torch.Tensor:
+        """An encoder layer's output for a batch, as (image tokens, width): the mean over each token's patches."""
+        raise NotImplementedError
 
     @classmethod
     def part_of(cls, name: str) -> Part:

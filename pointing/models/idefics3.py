@@ -48,6 +48,13 @@ class Idefics3(Family):
         # As one sample, so that images with fewer tiles are not padded.
         return dict(self.processor.image_processor([list(images)], return_tensors="pt"))
 
+    def encoder_layers(self, model: Any) -> Sequence[torch.nn.Module]:
+        return model.get_submodule(self.vision_path).encoder.layers
+
+    def patches_to_tokens(self, patches: torch.Tensor) -> torch.Tensor:
+        side, pool = math.isqrt(self.processor.image_seq_len), self.config.scale_factor
+        return patches.unflatten(1, (side, pool, side, pool)).mean((2, 4)).flatten(0, 2)
+
     def tower_features(self, model: Any, image: Image.Image) -> torch.Tensor:
         views = self.image_inputs([image])["pixel_values"][0]
         return model.get_submodule(self.vision_path)(views.to(model.device, model.dtype)).last_hidden_state

@@ -26,7 +26,6 @@ class Qwen2VL(Family):
     decoder_path = "model.language_model"
     caches_tower = True
     batches_vision = True
-    """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
 
     @property
     def token_pixels(self) -> int:
@@ -65,6 +64,13 @@ class Qwen2VL(Family):
         if size is None:
             return _rotary_positions(len(ids), 0, 0, 0)
         return _rotary_positions(len(ids), int((ids == self.image_token_id).argmax()), *self.token_grid(size))
+
+    def encoder_layers(self, model: Any) -> Sequence[nn.Module]:
+        # A tower that attends within windows keeps its patches in another order.
+        return model.get_submodule(self.vision_path).get_submodule("blocks") if self.batches_vision else ()
+
+    def patches_to_tokens(self, patches: torch.Tensor) -> torch.Tensor:
+        return patches.unflatten(0, (-1, self.processor.image_processor.merge_size**2)).mean(1)
 
     def speed_up(self, model: Any) -> None:
         super().speed_up(model)

@@ -1,11 +1,11 @@
-"""A small, real Qwen2-VL with random weights, built offline and saved as an ordinary checkpoint."""
+"""A small, real Qwen2-VL or toy VLM with random weights, built offline and saved as an ordinary checkpoint."""
 
 import re
 import string
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from PIL import Image
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from tokenizers import Tokenizer, decoders, models
 from transformers import (
+    AutoConfig,
+    AutoModelForImageTextToText,
     PreTrainedTokenizerFast,
-    Qwen2VLConfig,
-    Qwen2VLForConditionalGeneration,
     Qwen2VLImageProcessor,
     Qwen2VLProcessor,
     Qwen2VLVideoProcessor,
@@ -43,6 +43,7 @@ _PIECE = re.compile(
       | \ ?\w+[.:?,]? | \ \.""",
     re.VERBOSE,
 )
+_WORD = re.compile(r" ?(?:[A-Za-z]+|[][?])")
 _MOST_PIECES = 5000
 _MOST_PIXELS = 280 * 280
 
@@ -50,6 +51,9 @@ _MOST_PIXELS = 280 * 280
 class Architecture(Settings):
     """The size of a model trained from scratch. The defaults are the demo's."""
 
+    family: Literal["qwen2_vl", "toy_vlm"] = "qwen2_vl"
+    tokens: Literal["pieces", "words"] = "pieces"
+    """`pieces` makes each number of a trace one token. `words` leaves every digit a token of its own."""
     layers: PositiveInt = 3
     width: PositiveInt = 64
     heads: PositiveInt = 4
@@ -70,9 +74,9 @@ class Architecture(Settings):
         return self
 
 
-def build_tokenizer(corpus: Iterable[str]) -> Any:
+def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE) -> Any:
     """Whole pieces for what `corpus` holds, and single characters for any other ASCII text."""
-    counts = Counter(piece for text in corpus for piece in _PIECE.findall(text))
+    counts = Counter(piece for text in corpus for piece in pattern.findall(text))
     pieces = sorted(piece for piece, _ in counts.most_common(_MOST_PIECES))
     vocabulary = dict.fromkeys([*_CONTROL_TOKENS, *string.printable[:95], "\n", *pieces])
     # With near-equal scores a unigram model picks the fewest pieces.
@@ -88,7 +92,7 @@ def save_untrained_model(
     folder: Path, size: Architecture, corpus: Iterable[str], images: Iterable[Image.Image], seed: int
 ) -> None:
     """`corpus` and `images` are samples of the training data, from which the tokenizer and the processor are made."""
-    tokenizer = build_tokenizer(corpus)
+    tokenizer = build_tokenizer(corpus, _WORD if size.tokens == "words" else _PIECE)
     patches = {"patch_size": size.patch_size, "merge_size": size.merge_size, "temporal_patch_size": 1}
     Qwen2VLProcessor(
         Qwen2VLImageProcessor(**_pixel_settings(images, size.patch_size * size.merge_size), **patches),
@@ -98,7 +102,7 @@ def save_untrained_model(
     ).save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        Qwen2VLForConditionalGeneration(_config(size, tokenizer)).save_pretrained(folder)
+        AutoModelForImageTextToText.from_config(_config(size, tokenizer)).save_pretrained(folder)
 
 
 def _pixel_settings(images: Iterable[Image.Image], token_pixels: int) -> dict[str, Any]:
@@ -121,7 +125,8 @@ def _config(size: Architecture, tokenizer: Any) -> Any:
     pairs = size.width // size.heads // 2
     spatial = 3 * pairs // 8
     token = tokenizer.convert_tokens_to_ids
-    return Qwen2VLConfig(
+    return AutoConfig.for_model(
+        size.family,
         text_config={
             "vocab_size": len(tokenizer),
             "hidden_size": size.width,
@@ -145,6 +150,7 @@ def _config(size: Architecture, tokenizer: Any) -> Any:
             "num_heads": size.vision_heads,
             "hidden_size": size.width,
             "mlp_ratio": 2,
+            "hidden_act": "gelu" if size.family == "toy_vlm" else "quick_gelu",
             "patch_size": size.patch_size,
             "spatial_merge_size": size.merge_size,
             "temporal_patch_size": 1,

@@ -38,9 +38,10 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(6.6 if columns == 1 else 5 * columns, 0.8 + 3.2 * rows), layout="constrained")
-    trained = {
-        tuple(model["training_counts"]) for run in runs for model in run.models.values() if "training_counts" in model
-    }
+    trained, in_text = (
+        {tuple(model[key]) for run in runs for model in run.models.values() if model.get(key)}
+        for key in ("training_counts", "text_counts")
+    )
     for number, splits in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
         for series in _series(runs):
@@ -48,7 +49,10 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
         limits = axes.get_xlim()
         for least, most in trained:
             axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
-        axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=f"{'targets' if search else 'objects'} in the image")
+        for least, most in in_text:
+            axes.axvspan(least - 0.5, most + 0.5, color="#FBF3E2", zorder=-1, label="counts seen only in text")
+        what = "targets in the image" if search else "count" if in_text else "objects in the image"
+        axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=what)
         axes.set_ylabel("" if number % columns else "accuracy")
         axes.set_title(", ".join(splits), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -58,7 +62,7 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
 
 
 def is_search(runs: Sequence[Results]) -> bool:
-    return all(entry.get("answered_true") is not None for run in runs for entry in run.results)
+    return all(entry["task"] == "search" for run in runs for entry in run.results)
 
 
 def _draw_accuracy(axes: Any, series: _Series, splits: list[str]) -> None:
@@ -97,7 +101,7 @@ def _series(runs: Sequence[Results]) -> Iterator[_Series]:
         for mode in run.models:
             # A dollar sign in a folder's name would start matplotlib's mathematics.
             label = _MODE_NAMES[mode] + (f" ({name})".replace("$", r"\$") if len(runs) > 1 else "")
-            style = {"label": label, "color": next(colors[mode]), "linestyle": line}
+            style: dict[str, Any] = {"label": label, "color": next(colors[mode]), "linestyle": line}
             if run.unlearnt(mode) is not None:
                 style |= {"label": f"{label}: never learnt the task", "linestyle": ":", "alpha": 0.5}
             yield _Series(run, mode, style | _MARKERS[mode])

@@ -15,11 +15,16 @@ from pointing.reports.table import caveats, run_names, table
 from pointing.results import Results
 
 AIDS = {
-    "text_replay": "Text replay: part of each batch is text only: a list of 1-20 points to total or, for a search, "
+    "text_replay": "Text replay: part of each batch is text only: the dataset's own text if it has any, or else a "
+    "list of 1-20 points to total or, for a search, "
     "1-4 described objects to search. No text asks for a target that is held out for the test.",
-    "counting_on": "Counting on: some training prompts say that 1-10 objects are already counted.",
+    "counting_on": "Counting on: some training prompts say that some objects are already counted.",
     "curriculum": "Curriculum: the first steps use only rows with few objects, and may use only text.",
     "background_gradient": "Background gradient: a tint that changes with position, in training and in tests.",
+}
+BASELINES = {
+    "mean count": '"Mean count" always answers the label\'s mean count in training.',
+    "image-blind": '"Image-blind" sees only the second string, and says True if equal pairs had its count in training.',
 }
 
 
@@ -36,7 +41,7 @@ def write_report(runs: Sequence[Results], path: Path) -> None:
     page = render(
         "report.html.jinja",
         runs=[
-            {"name": name, "models": run.models, "baselines": run.baselines, "gallery": gallery(run)}
+            {"name": name, "models": run.models, "gallery": gallery(run)}
             for name, run in zip(run_names(runs), runs, strict=True)
         ],
         accuracy=png(accuracy_figure(runs)),
@@ -45,6 +50,9 @@ def write_report(runs: Sequence[Results], path: Path) -> None:
         by_count=table(runs, by="count"),
         by_label=table(runs, by="label"),
         caveats=caveats(runs),
+        baselines=[
+            text for name, text in BASELINES.items() if any(it["mode"] == name for run in runs for it in run.baselines)
+        ],
         search=is_search(runs),
         aids=[text for aid, text in AIDS.items() if aid in used],
     )

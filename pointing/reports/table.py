@@ -55,11 +55,12 @@ def table(runs: Sequence[Results], *, by: str | None = None, full: bool = True) 
 def caveats(runs: Sequence[Results]) -> list[str]:
     """A sentence for each model that has not learnt its task."""
     return [
-        f"The {mode} model{f' of {name}' * (len(runs) > 1)} has not learnt the task ({accuracy:.1%} on test_id), "
+        f"The {mode} model{f' of {name}' * (len(runs) > 1)} has not learnt the task "
+        f"({entry['accuracy']:.1%} on {entry['split']}), "
         "so its other splits say nothing about generalisation."
         for name, run in zip(run_names(runs), runs, strict=True)
         for mode in run.models
-        if (accuracy := run.unlearnt(mode)) is not None
+        if (entry := run.unlearnt(mode)) is not None
     ]
 
 

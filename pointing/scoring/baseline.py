@@ -1,10 +1,16 @@
 """What a model must beat to have learnt anything from the images."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
+from pointing.dataset import Dataset
 from pointing.example import Example
 from pointing.replies import Reply
+from pointing.scoring.metrics import score_split
+from pointing.traces import trace_format
+
+Baselines = Mapping[str, Callable[[Example], Reply]]
 
 
 class MeanCount:
@@ -21,3 +27,24 @@ class MeanCount:
     def reply(self, example: Example) -> Reply:
         label = example.query if example.query in self._rows else None
         return Reply("", "ok", round(self._objects[label] / self._rows[label]))
+
+
+def usual_baselines(dataset: Dataset) -> Baselines:
+    """The mean count, for photos. Generated scenes need none: their counts are uniform by design."""
+    if "train" not in dataset.splits or "scenes" in dataset.card.source:
+        return {}
+    if next(dataset.examples("train", images=False)).is_search:
+        return {}
+    return {"mean count": MeanCount(dataset.examples("train", images=False)).reply}
+
+
+def score_baselines(baselines: Baselines, dataset: Dataset, rows: Mapping[str, int]) -> list[dict[str, Any]]:
+    """An entry like a model's for each baseline and split, on the first `rows` of the split."""
+    return [
+        {"mode": name, "split": split}
+        | score_split(
+            ((row, guess(row)) for row in dataset.examples(split, limit, images=False)), trace_format("direct")
+        )
+        for name, guess in baselines.items()
+        for split, limit in rows.items()
+    ]

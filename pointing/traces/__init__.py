@@ -11,12 +11,15 @@ from pointing.traces.molmo2 import Molmo2Points
 from pointing.traces.numbered import Numbered
 from pointing.traces.plain import Plain
 from pointing.traces.qwen import QwenPoints
+from pointing.traces.verified import Verified
 
 __all__ = ["TRACE_CHOICES", "TRACE_FORMATS", "Canvas", "Point", "Trace", "TraceFormat", "trace_format"]
 
 TRACE_FORMATS: dict[str, TraceFormat] = {
     "direct": Direct(),
     "plain": Plain(),
+    "padded": Plain(digits=2),
+    "verified": Verified(),
     "numbered": Numbered(),
     "described": Described(),
     "molmo2": Molmo2Points(),

@@ -59,6 +59,8 @@ class TraceFormat(ABC):
     """The default instruction. `{label}` stands for what is counted."""
     describes: bool = False
     """Whether each point states a shape and a colour."""
+    free_tokens: int = 32
+    """Room in a reply for what `render` does not write."""
 
     @abstractmethod
     def render(self, trace: Trace, canvas: Canvas) -> str: ...

@@ -9,28 +9,31 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(f"{_UNITS} seventeen eighteen nineteen".split())}
 _WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
 
-_YES_OR_NO = re.compile(r"\W*+(yes|true|no|false)\b(?! [a-z])", re.IGNORECASE | re.ASCII)
-_NUMBER = re.compile(
-    r"(?<![\w.,-])(?P<digits>[0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?![.,]?\w)"
-    rf"|\b(?P<word>{'|'.join(_WORDS)}|none|no)(?:[ -](?P<unit>{'|'.join(_UNITS.split()[1:10])}))?\b",
-    re.IGNORECASE | re.ASCII,
-)
+_FLAGS = re.IGNORECASE | re.ASCII
+_DIGITS = re.compile(r"(?<![\w.,-])([0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?![.,]?\w)", _FLAGS)
+_VERDICT = re.compile(r"\W*+(?:(yes|true)\b|(?:no|false)\b(?! [a-z]))", _FLAGS)
+_WORD = re.compile(rf"\b({'|'.join(_WORDS)}|none|no)(?:[ -]({'|'.join(_UNITS.split()[1:10])}))?\b", _FLAGS)
+_LARGE = re.compile(r"\b(?:dozen|hundred|thousand|million)", _FLAGS)
 
 
 class Plain(TraceFormat):
-    """The answer is a leading yes or no, or else the first whole number, in digits or in words up to 99."""
+    """The answer is the first whole number in digits, or else a leading yes or no, or else a number word up to 99."""
 
     frame = None
-    prompt = "How many {label} are in this image? Answer with a number."
+    prompt = "How many {label} are there? Answer with a number."
+
+    def __init__(self, digits: int = 1) -> None:
+        """A count is written with at least this many `digits`."""
+        self._digits = digits
 
     def render(self, trace: Trace, canvas: Canvas) -> str:
-        return str(trace.answer)
+        return str(trace.answer).zfill(self._digits)
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
-        if verdict := _YES_OR_NO.match(text):
-            return Trace((), verdict[1].lower() in ("yes", "true"))
-        if (number := _NUMBER.search(text)) is None:
+        if digits := _DIGITS.search(text):
+            return Trace((), int(digits[1].replace(",", "")))
+        if verdict := _VERDICT.match(text):
+            return Trace((), bool(verdict[1]))
+        if _LARGE.search(text) or (words := _WORD.search(text)) is None:
             return None
-        if number["digits"]:
-            return Trace((), int(number["digits"].replace(",", "")))
-        return Trace((), sum(_WORDS.get(word.lower(), 0) for word in number.group("word", "unit") if word))
+        return Trace((), sum(_WORDS.get(word.lower(), 0) for word in words.groups() if word))

@@ -15,7 +15,7 @@ from pointing.traces import Canvas, Point, Trace
 
 LONGEST_LIST = 20
 MOST_ALREADY_COUNTED = 10
-MOST_FILLERS = 14
+FILLERS_PER_COUNT = 1.4
 LONGEST_SEARCH = 4
 
 
@@ -30,8 +30,8 @@ class CountingOn:
     fillers: int
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "CountingOn":
-        return cls(int(rng.integers(1, MOST_ALREADY_COUNTED + 1)), int(rng.integers(MOST_FILLERS + 1)))
+    def draw(cls, rng: np.random.Generator, most: int) -> "CountingOn":
+        return cls(int(rng.integers(1, most + 1)), int(rng.integers(round(FILLERS_PER_COUNT * most) + 1)))
 
     def prompt(self, prompt: str) -> str:
         return f"{prompt} Counted: {self.counted}" + " ." * self.fillers

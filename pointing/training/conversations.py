@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject, Size
 from pointing.prompts import fill_prompt
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.training.aids import CountingOn, text_count, text_search
+from pointing.training.aids import MOST_ALREADY_COUNTED, CountingOn, text_count, text_search
 
 _PLACES_FROM = 1000
 _COUNTING_ON_STREAM, _TEXT_REPLAY_STREAM = 1, 2
@@ -45,26 +46,31 @@ class Conversations:
     counting_on: float
     seed: int
     canvas: Callable[[Size], Canvas] = Canvas
+    split: str = "train"
 
     def of_images(self) -> Iterator[Conversation]:
         rng = np.random.default_rng([self.seed, _COUNTING_ON_STREAM])
-        for example in self.dataset.examples("train"):
-            aid = CountingOn.draw(rng) if rng.random() < self.counting_on else None
-            try:
-                objects = example.count if example.objects is None else len(example.objects)
-                yield Conversation(example.id, example, self._turns(example, aid), objects)
-            except UserError as error:
-                raise UserError(f"{self.dataset.folder}, row {example.id}: {error}") from None
+        return (self.of_example(example, rng) for example in self.dataset.examples(self.split))
+
+    def of_example(self, example: Example, rng: np.random.Generator) -> Conversation:
+        counts_on = rng.random() < self.counting_on and example.image is not None
+        try:
+            turns = self._turns(example, CountingOn.draw(rng, self._most_already_counted) if counts_on else None)
+        except UserError as error:
+            raise UserError(f"{self.dataset.folder}, row {example.id}: {error}") from None
+        return Conversation(example.id, example, turns, len(example.objects or ()) or example.count)
 
     def of_text(self) -> Iterator[Conversation]:
-        """Text replay without end, over the places that objects have in the first training scenes."""
+        """Text replay without end: the dataset's own, or else lists of the places in the first training scenes."""
+        rng = np.random.default_rng([self.seed, _TEXT_REPLAY_STREAM])
+        while TEXT_SPLIT in self.dataset.splits:
+            yield from (replace(self.of_example(row, rng), example=None) for row in self.dataset.examples(TEXT_SPLIT))
         examples = list(self.dataset.examples("train", _PLACES_FROM, images=False))
         canvas = self.canvas(examples[0].size)
         points = [point for example in examples if example.size == canvas.size for point in Trace.of(example).points]
         places: list[Point] = list({(point.x, point.y): point for point in points}.values())
         if not places:
             raise UserError(f"text replay needs objects with positions in the first rows of {self.dataset.folder}")
-        rng = np.random.default_rng([self.seed, _TEXT_REPLAY_STREAM])
         kinds, targets = self._kinds_and_targets(examples) if examples[0].is_search else ([], [])
         for index in itertools.count():
             if targets:
@@ -80,6 +86,14 @@ class Conversations:
             }
             yield Conversation(f"text-replay-{index}", None, turns, len(listed))
 
+    @property
+    def _most_already_counted(self) -> int:
+        """Counting on reaches as far as the dataset's own text does, and no further."""
+        splits = self.dataset.card.splits
+        if TEXT_SPLIT not in splits:
+            return MOST_ALREADY_COUNTED
+        return max(1, splits[TEXT_SPLIT].max_count - splits["train"].max_count)
+
     def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:
         """An object of each label, and those that text may search for: all but what only a test split asks about."""
         kinds = list({item.label: item for example in examples for item in example.objects or ()}.values())
@@ -89,11 +103,11 @@ class Conversations:
     def _turns(self, example: Example, aid: CountingOn | None) -> dict[str, tuple[str, str]]:
         if aid and example.is_search:
             raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
-        trace, canvas, turns = Trace.of(example), self.canvas(example.size), {}
+        trace, canvas, turns = Trace.of(example), (self.canvas if example.image else Canvas)(example.size), {}
         for mode, style in self.styles.items():
             if style.format.points and example.objects is None:
                 raise UserError("it has a count but no points to learn from; train with --modes direct")
-            prompt = fill_prompt(style.prompt, example.query)
+            prompt = fill_prompt(style.prompt, example.query, example.text)
             turns[mode] = (
                 (aid.prompt(prompt) if aid else prompt),
                 style.format.render(aid.trace(trace) if aid else trace, canvas),

@@ -19,11 +19,12 @@ def describe_run(prepared: Prepared) -> str:
     config, chat = prepared.config, prepared.chat()
     schedule = config.schedule(prepared.training_data.rows)
     store = prepared.store(config.run.modes[0])
-    for image in progress(sorted(set(store.images_of(range(schedule.image_rows)))), "read images", unit="images"):
+    rows = len(store.objects())
+    for image in progress(sorted(set(store.images_of(range(rows)))), "read images", unit="images"):
         store.image(image)
     size, accumulation = config.micro_batch(ranks.world_size())
     sections = [
-        f"All {schedule.image_rows + schedule.text_rows} training rows are sound. "
+        f"All {rows} stored training rows are sound. "
         f"Each mode trains for {schedule.steps} steps of {config.run.global_batch_size} "
         f"({size} a device x {accumulation} accumulated x {ranks.world_size()} ranks)."
     ]

@@ -29,15 +29,18 @@ from pointing.training.weights import freeze_parts, lora_config
 SIGTERM_EXIT_CODE = 143
 
 
-def build_trainer(prepared: Prepared, mode: str, folder: Path, resume: Path | None = None) -> PointingTrainer:
+def build_trainer(
+    prepared: Prepared, mode: str, folder: Path, resume: Path | None = None, start: Path | None = None
+) -> PointingTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
     config, chat = prepared.config, prepared.chat()
-    order = config.schedule(prepared.training_data.rows).order(prepared.store(mode).objects())
+    store = prepared.store(mode)
+    order = config.schedule(prepared.training_data.rows).order(store.objects() if config.run.stages else None)
     args = config.sft_config(
         output_dir=str(folder),
         max_steps=len(order),
         torch_compile=config["torch_compile"] and not config.packs,
-        activation_checkpointing=should_checkpoint_activations(config, chat.family, prepared.store(mode).longest()),
+        activation_checkpointing=should_checkpoint_activations(config, chat.family, store.longest()),
         run_name=f"{config['run_name'] or config.folder.name}-{mode}",
         lr_scheduler_kwargs=_in_steps(config["lr_scheduler_kwargs"], len(order)),
     )
@@ -45,8 +48,8 @@ def build_trainer(prepared: Prepared, mode: str, folder: Path, resume: Path | No
     options = config.model
     # The trainer's own resume skips, with only a warning, every weight that transformers renamed as it saved.
     # For Qwen2-VL that is nearly all of them. Adapters and DeepSpeed's state are restored properly.
-    start = resume if resume and not options.use_peft and args.deepspeed_plugin is None else prepared.model
-    model = load_weights(start, options.dtype, options.model_revision, options.attn_implementation)
+    weights = resume if resume and not options.use_peft and args.deepspeed_plugin is None else start or prepared.model
+    model = load_weights(weights, options.dtype, options.model_revision, options.attn_implementation)
     freeze_parts(model, chat.family, config.run.freeze)
     if config["torch_compile"] and config.packs:
         compile_layers(model, chat.family)
@@ -61,13 +64,13 @@ def build_trainer(prepared: Prepared, mode: str, folder: Path, resume: Path | No
     )
 
 
-def fit(prepared: Prepared, mode: str) -> None:
+def fit(prepared: Prepared, mode: str, start: Path | None = None) -> None:
     config = prepared.config
     folder, keep = config.folder / "checkpoints" / mode, config["save_total_limit"] or 2**31
     resume = ranks.on_first_rank(lambda: tidy_checkpoints(folder, keep))
     if resume:
         note(f"resuming {mode} from {resume}")
-    trainer = build_trainer(prepared, mode, folder, resume)
+    trainer = build_trainer(prepared, mode, folder, resume, start)
     zero.keep_plain_key_names(trainer)
     info = _describe(prepared, mode, trainer.data_collator.chat)
     with noting_sigterm() as sigterm:

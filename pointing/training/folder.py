@@ -12,6 +12,7 @@ from pointing.config import FORMAT_VERSION, check_version, dump_yaml, read_yaml
 from pointing.errors import UserError
 
 CONFIG_NAME = "config.yaml"
+TEXT_PHASE = "text"
 
 _NOT_SAVED = ("hub_token", "dry_run")
 # These do not change what a run learns or answers, so a resumed run may change them. A dataset is known by
@@ -38,7 +39,7 @@ def claimed(folder: Path, values: dict[str, Any]) -> Iterator[None]:
             yield
         except Exception:
             if new and not _has_weights(folder):
-                for name in ("data", "prepared", "checkpoints", CONFIG_NAME):
+                for name in ("data", "prepared", "checkpoints", TEXT_PHASE, CONFIG_NAME):
                     remove(folder / name)
             raise
 
@@ -56,4 +57,5 @@ def _refuse_another_run(folder: Path, earlier: dict[str, Any], values: dict[str,
 
 
 def _has_weights(folder: Path) -> bool:
-    return bool(checkpoints_of(folder)) or any(folder.glob("checkpoints/*/checkpoint-*"))
+    phases = folder, folder / TEXT_PHASE
+    return any(checkpoints_of(phase) or any(phase.glob("checkpoints/*/checkpoint-*")) for phase in phases)

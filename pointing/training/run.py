@@ -4,8 +4,9 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers.integrations import get_available_reporting_integrations
@@ -15,17 +16,20 @@ from pointing import ranks
 from pointing.atomic import remove
 from pointing.console import note, warn
 from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.inference.evaluation import evaluate
 from pointing.inference.pointer import Pointer
 from pointing.models.loading import load_config
 from pointing.models.published import published_config
+from pointing.scoring.baseline import Baselines
 from pointing.training.dry_run import describe_run
 from pointing.training.fit import fit, remove_checkpoints
-from pointing.training.folder import claimed
+from pointing.training.folder import TEXT_PHASE, claimed
 from pointing.training.memory import Footprint, shortfall
-from pointing.training.preparation import Prepared, prepare
+from pointing.training.preparation import Prepared, TrainingRows, prepare
 from pointing.training.run_config import RunConfig
+from pointing.training.sampling import Sampler
 
 MakeData = Callable[[Path], Dataset]
 
@@ -35,34 +39,54 @@ class Run:
     """Every rank calls every method. What is already done is skipped."""
 
     config: RunConfig
-    dataset: Dataset
+    rows: TrainingRows
+    main: RunConfig | None = None
+    """For an earlier phase, the settings of the run that it leads up to."""
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.rows.dataset
 
     @property
     def prepared(self) -> Prepared:
-        return Prepared(self.config, self.config.folder / "prepared")
+        return Prepared(self.config, self.config.folder / "prepared", self.rows)
 
-    def train(self, mode: str) -> None:
+    def text_phase(self, **settings: Any) -> "Run":
+        """A run on the dataset's text alone, in the folder `text`, with one learning rate and `settings` changed."""
+        plain = dict.fromkeys(["vision_learning_rate", "projector_learning_rate", "curriculum"])
+        plain |= {"text_replay": 0, "counting_on": 0, "freeze": []}
+        values = self.config.values | plain | settings | {"output_dir": str(self.config.folder / TEXT_PHASE)}
+        return Run(replace(self.config, values=values), replace(self.rows, split=TEXT_SPLIT), self.config)
+
+    def train(self, mode: str, start: Path | None = None) -> None:
+        """`start` is a checkpoint of an earlier phase, to take the weights from."""
         folder = self.config.folder
         if ranks.on_first_rank((folder / mode).exists):
             note(f"{folder / mode} is already trained")
             ranks.on_first_rank(lambda: remove_checkpoints(folder / "checkpoints" / mode))
             return
-        ranks.on_first_rank(lambda: prepare(self.config, self.dataset, self.prepared.folder))
-        fit(self.prepared, mode)
+        ranks.on_first_rank(lambda: prepare(self.config, self.rows, self.prepared.folder, self.main))
+        fit(self.prepared, mode, start)
 
-    def evaluate(self) -> None:
-        config, run = self.config, self.config.run
+    def tidy(self) -> None:
+        """Delete what only training needed."""
         ranks.on_first_rank(lambda: remove(self.prepared.folder))
+
+    def evaluate(self, baselines: Baselines | None = None) -> None:
+        config, run = self.config, self.config.run
+        self.tidy()
         options = {"batch_size": config["per_device_eval_batch_size"], "fast_path": run.fast_path}
         pointers = [
             Pointer(config.folder / mode, trace=run.trace_of(mode), device=str(config.device), **options)
             for mode in run.modes
         ]
-        evaluate(pointers, self.dataset, self.dataset.test_splits(run.eval_splits), run.eval_limit, config.folder)
+        evaluate(
+            pointers, self.dataset, self.dataset.test_splits(run.eval_splits), run.eval_limit, config.folder, baselines
+        )
 
 
 @contextmanager
-def open_run(config: RunConfig, make_data: MakeData | None = None) -> Iterator[Run]:
+def open_run(config: RunConfig, make_data: MakeData | None = None, sampler: Sampler | None = None) -> Iterator[Run]:
     """`make_data` writes data in a folder, to use in place of `dataset`. A dry run ends here, with exit code 0."""
     with ranks.joined(config.device, config["ddp_timeout"]), ExitStack() as stack:
         _check_settings(config)
@@ -81,14 +105,14 @@ def open_run(config: RunConfig, make_data: MakeData | None = None) -> Iterator[R
             dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"))
             if config.run.dry_run:
                 prepared = Prepared(config.asking_about(dataset), folder / "prepared")
-                prepare(prepared.config, dataset, prepared.folder)
+                prepare(prepared.config, TrainingRows(dataset, sampler=sampler), prepared.folder)
                 print(describe_run(prepared))
             return dataset
 
         dataset = ranks.on_first_rank(start)
         if config.run.dry_run:
             raise SystemExit(0)
-        yield Run(config.asking_about(dataset), dataset)
+        yield Run(config.asking_about(dataset), TrainingRows(dataset, sampler=sampler))
 
 
 def _check_settings(config: RunConfig) -> None:

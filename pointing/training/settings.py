@@ -27,6 +27,7 @@ class RunSettings:
     dataset: str | None = setting(None, "A folder made by `pointing generate` or `pointing import`.")
     modes: list[str] = setting(list(MODES), "The models to train: point, direct or both.")
     trace: str = setting("numbered", "The trace format of the pointing model: a name, or your own FILE.py.")
+    direct_trace: str = setting("direct", "How the direct model writes its answer: direct, plain or padded.")
     prompt: str | None = setting(None, "The pointing model's prompt; {label} is what is counted.")
     direct_prompt: str | None = setting(None, "The direct model's prompt.")
     global_batch_size: int = setting(8, "Examples in a step, over all ranks. Gradient accumulation follows from it.")
@@ -55,6 +56,8 @@ class RunSettings:
             raise UserError("every part is frozen, so there is nothing to train")
         if not trace_format(self.trace).points:
             raise UserError(f"the {self.trace} trace has no points; for direct answers alone, use --modes direct")
+        if trace_format(self.direct_trace).points:
+            raise UserError(f"direct_trace must have no points, and {self.direct_trace} has")
         for prompt in (self.prompt, self.direct_prompt):
             check_prompt(prompt or "")
         for name in ("global_batch_size", "max_pixels", "eval_limit", "max_new_tokens"):
@@ -90,7 +93,7 @@ class RunSettings:
         return {part: rate for part, rate in rates.items() if rate is not None}
 
     def trace_of(self, mode: str) -> str:
-        return self.trace if mode == "point" else "direct"
+        return self.trace if mode == "point" else self.direct_trace
 
     def style(self, mode: str) -> Style:
         trace, prompt = trace_format(self.trace_of(mode)), self.prompt if mode == "point" else self.direct_prompt

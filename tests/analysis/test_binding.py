@@ -78,7 +78,7 @@ def test_a_model_with_no_memory_always_follows_the_donor(planted):
     ]
     assert swap["shown"]["order"] == [2, 3, 0, 1, 2, 3, 4]
     untouched = analysis.search_order(planted, SCENES[:2], layers=(0, 2))["interventions"]
-    assert [(it["n"], it["outcomes"]["patch ignored"]) for it in untouched] == [(4, 4), (4, 4), (0, 0)]
+    assert [(it["n"], it["outcomes"]["unchanged"]) for it in untouched] == [(4, 4), (4, 4), (0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,8 @@ def test_a_model_with_no_memory_always_follows_the_donor(planted):
         ([0, 1, 2, 0, 4], "skips"),
         ([0, 1, 2, 0], "stops"),
         ([0, 1, 2, 0, None], "goes elsewhere"),
-        ([0, 1, 2, 3, 4], "patch ignored"),
+        ([0, 1, 2, 3, 4], "unchanged"),
+        ([0, 1, 2, None, 4], "misses the donor"),
         ([], "no trace"),
     ],
 )

@@ -41,7 +41,7 @@ def test_search_order_takes_a_dataset_and_settings(tmp_path, monkeypatch, capsys
     words = ["--dataset", tmp_path / "data", "--config", tmp_path / "one.yaml", "--out", tmp_path / "out"]
     command("analyze", "search_order", "planted", *words)
     assert results_in(tmp_path / "out")["settings"] == {"pairs": 1, "layers": [1], "image_share": "donor", "seed": 0}
-    assert "took hold in 3 of 3 trials" in capsys.readouterr().out
+    assert "point in 3 of 3 trials, too few" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -95,8 +95,8 @@ def test_rereading_from_a_cache_equals_a_whole_pass_and_no_state_carries_over(po
     hidden = read([first], cache)
     read(transcripts[1:2])
     assert read([first]).equal(hidden)
-    logits = reread(first, cache, len(first.ids) - 4, len(first.ids) - 1, copies=2)
-    expected = pointer.network.get_output_embeddings()(hidden[0, -2].clone())
+    logits = reread(first, cache, len(first.ids) - 4, len(first.ids) - 1, copies=2, tokens=[7, 3, 40])
+    expected = pointer.network.get_output_embeddings()(hidden[0, -2].clone())[[7, 3, 40]]
     torch.testing.assert_close(logits, expected.expand(2, -1), atol=1e-3, rtol=1e-4)
 
 

@@ -107,3 +107,18 @@ def test_a_faulty_task_file_is_explained(tmp_path, capsys, code, cause):
 def test_impossible_scenes_are_refused(settings, cause):
     with pytest.raises(UserError, match=cause):
         load_task("counting", settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("targets:\n  red stars:\n    shape: star\n    color: #ff0000\r\n", "line 4: .*put the value in quotes"),
+        ("colors: [red, #0af]", "put the value in quotes"),
+        ("prompt: Count the # of {label}", "put the value in quotes"),
+        ("sprites: [a/cat.png, b/cat.png]", "same file name"),
+    ],
+)
+def test_what_yaml_would_silently_lose_is_refused(tmp_path, text, cause):
+    (tmp_path / "scenes.yaml").write_text(text)
+    with pytest.raises(UserError, match=cause):
+        load_task("counting", tmp_path / "scenes.yaml")

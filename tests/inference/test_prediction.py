@@ -7,6 +7,7 @@ from PIL import Image
 
 from pointing import Dataset, Pointer
 from pointing.images import decode_image
+from pointing.inference.prediction import find_images
 from tests.samples import command, dotted, refusal
 
 
@@ -34,6 +35,24 @@ def test_a_folder_gives_lines_overlays_and_a_table_despite_a_broken_file(trained
     assert len(list(Path("drawn").glob("*.png"))) == 3
 
 
+def test_linked_folders_are_followed_once_and_earlier_overlays_are_not_photos(tmp_path):
+    for name in ("photos/a.jpg", "photos/drawn/1-a.png", "elsewhere/b.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "photos/drawn/counts.csv").write_text("image,label,status,count,points,overlay\n")
+    (tmp_path / "photos/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos/loop").symlink_to(tmp_path / "photos")
+    assert find_images([tmp_path / "photos"]) == [tmp_path / "photos/a.jpg", tmp_path / "photos/linked/b.jpg"]
+
+
+def test_large_photos_are_read_a_few_at_a_time(pretrained, monkeypatch):
+    monkeypatch.setattr("pointing.inference.decoding._MOST_PIXELS_AT_ONCE", 10_000)
+    pointer, batches = Pointer(pretrained, batch_size=8, max_new_tokens=2), []
+    pointer.network.model.visual.register_forward_pre_hook(lambda _, args: batches.append(len(args[0]) // 32))
+    assert len(pointer.predict([decode_image(dotted(str(index)).image) for index in range(5)])) == 5
+    assert batches == [2, 2, 1]
+
+
 def test_with_nothing_to_read_it_fails_and_writes_nothing(trained_run, tmp_path, capsys):
     words = ["predict", trained_run, tmp_path, "--out", tmp_path / "drawn"]
     assert "holds no images" in refusal(capsys, command, *words)
@@ -53,7 +72,9 @@ def test_labels_that_share_an_image_share_its_pass_through_the_tower(family, tmp
     tower = pointer.network.get_submodule(pointer.chat.family.vision_path)
     tower.register_forward_hook(lambda module, args, output: seen.append(output.last_hidden_state.numel()))
     questions = [(0, "dots"), (0, "cats"), (1, "dots"), (1, "cats")]
-    apart = dict(pointer.stream((key, decode_image(rows[key[0]].image), key[1]) for key in questions))
+    apart = dict(
+        pointer.stream((key, decode_image(rows[key[0]].image), key[1], rows[key[0]].size) for key in questions)
+    )
     work, images = sum(seen), [decode_image(row.image) for row in rows]
-    assert dict(pointer.stream((key, images[key[0]], key[1]) for key in questions)) == apart
+    assert dict(pointer.stream((key, images[key[0]], key[1], rows[key[0]].size) for key in questions)) == apart
     assert sum(seen) - work == work / 2

@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from pointing import UserError
 from pointing.dataset import write_dataset
 from pointing.traces import Canvas, trace_format
-from pointing.training.schedule import Schedule
+from pointing.training.schedule import Schedule, Stage
 from tests.samples import dotted, prepared_for
 
 
@@ -71,3 +72,11 @@ def test_a_bad_test_row_is_refused_before_training(tmp_path):
     dataset = write_dataset(tmp_path / "d", {"train": [dotted("a")], "test": [dotted("strip", size=(4000, 12))]})
     with pytest.raises(UserError, match="row strip: Qwen2-VL cannot take an image of 4000x12"):
         prepared_for(tmp_path / "run", dataset, max_steps=1)
+
+
+def test_a_curriculum_starts_with_few_objects_and_may_start_with_text():
+    stages = Stage(share=0.2, objects=1, text_only=True), Stage(share=0.3, objects=2)
+    objects = np.arange(22) % 4 + 1
+    order = Schedule(12, 10, images_per_step=3, texts_per_step=1, seed=0, curriculum=stages).order(objects)
+    assert (order >= 12).sum(1).tolist() == [4] * 2 + [1] * 8
+    assert [objects[steps].max() for steps in np.split(order, [2, 5])] == [1, 2, 4]

@@ -7,18 +7,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from analysis.binding.interference import GROUPS, NEUTRAL_LABEL
-from analysis.findings import Findings, Picture, Table
+from analysis.findings import Findings, Picture, Table, cell
 from analysis.plots import BLUE, GREY, column, panels, whole_ticks
 from pointing.example import Example
 
 
 def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     overall = results["overall"]
-    rows = [[group, *(_cell(overall[key][group]) for key in ("attention", "neutral"))] for group in GROUPS]
+    rows = [[group, *(cell(overall[key][group]) for key in ("attention", "neutral"))] for group in GROUPS]
     layers = [
         [
             str(it["layer"]),
-            *(_cell(it["attention"][group]) for group in GROUPS),
+            *(cell(it["attention"][group]) for group in GROUPS),
             f"{it['excess']:+.3f}",
             f"{it['p_value']:.1g}",
         ]
@@ -44,10 +44,6 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
             Table("By layer", [["layer", *GROUPS, "excess", "p"], *layers]),
         ],
     )
-
-
-def _cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
 
 
 def _figure(results: dict[str, Any]) -> Figure:

@@ -6,15 +6,17 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from analysis.binding.search_order import OUTCOMES
+from analysis.binding.search_order import AFTER_THE_DONOR, OUTCOMES
 from analysis.findings import Findings, Picture, Table
 from analysis.plots import BLUE, GREY, ORANGE, panels
 from pointing.example import Example
 from pointing.images import decode_image
 
+_FEW = 10
 _MEANINGS = (
     'After the patched point, the model "follows the donor" if it goes on from the point that it was made to speak, '
-    '"returns" if it next speaks the point that was displaced, and "skips" if it speaks the one after that. A swap is '
+    '"returns" if it next speaks the point that was displaced, and "skips" if it speaks the one after that. It '
+    '"misses the donor" if the patch moved the point, but to some other place. A swap is '
     "judged at its second patch, and only where the first took hold and the trace lasts that long."
 )
 
@@ -24,13 +26,14 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     rows = [[kind, *(str(entry["outcomes"][kind]) for entry in entries)] for kind in OUTCOMES]
     return Findings(
         "The order of search",
-        [_sentence(entry) for entry in entries if entry["n"]],
+        [_sentence(entry) for entry in entries],
         [
             Picture(
                 "order.png",
                 _traces([entry for entry in entries if entry["shown"]], examples),
-                "Figure 4: the first trace with each intervention's most common outcome. Numbers are the model's own "
-                "order, arrows the order under the intervention, and an orange arrow leads to a patched point.",
+                "Figure 4: the first trace with each intervention's usual outcome, of those that reach the donor. "
+                "Numbers are the model's own order, arrows the order under the intervention, and an orange arrow "
+                "leads to a patched point.",
             ),
             Picture("outcomes.png", _outcomes(entries), _MEANINGS),
         ],
@@ -39,12 +42,18 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
 
 
 def _sentence(entry: dict[str, Any]) -> str:
-    counts = entry["outcomes"]
-    took = entry["n"] - counts["patch ignored"] - counts["no trace"]
-    return (
-        f"{entry['intervention'].capitalize()}: the patch took hold in {took} of {entry['n']} trials, and in "
-        f"{counts[entry['predicted']]} of those the model {entry['predicted']}, as in the paper."
+    counts, name = entry["outcomes"], entry["intervention"].capitalize()
+    took = sum(counts[kind] for kind in AFTER_THE_DONOR)
+    start = f"{name}: the model spoke the donor's point in {took} of {entry['n']} trials"
+    if took < _FEW:
+        return f"{start}, too few to say what follows."
+    usual = max(AFTER_THE_DONOR, key=counts.__getitem__)
+    paper = (
+        "That is the paper's outcome."
+        if usual == entry["predicted"]
+        else (f"The paper's outcome ({entry['predicted']}) came {counts[entry['predicted']]} times.")
     )
+    return f"{start}. Most often it then {usual} ({counts[usual]}). {paper}"
 
 
 def _traces(entries: list[dict[str, Any]], examples: Sequence[Example]) -> Figure:

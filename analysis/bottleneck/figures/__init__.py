@@ -1,0 +1,1 @@
+"""Each analysis's results as pictures, tables and a few sentences."""
