@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from transformers import DynamicCache
 
-from analysis.taps import Rows, Tap
+from analysis.taps import Tap
 from analysis.transcripts import Transcript, answer, read
 from pointing.errors import UserError
 from pointing.example import Example
@@ -105,17 +105,3 @@ def transplant(weights: torch.Tensor, donor: torch.Tensor, image_tokens: torch.T
     image = torch.where(rest > 0, given, 1) if share == "donor" else 1 - rest
     spread = torch.where(given > 0, donor / given, 1 / len(tokens))
     return torch.where(rest > 0, text / rest * (1 - image), 0).index_copy(-1, tokens, image * spread)
-
-
-def transplanting(
-    donors: Sequence[Mapping[int, torch.Tensor]], transcripts: Sequence[Transcript], share: Share
-) -> Callable[[torch.Tensor, Rows], torch.Tensor]:
-    """An edit that gives each example's query at each position a map of `image_attention`."""
-
-    def edit(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
-        for row, (example, position) in enumerate(rows.keys()):
-            donor = donors[example][position][rows.layer]
-            weights[row] = transplant(weights[row], donor, transcripts[example].image_tokens, share)
-        return weights
-
-    return edit

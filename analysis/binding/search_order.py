@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from analysis.binding.points import Share, SpokenPoint, image_attention, spoken_points, traces_of, transplanting
-from analysis.taps import Tap
-from analysis.transcripts import Transcript, answer
+from analysis.binding.points import Share, SpokenPoint, image_attention, spoken_points, traces_of, transplant
+from analysis.taps import Rows, Tap
+from analysis.transcripts import Transcript, answer, read
 from pointing.console import progress
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
@@ -31,27 +31,35 @@ _LEAST_POINTS = 4
 _SCENES_AT_ONCE = 32
 
 
+class _Source(NamedTuple):
+    """Of the query that chose a token: its attention to the image, and the last state, which decided the token."""
+
+    attention: torch.Tensor
+    state: torch.Tensor
+
+
 @dataclass(frozen=True)
 class _Trial:
     """The point at `slot` of the trace `before` gets the attention that point `donor` had in the original trace."""
 
     original: list[SpokenPoint]
-    attention: dict[int, torch.Tensor]
+    sources: dict[int, _Source]
+    """By coordinate token of the original trace."""
     before: Transcript
-    patches: dict[int, torch.Tensor]
+    patches: dict[int, _Source]
     """By query position: those of an earlier intervention, which led to `before`."""
     slot: int
     donor: int
     after: Transcript | None = None
 
     @property
-    def all_patches(self) -> dict[int, torch.Tensor]:
+    def all_patches(self) -> dict[int, _Source]:
         points, tokens = spoken_points(self.before), self.original[self.donor].coordinate_tokens
         if self.slot >= len(points):
             return self.patches
         # Up to the slot's first coordinate the text is as before. From there on, it should be the donor's.
         shift = points[self.slot].x_tokens[0] - 1 - tokens[0]
-        return self.patches | {token + shift: self.attention[token] for token in tokens}
+        return self.patches | {token + shift: self.sources[token] for token in tokens}
 
     def order(self, transcript: Transcript | None) -> list[int | None]:
         """Each spoken point as the index of the original point that it is at, if any."""
@@ -68,26 +76,30 @@ def search_order(
     pairs: PositiveInt = 2,
     layers: tuple[NonNegativeInt, ...] | None = None,
     image_share: Share = "donor",
+    force: bool = False,
     seed: NonNegativeInt = 0,
 ) -> dict[str, Any]:
-    """Counts of each `outcome` over `pairs` of points a trace. `layers` are patched; by default, all."""
+    """Counts of each `outcome` over `pairs` of points a trace. `layers` are patched; by default, all.
+
+    Where attention alone does not bring a model to the donor's point, `force` makes it speak that point all the same.
+    """
     Tap(pointer).edit("attention", lambda *_: None, layers)
     traces, rng = traces_of(pointer, examples, least=_LEAST_POINTS), np.random.default_rng(seed)
-    run = partial(_run, layers=layers, share=image_share)
+    run = partial(_run, layers=layers, share=image_share, force=force)
     records: dict[str, list[dict[str, Any]]] = {name: [] for name in INTERVENTIONS}
     for start in progress(range(0, len(traces), _SCENES_AT_ONCE), "patch attention", unit="batches"):
         forward, backward = [], []
         for transcript, points in traces[start : start + _SCENES_AT_ONCE]:
-            attention = image_attention(transcript, [at for point in points for at in point.coordinate_tokens])
+            sources = _sources(transcript, sorted({at for point in points for at in point.coordinate_tokens}))
             # With a point between the two and one after them, no two outcomes look alike.
             choices = [(a, b) for a, b in itertools.combinations(range(len(points) - 1), 2) if b > a + 1]
             for a, b in (choices[at] for at in rng.permutation(len(choices))[:pairs]):
-                forward.append(_Trial(points, attention, transcript, {}, slot=a, donor=b))
-                backward.append(_Trial(points, attention, transcript, {}, slot=b, donor=a))
+                forward.append(_Trial(points, sources, transcript, {}, slot=a, donor=b))
+                backward.append(_Trial(points, sources, transcript, {}, slot=b, donor=a))
         forward = run(forward)
         # A swap is the first intervention and then, in the trace that it gives, the second.
         swaps = [
-            _Trial(trial.original, trial.attention, trial.after, trial.all_patches, trial.donor, trial.slot)
+            _Trial(trial.original, trial.sources, trial.after, trial.all_patches, trial.donor, trial.slot)
             for trial in forward
             if trial.after and trial.order(trial.after)[trial.slot :][:1] == [trial.donor]
             if len(trial.order(trial.after)) > trial.donor
@@ -111,12 +123,32 @@ def outcome(order: Sequence[int | None], slot: int, donor: int, displaced: int |
     return (known | {donor + 1: "follows the donor"}).get(-1 if following is None else following, "goes elsewhere")
 
 
-def _run(trials: list[_Trial], layers: tuple[int, ...] | None, share: Share) -> list[_Trial]:
+def _sources(transcript: Transcript, tokens: list[int]) -> dict[int, _Source]:
+    attention = image_attention(transcript, tokens)
+    with Tap(transcript.pointer) as tap:
+        states = tap.record("residual", [tap.layers], [[token - 1 for token in tokens]])
+        read([transcript])
+    return {token: _Source(attention[token], state) for token, state in zip(tokens, states[0][0], strict=True)}
+
+
+def _run(trials: list[_Trial], layers: tuple[int, ...] | None, share: Share, force: bool) -> list[_Trial]:
     if not trials:
         return []
     before, patches = [trial.before for trial in trials], [trial.all_patches for trial in trials]
+
+    def look_as_the_donor(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
+        for row, (example, position) in enumerate(rows.places()):
+            donor = patches[example][position].attention[rows.layer]
+            weights[row] = transplant(weights[row], donor, before[example].image_tokens, share)
+        return weights
+
+    def speak_as_the_donor(_: torch.Tensor, rows: Rows) -> torch.Tensor:
+        return torch.stack([patches[example][position].state for example, position in rows.places()])
+
     with Tap(before[0].pointer) as tap:
-        tap.edit("attention", transplanting(patches, before, share), layers, [list(own) for own in patches])
+        positions = [list(own) for own in patches]
+        tap.edit("attention", look_as_the_donor, layers, positions)
+        tap.edit("residual", speak_as_the_donor, [tap.layers] if force else [], positions)
         after = answer(before[0].pointer, [row.example for row in before], None)
     return [replace(trial, after=row) for trial, row in zip(trials, after, strict=True)]
 

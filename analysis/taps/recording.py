@@ -18,7 +18,7 @@ class Recording:
         self._kept: defaultdict[int, defaultdict[int, dict[int, torch.Tensor]]] = defaultdict(lambda: defaultdict(dict))
 
     def add(self, values: torch.Tensor, rows: Rows) -> None:
-        for (example, position), value in zip(rows.keys(), values.detach().float().cpu(), strict=True):
+        for (example, position), value in zip(rows.places(), values.detach().float().cpu(), strict=True):
             self._kept[example][rows.layer][position] = value
 
     def positions(self, example: int) -> list[int]:

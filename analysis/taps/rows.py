@@ -22,7 +22,7 @@ class Rows:
     examples: torch.Tensor
     positions: torch.Tensor
 
-    def keys(self) -> list[tuple[int, int]]:
+    def places(self) -> list[tuple[int, int]]:
         """Each row's (example, position)."""
         return list(zip(self.examples.tolist(), self.positions.tolist(), strict=True))
 

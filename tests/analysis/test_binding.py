@@ -79,6 +79,8 @@ def test_a_model_with_no_memory_always_follows_the_donor(planted):
     assert swap["shown"]["order"] == [2, 3, 0, 1, 2, 3, 4]
     untouched = analysis.search_order(planted, SCENES[:2], layers=(0, 2))["interventions"]
     assert [(it["n"], it["outcomes"]["unchanged"]) for it in untouched] == [(4, 4), (4, 4), (0, 0)]
+    forced = analysis.search_order(planted, SCENES[:2], layers=(0, 2), force=True)["interventions"]
+    assert [it["outcomes"]["follows the donor"] for it in forced[:2]] == [4, 4]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,13 @@ def test_search_order_takes_a_dataset_and_settings(tmp_path, monkeypatch, capsys
     (tmp_path / "one.yaml").write_text("pairs: 1\nlayers: [1]\n")
     words = ["--dataset", tmp_path / "data", "--config", tmp_path / "one.yaml", "--out", tmp_path / "out"]
     command("analyze", "search_order", "planted", *words)
-    assert results_in(tmp_path / "out")["settings"] == {"pairs": 1, "layers": [1], "image_share": "donor", "seed": 0}
+    assert results_in(tmp_path / "out")["settings"] == {
+        "pairs": 1,
+        "layers": [1],
+        "image_share": "donor",
+        "force": False,
+        "seed": 0,
+    }
     assert "point in 3 of 3 trials, too few" in capsys.readouterr().out
 
 

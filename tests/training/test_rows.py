@@ -57,7 +57,7 @@ def test_the_scratch_tokenizer_writes_a_point_in_three_tokens_and_any_text_at_al
             r"row crowd has \d+ tokens in point mode, over the limit of 100",
         ),
         (replace(dotted("tally"), objects=None), {}, "row tally: it has a count but no points"),
-        (dotted("other", label="cats"), {}, "2 labels, but the point prompt does not say which"),
+        (dotted("other", label="cats"), {"prompt": "Point."}, "2 labels, but the point prompt does not say which"),
         (dotted("odd", label="<|image_pad|>"), {"prompt": "{label}"}, "row odd: .* control tokens"),
     ],
 )

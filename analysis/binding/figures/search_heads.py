@@ -69,7 +69,7 @@ def _mediation(results: dict[str, Any]) -> Figure:
     scores, found = column(layers, "mediation"), column(layers, "significant").astype(bool)
     left.errorbar(range(len(layers)), scores, column(layers, "error"), fmt="o-", color=BLUE, markerfacecolor="white")
     left.plot(np.flatnonzero(found), scores[found], "o", color=BLUE, zorder=3)
-    left.set_xlabel("layer")
+    left.set(xlabel="layer", ylim=(min(0, left.get_ylim()[0]), None))
     left.set_ylabel("mediation score (logits)", color=BLUE)
     whole_ticks(left.xaxis)
     errors = left.twinx()

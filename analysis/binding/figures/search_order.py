@@ -58,7 +58,7 @@ def _sentence(entry: dict[str, Any]) -> str:
 
 def _traces(entries: list[dict[str, Any]], examples: Sequence[Example]) -> Figure:
     images = {example.id: example.image for example in examples}
-    figure, row = panels(len(entries), width=3.7, height=4.3)
+    figure, row = panels(len(entries), width=3.7, height=4.5)
     for axes, entry in zip(row, entries, strict=True):
         shown = entry["shown"]
         image, points = decode_image(images[shown["id"]] or b""), shown["points"]
@@ -78,7 +78,8 @@ def _traces(entries: list[dict[str, Any]], examples: Sequence[Example]) -> Figur
             for slot, at in enumerate(shown["order"][:15])
         )
         axes.set_title(f"{entry['intervention']}: {shown['outcome']}\n{order}", fontsize=10)
-        axes.set_axis_off()
+        axes.set(xticks=[], yticks=[])
+        axes.spines[:].set_visible(False)
     return figure
 
 

@@ -13,7 +13,7 @@ counting_on: 0.5
 
 text_steps: 400
 text_learning_rate: 3.0e-3
-max_steps: 3500
+max_steps: 4000
 learning_rate: 3.0e-3
 vision_learning_rate: 3.0e-3
 projector_learning_rate: 3.0e-3
