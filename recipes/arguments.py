@@ -137,7 +137,9 @@ def _checked(values: dict[str, Any], kinds: tuple[Any, ...], source: object) -> 
 
 
 def _overlay(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """`upper` wins, also over settings of `lower` that would silently override it."""
+    """`upper` wins, also over settings of `lower` that would silently override it. `architecture` merges by key."""
+    if all(isinstance(values.get("architecture"), dict) for values in (lower, upper)):
+        upper = upper | {"architecture": lower["architecture"] | upper["architecture"]}
     shadowed = {_SHADOWS[key] for key in upper.keys() & _SHADOWS.keys() if key != "fp16" or upper[key]}
     return {key: value for key, value in lower.items() if key not in shadowed} | upper
 

@@ -48,12 +48,18 @@ class TaskSampler:
 def with_sampled_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, MakeData | None, TaskSampler | None]:
     """As `with_scenes`, for a task with text, whose training rows are drawn as they are needed, but for the first."""
     if config.run.dataset:
-        Dataset(config.run.dataset).rows(TEXT_SPLIT)
+        _check_modalities([next(Dataset(config.run.dataset).examples(split)) for split in TRAINING_SPLITS])
         return *with_scenes(config, task_name), None
     config, task = _spelt_out(config, task_name, TRAINING_SPLITS)
+    _check_modalities([task.sample(0, split, 0) for split in TRAINING_SPLITS])
     first = {name: _shortened(task.splits[name], _STORED_ROWS) for name in TRAINING_SPLITS}
     stored = task.model_copy(update={"splits": {**task.splits, **first}})
     return config, lambda folder: generate_dataset(stored, folder, config["seed"]), TaskSampler(task, config["seed"])
+
+
+def _check_modalities(first_rows: list[Example]) -> None:
+    if [row.image is None for row in first_rows] != [False, True]:
+        raise UserError(f"the split train must have images, and {TEXT_SPLIT} only text (`text: true`)")
 
 
 def _spelt_out(config: RunConfig, task_name: str, needed: Sequence[str]) -> tuple[RunConfig, Task]:

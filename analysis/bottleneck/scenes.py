@@ -19,6 +19,8 @@ _CELLS = (32, 28, 64, 56)
 def boards_and_strings(pointer: Pointer, rows: int, seed: int) -> list[Example]:
     """`rows` of each, spread evenly over the counts: the model's own kind, or else the paper's second study's."""
     source = pointer.info.training_data.source if pointer.info else {}
+    if source.get("task") == "comparison":
+        raise UserError(f"{pointer.model} compares counts, and this analysis needs a model that states them")
     settings = source["scenes"] if source.get("task") == "boards" else _second_study(pointer)
     counts = sorted({count for split in settings["splits"].values() for count in split["counts"]})
     counts = counts if rows >= len(counts) else [counts[at * len(counts) // rows] for at in range(rows)]

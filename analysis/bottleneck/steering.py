@@ -1,5 +1,6 @@
 """Are the probed stones what the model counts? Hide k of them, and see if the answer falls by k (D.1.1, Figure 11)."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
+
+_MOST_AT_ONCE = 16
 
 
 def steering(
@@ -44,6 +47,10 @@ def steering(
                 kinds[name].append(rng.permutation(row.image_tokens.numpy()[own]).tolist())
     if not boards:
         raise UserError(f"no board has {most_hidden} probed stones and as many empty patches: lower most_hidden")
+
+    # Hiding edits the attention of every query, so here memory does grow with the square of the length.
+    pointer = copy.copy(pointer)
+    pointer.batch_size = min(pointer.batch_size, _MOST_AT_ONCE)
 
     def outcome(name: str, k: int) -> dict[str, Any]:
         with hiding(pointer, [own[:k] for own in kinds[name]]):

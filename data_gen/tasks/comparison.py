@@ -1,14 +1,17 @@
 """Does a string hold as many c as a board has black stones, or another string has c? (Bottleneck paper, 3.3.)"""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
 
-from data_gen.tasks.boards import Boards, BoardSplit
+from data_gen.tasks.boards import STONES, Boards, BoardSplit
 from data_gen.tasks.task import scene_rng
+from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
 from pointing.example import Example
+from pointing.replies import Reply
 
 _NEAR = 5
 
@@ -44,6 +47,17 @@ class Comparison(Boards):
         same = index % 2 == 0
         second = self.spell(self.string(rng, first.count if same else others[rng.integers(len(others))]))
         return replace(first, answer=same, text=f"{first.text} {second}" if first.text else second)
+
+
+@dataclass(frozen=True)
+class ImageBlind:
+    """A baseline that sees only the second string: "equal" if equal pairs of this kind had its count in training."""
+
+    dataset: Dataset
+
+    def reply(self, example: Example) -> Reply:
+        trained = self.dataset.card.splits["train" if example.query == STONES else TEXT_SPLIT]
+        return Reply("", "ok", second_count(example) <= trained.max_count)
 
 
 def second_count(example: Example) -> int:

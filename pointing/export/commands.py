@@ -33,7 +33,7 @@ def export(argv: list[str]) -> None:
     dataset = Dataset(flags.dataset)
     style = trace_format(flags.trace or ("described" if dataset.card.source.get("task") == "search" else "numbered"))
     splits = dataset.test_splits(flags.split) if flags.split else dataset.splits
-    prompts = (flags.prompt, dataset.prompt(style.mode), style.prompt)
+    prompts = (flags.prompt, None if style.needs_own_prompt else dataset.prompt(style.mode), style.prompt)
     prompt = check_prompt(next(prompt for prompt in prompts if prompt is not None))
     if "{label}" not in prompt and any(len(dataset.labels(split)) > 1 for split in splits):
         raise UserError(f"{dataset.folder} asks about several labels: put {{label}} in --prompt")

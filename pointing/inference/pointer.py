@@ -76,8 +76,8 @@ class Pointer:
         return self.format.mode
 
     def adopt_prompt(self, prompt: str | None) -> None:
-        """Ask with a dataset's prompt, unless one was given or trained with."""
-        if self._own_prompt is None and prompt is not None:
+        """Ask with a dataset's prompt, unless one was given or trained with, or the format needs its own."""
+        if self._own_prompt is None and prompt is not None and not self.format.needs_own_prompt:
             self.prompt = check_prompt(prompt)
 
     def limit_pixels(self, max_pixels: int) -> None:

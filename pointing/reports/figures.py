@@ -42,6 +42,8 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
         {tuple(model[key]) for run in runs for model in run.models.values() if model.get(key)}
         for key in ("training_counts", "text_counts")
     )
+    counts_on = any("counting_on" in model.get("aids", ()) for run in runs for model in run.models.values())
+    beyond = "counts seen in text, and by counting on" if counts_on else "counts seen only in text"
     for number, splits in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
         for series in _series(runs):
@@ -50,7 +52,7 @@ def accuracy_figure(runs: Sequence[Results]) -> Figure:
         for least, most in trained:
             axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
         for least, most in in_text:
-            axes.axvspan(least - 0.5, most + 0.5, color="#FBF3E2", zorder=-1, label="counts seen only in text")
+            axes.axvspan(least - 0.5, most + 0.5, color="#FBF3E2", zorder=-1, label=beyond)
         what = "targets in the image" if search else "count" if in_text else "objects in the image"
         axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=what)
         axes.set_ylabel("" if number % columns else "accuracy")

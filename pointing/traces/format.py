@@ -59,6 +59,8 @@ class TraceFormat(ABC):
     """The default instruction. `{label}` stands for what is counted."""
     describes: bool = False
     """Whether each point states a shape and a colour."""
+    needs_own_prompt: bool = False
+    """Whether a model writes this format only when `prompt` asks for it, so that a dataset's prompt will not do."""
     free_tokens: int = 32
     """Room in a reply for what `render` does not write."""
 

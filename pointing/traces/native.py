@@ -15,6 +15,7 @@ class NativePoints(TraceFormat):
     """A subclass writes and reads points as whole numbers in its frame."""
 
     frame: Frame
+    needs_own_prompt = True
 
     @abstractmethod
     def render_points(self, places: list[tuple[int, int]], label: str) -> str: ...

@@ -9,6 +9,7 @@ _FINAL = re.compile(r"final\\?[_ ]answer[\s*:<\[]{1,20}([0-9]{1,9})(?![.,]?[0-9]
 
 class Verified(TraceFormat):
     frame = None
+    needs_own_prompt = True
     free_tokens = 1024
     prompt = (
         "Count the {label} exactly. First write a compact check with no other remarks: for a list, their positions, "

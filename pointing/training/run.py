@@ -54,7 +54,7 @@ class Run:
     def text_phase(self, **settings: Any) -> "Run":
         """A run on the dataset's text alone, in the folder `text`, with one learning rate and `settings` changed."""
         plain = dict.fromkeys(["vision_learning_rate", "projector_learning_rate", "curriculum"])
-        plain |= {"text_replay": 0, "counting_on": 0, "freeze": []}
+        plain |= {"text_replay": 0, "counting_on": 0, "freeze": ["vision", "projector"]}
         values = self.config.values | plain | settings | {"output_dir": str(self.config.folder / TEXT_PHASE)}
         return Run(replace(self.config, values=values), replace(self.rows, split=TEXT_SPLIT), self.config)
 
@@ -102,7 +102,7 @@ def open_run(config: RunConfig, make_data: MakeData | None = None, sampler: Samp
                 )
             if make_data and not (folder / "data").exists():
                 make_data(folder / "data")
-            dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"))
+            dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"), sampler)
             if config.run.dry_run:
                 prepared = Prepared(config.asking_about(dataset), folder / "prepared")
                 prepare(prepared.config, TrainingRows(dataset, sampler=sampler), prepared.folder)
@@ -143,9 +143,9 @@ def _check_settings(config: RunConfig) -> None:
     unset_hf_deepspeed_config()
 
 
-def _checked(config: RunConfig, dataset: Dataset) -> Dataset:
+def _checked(config: RunConfig, dataset: Dataset, sampler: Sampler | None) -> Dataset:
     dataset.test_splits(config.run.eval_splits)
-    steps = config.schedule(dataset.rows("train")).steps
+    steps = config.schedule(TrainingRows(dataset, sampler=sampler).count).steps
     if config["warmup_steps"] >= steps:
         warn(f"the warm-up of {config['warmup_steps']:.0f} steps outlasts the run of {steps}")
     return dataset

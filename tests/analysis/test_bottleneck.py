@@ -128,3 +128,10 @@ def test_a_pretrained_model_is_probed_and_asked_to_verify(family, tmp_path):
         board = analysis.scenes_for("hidden-number", pointer, 21)[20]
         row = Transcript.asking(pointer, board)
         assert sorted(map(tuple, row.boxes[probes.stone_tokens(row)])) == sorted(item.box for item in board.objects)
+
+
+def test_a_datasets_prompt_does_not_displace_the_request_for_a_final_answer(pretrained):
+    verified, plain = Pointer(pretrained, trace="verified"), Pointer(pretrained, trace="plain")
+    for pointer in (verified, plain):
+        pointer.adopt_prompt("How many {label} ?")
+    assert ("FINAL_ANSWER" in verified.prompt, plain.prompt) == (True, "How many {label} ?")

@@ -8,6 +8,8 @@ import torch
 from pointing import Dataset, Pointer
 from pointing.training.collators import Collator
 from pointing.training.sampling import SampledStore
+from recipes.arguments import read_arguments
+from recipes.toy_vlm import Settings
 from tests.samples import TOY_SCENES, read_lines, refusal, run_recipe, weights
 
 QUICK = {"text_steps": 3, "max_steps": 3, "global_batch_size": 8, "warmup_steps": 0, "eval_limit": 4}
@@ -79,5 +81,15 @@ def test_a_comparison_is_set_beside_a_baseline_that_never_sees_the_image(tmp_pat
     assert "answered directly" in refusal(capsys, run_recipe, tmp_path, "toy_vlm", modes="point", **options)
     run_recipe(tmp_path, "toy_vlm", max_new_tokens=2, **options)
     easy, hard = json.loads((tmp_path / "results.json").read_text())["baselines"]
-    # It is right on equal pairs, and on the 25 of 64 easy negatives that are above 39.
-    assert (easy["accuracy"], hard["accuracy"]) == (pytest.approx(0.5 + 25 / 128, abs=0.08), 0.5)
+    # It is right on equal pairs, and on the 45 of 64 easy negatives that are above 19.
+    assert (easy["accuracy"], hard["accuracy"]) == pytest.approx((0.5 + 45 / 128, 0.53), abs=0.06)
+
+
+def test_boards_in_the_text_phase_are_refused(tmp_path, capsys):
+    scenes = "{base: tiny, splits: {train: {counts: 0-19}, train_text: {counts: 0-39}, test: {counts: 30}}}"
+    assert "train_text only text" in refusal(capsys, run_recipe, tmp_path, "toy_vlm", scenes=scenes)
+
+
+def test_one_size_can_be_changed_without_losing_the_presets_others():
+    size = read_arguments("toy_vlm", "", Settings, ["--architecture", "{layers: 6}"]).architecture
+    assert (size.layers, size.family, size.patch_size) == (6, "toy_vlm", 8)

@@ -2,7 +2,7 @@
 base: tiny
 modes: [point, direct]
 scenes: {base: tiny, gradient: true, strings: places}
-architecture: {family: toy_vlm, patch_size: 8}
+architecture: {tokens: pieces, layers: 3, width: 64, heads: 4, mlp_width: 128, vision_layers: 1}
 trace: numbered
 direct_trace: direct
 prompt: Point.
