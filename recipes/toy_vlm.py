@@ -14,7 +14,7 @@ from pointing.errors import UserError, exit_on_user_error, look_up
 
 quiet_libraries()
 
-from data_gen.tasks.comparison import ImageBlind
+from data_gen.tasks.comparison import image_blind
 from pointing.training.run import Run, open_run
 from pointing.training.settings import setting
 from recipes.arguments import read_arguments
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
             text.train(mode)
             run.train(mode, start=text.config.folder / mode)
         text.tidy()
-        run.evaluate({"image-blind": ImageBlind(run.dataset).reply} if _compares(run) else None)
+        run.evaluate(image_blind(run.dataset) if _compares(run) else None)
 
 
 def _compares(run: Run) -> bool:

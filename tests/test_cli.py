@@ -38,7 +38,7 @@ def test_data_commands_do_not_import_torch(tmp_path):
         ("import . --out d", "give --format"),
         ("preview . --out p.png", "not a Pointing dataset"),
         ("eval model nowhere --out d", "no such dataset"),
-        ("predict ./nowhere a.png", "no such checkpoint"),
+        ("predict ./nowhere a.png", "no such image"),
         ("report . --out r.html", "not a finished run"),
         ("merge . --out d", "not a LoRA checkpoint"),
     ],

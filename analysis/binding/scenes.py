@@ -29,7 +29,9 @@ def familiar_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
 def mixed_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
     """Six shapes in six colours, mixed at random."""
     settings, most = _letters_for(pointer)
-    return _sample("counting", settings | {"diversity": "random"}, {"counts": most}, rows, seed)
+    # The question comes after the image, so any familiar label will do.
+    label = pointer.info.training_data.labels[0] if pointer.info else "objects"
+    return _sample("counting", settings | {"diversity": "random", "targets": {label: {}}}, {"counts": most}, rows, seed)
 
 
 def search_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:

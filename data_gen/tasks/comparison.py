@@ -1,17 +1,18 @@
 """Does a string hold as many c as a board has black stones, or another string has c? (Bottleneck paper, 3.3.)"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
-from data_gen.tasks.boards import STONES, Boards, BoardSplit
+from data_gen.tasks.boards import Boards, BoardSplit
 from data_gen.tasks.task import scene_rng
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.example import Example
 from pointing.replies import Reply
+from pointing.scoring.baseline import Baselines
 
 _NEAR = 5
 
@@ -49,15 +50,13 @@ class Comparison(Boards):
         return replace(first, answer=same, text=f"{first.text} {second}" if first.text else second)
 
 
-@dataclass(frozen=True)
-class ImageBlind:
-    """A baseline that sees only the second string: "equal" if equal pairs of this kind had its count in training."""
+def image_blind(dataset: Dataset) -> Baselines:
+    """Two rules that see only the second string: "equal" if its count is within the boards' limit, or the text's."""
 
-    dataset: Dataset
+    def within(split: str) -> Callable[[Example], Reply]:
+        return lambda example: Reply("", "ok", second_count(example) <= dataset.card.splits[split].max_count)
 
-    def reply(self, example: Example) -> Reply:
-        trained = self.dataset.card.splits["train" if example.query == STONES else TEXT_SPLIT]
-        return Reply("", "ok", second_count(example) <= trained.max_count)
+    return {"image-blind, low": within("train"), "image-blind, high": within(TEXT_SPLIT)}
 
 
 def second_count(example: Example) -> int:

@@ -24,7 +24,8 @@ AIDS = {
 }
 BASELINES = {
     "mean count": '"Mean count" always answers the label\'s mean count in training.',
-    "image-blind": '"Image-blind" sees only the second string, and says True if equal pairs had its count in training.',
+    "image-blind, low": '"Image-blind" sees only the second string, and says True if its count is within the training '
+    "limit of boards (low) or of text (high).",
 }
 
 

@@ -100,7 +100,7 @@ def test_mistakes_are_named(trained_run, tmp_path, capsys):
     model, data = trained_run / "point", trained_run / "data"
     assert "notes.png is not an image" in refusal(capsys, command, "predict", model, tmp_path / "notes.png")
     assert "only placeholder" in refusal(capsys, command, "predict", model, tmp_path, "--prompt", "{lable}")
-    assert "not available" in refusal(capsys, command, "predict", model, "a.png", "--device", "cuda:99")
+    assert "not available" in refusal(capsys, command, "predict", model, tmp_path, "--device", "cuda:99")
     assert "no split 'tset'" in refusal(
         capsys, command, "eval", model, data, "--out", tmp_path / "e", "--split", "tset"
     )

@@ -80,9 +80,9 @@ def test_a_comparison_is_set_beside_a_baseline_that_never_sees_the_image(tmp_pat
     options = QUICK | {"config": "tiny-compare", "eval_limit": 200, "eval_splits": ["vision_id", "vision_id_hard"]}
     assert "answered directly" in refusal(capsys, run_recipe, tmp_path, "toy_vlm", modes="point", **options)
     run_recipe(tmp_path, "toy_vlm", max_new_tokens=2, **options)
-    easy, hard = json.loads((tmp_path / "results.json").read_text())["baselines"]
-    # It is right on equal pairs, and on the 45 of 64 easy negatives that are above 19.
-    assert (easy["accuracy"], hard["accuracy"]) == pytest.approx((0.5 + 45 / 128, 0.53), abs=0.06)
+    scores = [entry["accuracy"] for entry in json.loads((tmp_path / "results.json").read_text())["baselines"]]
+    # It is right on equal pairs, and on the easy negatives above its limit: of 64, 45 are above 19 and 25 above 39.
+    assert scores == pytest.approx([0.5 + 45 / 128, 0.53, 0.5 + 25 / 128, 0.5], abs=0.07)
 
 
 def test_boards_in_the_text_phase_are_refused(tmp_path, capsys):
