@@ -148,7 +148,7 @@ def _backgrounds(labelled: list[LabelledImage]) -> list[LabelledImage]:
 def _tally_unlabelled(labelled: list[LabelledImage], project: Project, source: Source) -> None:
     """The images of a split's folder with no label files. Their labels may be withheld, so they cannot count as 0."""
     top = source.folder.resolve() if split_in(source.folder.resolve().name) else source.root
-    described, first = {image.file for image in labelled}, {}
+    described, first = {image.file for image in labelled}, dict[str, Path]()
     for file in files_under(top):
         if file.suffix.lower() in IMAGE_SUFFIXES and file not in described:
             split = project.splits.get(file) if project.splits else folder_split(file, top)

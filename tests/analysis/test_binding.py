@@ -16,13 +16,15 @@ from analysis.binding.points import image_attention, spoken_points, traces_of, t
 from analysis.binding.rsa import compare_with_models, similarity
 from analysis.binding.search_heads import mediation_scores, significance
 from analysis.binding.search_order import outcome
-from analysis.transcripts import Transcript
+from analysis.transcripts import Transcript, read
 from pointing import Point, Pointer, SceneObject, Trace
+from pointing.models import FAMILIES
 from pointing.models.family import grid_boxes
 from pointing.replies import read_reply
 from pointing.traces import TRACE_FORMATS
 from tests.planted import HEAD, LAYER, planted_pointer, planted_scene
 from tests.samples import dotted
+from tests.tiny_models import save_tiny_model
 
 SCENES = [planted_scene(index) for index in range(24)]
 
@@ -128,6 +130,31 @@ def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_a
         [2, 12],
     ]
     assert all(len(it.x_tokens) == len(it.y_tokens) and it.x_tokens < it.y_tokens for it in spoken[:1])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_batched_mediation_equals_a_whole_pass_with_one_patch_in_every_family(family, tmp_path):
+    pointer = Pointer(save_tiny_model(family, tmp_path), trace="numbered", prompt="Point.", max_pixels=40_000)
+    example, text = dotted("a"), "1:(25.0, 10.0), 2:(27.5, 80.0). [2]"
+    reply = read_reply(text, False, pointer.format, pointer.chat.canvas(example.size))
+    row = Transcript(pointer, example, "Point.", replace(reply, tokens=tuple(pointer.chat.answer_ids(text)[:-1])))
+    a, b = spoken_points(row)
+    attention = image_attention(row, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())
+    # The points first differ in the second digit of x, so two queries are patched.
+    donors = {mine - 1: attention[theirs][1] for mine, theirs in zip(a.x_tokens[:2], b.x_tokens, strict=False)}
+
+    def patch(weights, rows):
+        return transplant(weights, torch.stack(list(donors.values())), row.image_tokens, "donor")
+
+    def preference(layers):
+        with analysis.Tap(pointer) as tap:
+            tap.edit("attention", patch, layers, [list(donors)])
+            logits = pointer.network.lm_head(read([row])[0, a.x_tokens[0]].clone())
+        return (logits[row.ids[b.x_tokens[1]]] - logits[row.ids[a.x_tokens[1]]]).item()
+
+    expected = preference([1]) - preference([])
+    assert abs(expected) > 0.01
+    assert mediation_scores(row, a, b, attention, cache, "donor")[1, -1] == pytest.approx(expected, abs=2e-3)
 
 
 def test_significance_is_a_one_sided_t_test():

@@ -99,6 +99,7 @@ def test_mistakes_are_named(trained_run, tmp_path, capsys):
     (tmp_path / "notes.png").write_text("not a picture")
     model, data = trained_run / "point", trained_run / "data"
     assert "notes.png is not an image" in refusal(capsys, command, "predict", model, tmp_path / "notes.png")
+    assert "no such checkpoint" in refusal(capsys, command, "predict", "./nowhere", tmp_path)
     assert "only placeholder" in refusal(capsys, command, "predict", model, tmp_path, "--prompt", "{lable}")
     assert "not available" in refusal(capsys, command, "predict", model, tmp_path, "--device", "cuda:99")
     assert "no split 'tset'" in refusal(
