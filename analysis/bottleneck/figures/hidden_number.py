@@ -23,8 +23,8 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     ]
     if trivial := [site for site in (PIXELS, UNTRAINED) if worst[site] < _SMALL_GAP]:
         summary.append(
-            f"It is under {_SMALL_GAP} for the controls too ({' and '.join(trivial)}). A stone that fills a patch is "
-            "plain to any linear probe, so a small vision gap says little about what the encoder has learnt."
+            f"Among the controls, it is under {_SMALL_GAP} for {' and '.join(trivial)}. A stone that fills a patch is "
+            "plain to any linear probe, so a small vision gap says little about what an encoder has learnt."
         )
     regimes = [
         [

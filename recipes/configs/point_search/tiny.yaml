@@ -5,7 +5,7 @@ trace: described
 
 # Stands in for a language prior: text-only searches, for any target that is not held out for the test.
 text_replay: 0.25
-# Without short scenes first, the direct model stays at chance, and neither model learns to compare words in text.
+# Short rows first: among many letters, nothing tells a new model where to start comparing.
 curriculum:
   one_word: {share: 0.12, objects: 1, text_only: true}
   two_words: {share: 0.06, objects: 2, text_only: true}
