@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 
 from analysis.binding.objects import described_scenes, token_shares
+from analysis.statistics import above_zero
 from analysis.taps import Rows, Tap
 from analysis.transcripts import Transcript, batches, read
 from data_gen.tasks.search import DIRECT_PROMPT
@@ -53,14 +53,12 @@ def summarise(table: np.ndarray) -> dict[str, Any]:
     """`table` is (scenes, question and neutral, groups), and NaN for a group that a scene lacks."""
     gaps = np.nanmean(table[..., 1:3], axis=-1) - table[..., 3]
     excess = gaps[:, 0] - gaps[:, 1]
-    error = float(stats.sem(excess))
     means = np.ma.masked_invalid(table).mean(0).tolist()
     return {
         "attention": dict(zip(GROUPS, means[0], strict=True)),
         "neutral": dict(zip(GROUPS, means[1], strict=True)),
         "excess": float(excess.mean()),
-        "error": error,
-        "p_value": float(stats.t.sf(excess.mean() / error, len(excess) - 1)) if error else 1.0,
+        **above_zero(excess),
     }
 
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
-from scipy import stats
 from transformers import DynamicCache
 
 from analysis.binding.centroids import CentroidErrors
 from analysis.binding.points import Share, SpokenPoint, image_attention, traces_of, transplant
 from analysis.heads import Head, answer_without
+from analysis.statistics import above_zero
 from analysis.taps import Rows, Tap
 from analysis.transcripts import Transcript, reread
 from pointing.console import progress
@@ -112,9 +112,8 @@ def mediation_scores(
 
 def significance(scores: np.ndarray, level: float) -> dict[str, Any]:
     """The mean of the images' scores, and a one-sided t-test that it is above 0."""
-    error = float(stats.sem(scores)) if len(scores) > 1 else 0.0
-    p_value = float(stats.t.sf(scores.mean() / error, len(scores) - 1)) if error else 1.0
-    return {"mediation": float(scores.mean()), "error": error, "p_value": p_value, "significant": p_value < level}
+    test = above_zero(scores)
+    return {"mediation": float(scores.mean()), **test, "significant": test["p_value"] < level}
 
 
 def _until_they_differ(ids: np.ndarray, a: SpokenPoint, b: SpokenPoint) -> list[tuple[int, int]]:

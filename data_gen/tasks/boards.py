@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field, model_validator
 
+from data_gen.drawing import GRADIENT_DEPTH
 from data_gen.tasks.task import Split, Task, scene_rng
 from pointing.example import Example, SceneObject
 from pointing.images import encode_png
@@ -18,7 +19,6 @@ EMPTY, WHITE, BLACK = range(3)
 _WOOD = "#DEB887"
 _STONE_RADIUS = 5 / 14
 _SUPERSAMPLING = 8
-_GRADIENT_DEPTH = 96
 
 
 class BoardSplit(Split):
@@ -81,7 +81,7 @@ class Boards(Task):
         pixels = _tiles(self.cell)[grid].swapaxes(1, 2).reshape(self.side, self.side, 3)
         if self.gradient:
             # Over the stones too: where a stone is must show in its own patch.
-            ramp = np.linspace(0, _GRADIENT_DEPTH, self.side).astype(np.uint8)
+            ramp = np.linspace(0, GRADIENT_DEPTH, self.side).astype(np.uint8)
             pixels[..., :2] //= 2
             pixels[..., 0] += ramp[None, :]
             pixels[..., 1] += ramp[:, None]
