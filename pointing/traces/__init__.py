@@ -4,11 +4,11 @@ from typing import get_args
 
 from pointing.errors import UserError, look_up
 from pointing.plugins import is_plugin, plugin_class
-from pointing.traces.described import Described
+from pointing.traces.described import Described, Undescribed
 from pointing.traces.direct import Direct
 from pointing.traces.format import Canvas, Frame, Point, Trace, TraceFormat
 from pointing.traces.molmo2 import Molmo2Points
-from pointing.traces.numbered import Numbered
+from pointing.traces.numbered import Numbered, Unnumbered
 from pointing.traces.plain import Plain
 from pointing.traces.qwen import QwenPoints
 from pointing.traces.verified import Verified
@@ -21,7 +21,9 @@ TRACE_FORMATS: dict[str, TraceFormat] = {
     "padded": Plain(digits=2),
     "verified": Verified(),
     "numbered": Numbered(),
+    "unnumbered": Unnumbered(),
     "described": Described(),
+    "undescribed": Undescribed(),
     "molmo2": Molmo2Points(),
     "qwen2.5-vl": QwenPoints("resized_pixels"),
     "qwen3-vl": QwenPoints("thousandths"),

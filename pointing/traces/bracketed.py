@@ -31,7 +31,7 @@ class BracketedPoints(TraceFormat):
 
     frame = "percent"
     pattern: re.Pattern[str]
-    """One point, with the groups `index`, `x` and `y`, and perhaps `shape` and `color`."""
+    """One point, with the groups `x` and `y`, and perhaps `index`, `shape` and `color`."""
 
     @abstractmethod
     def render_point(self, index: int, x: str, y: str, point: Point) -> str: ...
@@ -55,7 +55,7 @@ class BracketedPoints(TraceFormat):
         if answer is None:
             return None
         points = tuple(self.parse_point(match, canvas) for match in matches)
-        return Trace(points, answer, first=int(matches[0]["index"]) if matches else 1)
+        return Trace(points, answer, first=int(matches[0].groupdict().get("index", 1)) if matches else 1)
 
     def parse_point(self, match: re.Match[str], canvas: Canvas) -> Point:
         across, down = canvas.scale("percent")

@@ -8,20 +8,29 @@ import re
 from pointing.errors import UserError
 from pointing.traces.bracketed import INDEX, NUMBER, BracketedPoints
 from pointing.traces.format import Point
+from pointing.traces.numbered import Numbered
 
 _NAME = r'[^"]{1,100}'
+_PLACE = rf'x(?P<index>{INDEX})\s*=\s*"(?P<x>{NUMBER})"\s*,\s*y{INDEX}\s*=\s*"(?P<y>{NUMBER})"'
 
 
-class Described(BracketedPoints):
+class Undescribed(BracketedPoints):
+    """The same without the shape and the colour, to measure what they add."""
+
+    prompt = Numbered.prompt
+    pattern = re.compile(_PLACE)
+
+    def render_point(self, index: int, x: str, y: str, point: Point) -> str:
+        return f'x{index}="{x}", y{index}="{y}"'
+
+
+class Described(Undescribed):
     describes = True
     prompt = (
         "How many {label} does this image show? First point to each of them in turn, and after each point give "
         "its shape and color. Then end your reply with the total, as an integer in square brackets."
     )
-    pattern = re.compile(
-        rf'x(?P<index>{INDEX})\s*=\s*"(?P<x>{NUMBER})"\s*,\s*y{INDEX}\s*=\s*"(?P<y>{NUMBER})"\s*,\s*'
-        rf'"shape"\s*:\s*"(?P<shape>{_NAME})"\s*,\s*"color"\s*:\s*"(?P<color>{_NAME})"'
-    )
+    pattern = re.compile(rf'{_PLACE}\s*,\s*"shape"\s*:\s*"(?P<shape>{_NAME})"\s*,\s*"color"\s*:\s*"(?P<color>{_NAME})"')
 
     def render_point(self, index: int, x: str, y: str, point: Point) -> str:
         if not all(name and re.fullmatch(_NAME, name) for name in (point.shape, point.color)):
@@ -29,4 +38,4 @@ class Described(BracketedPoints):
                 "the described trace needs a shape and a color, without quotation marks, for every object; "
                 "use --trace numbered"
             )
-        return f'x{index}="{x}", y{index}="{y}", "shape": "{point.shape}", "color": "{point.color}"'
+        return f'{super().render_point(index, x, y, point)}, "shape": "{point.shape}", "color": "{point.color}"'

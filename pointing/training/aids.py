@@ -1,6 +1,6 @@
 """Two aids that stand in for a language prior when a model is trained from scratch.
 
-For counting, both teach the numbers up to 20, which a pretrained model already knows. For a search, text replay
+For counting, both teach the higher numbers, which a pretrained model already knows. For a search, text replay
 teaches that colour words and shape words combine freely. Neither shows an image that the training split lacks.
 Every mode gets them, and no test prompt uses either.
 """
@@ -12,11 +12,18 @@ import numpy as np
 
 from pointing.example import SceneObject
 from pointing.traces import Canvas, Point, Trace
+from pointing.traces.order import Order, in_order
 
-LONGEST_LIST = 20
-MOST_ALREADY_COUNTED = 10
-FILLERS_PER_COUNT = 1.4
 LONGEST_SEARCH = 4
+
+
+@dataclass(frozen=True)
+class Aids:
+    """The settings of the same names: see `RunSettings`."""
+
+    counting_on: float = 0.0
+    count_to: int | None = None
+    fillers: float = 1.4
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,8 @@ class CountingOn:
     fillers: int
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, most: int) -> "CountingOn":
-        return cls(int(rng.integers(1, most + 1)), int(rng.integers(round(FILLERS_PER_COUNT * most) + 1)))
+    def draw(cls, rng: np.random.Generator, most: int, fillers_per_count: float) -> "CountingOn":
+        return cls(int(rng.integers(1, most + 1)), int(rng.integers(round(fillers_per_count * most) + 1)))
 
     def prompt(self, prompt: str) -> str:
         return f"{prompt} Counted: {self.counted}" + " ." * self.fillers
@@ -40,9 +47,11 @@ class CountingOn:
         return replace(trace, first=self.counted + 1, answer=self.counted + trace.answer)
 
 
-def text_count(rng: np.random.Generator, places: Sequence[Point], canvas: Canvas) -> tuple[list[str], Trace]:
+def text_count(
+    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, longest: int, order: Order
+) -> tuple[list[str], Trace]:
     """A text-only question: a list of `places`, to be numbered and totalled."""
-    points = _some_of(rng, places, LONGEST_LIST)
+    points = in_order(_some_of(rng, places, longest), order, rng.spawn(1)[0])
     return [_listed(point, canvas) for point in points], Trace(tuple(points), len(points))
 
 
@@ -64,7 +73,7 @@ def text_search(
 def _some_of(rng: np.random.Generator, places: Sequence[Point], most: int) -> list[Point]:
     count = int(rng.integers(1, most + 1))
     chosen = rng.choice(len(places), count, replace=count > len(places))
-    return sorted((places[index] for index in chosen), key=lambda point: (point.x, point.y))
+    return in_order([places[index] for index in chosen], "xy", rng)
 
 
 def _listed(point: Point, canvas: Canvas) -> str:

@@ -12,7 +12,8 @@ from pointing.errors import UserError
 from pointing.example import Example, SceneObject, Size
 from pointing.prompts import fill_prompt
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.training.aids import MOST_ALREADY_COUNTED, CountingOn, text_count, text_search
+from pointing.traces.order import Order, in_order
+from pointing.training.aids import Aids, CountingOn, text_count, text_search
 
 _PLACES_FROM = 1000
 _COUNTING_ON_STREAM, _TEXT_REPLAY_STREAM = 1, 2
@@ -43,19 +44,21 @@ class Conversations:
 
     dataset: Dataset
     styles: Mapping[str, Style]
-    counting_on: float
+    aids: Aids
     seed: int
     canvas: Callable[[Size], Canvas] = Canvas
     split: str = "train"
+    order: Order = "xy"
 
     def of_images(self) -> Iterator[Conversation]:
         rng = np.random.default_rng([self.seed, _COUNTING_ON_STREAM])
         return (self.of_example(example, rng) for example in self.dataset.examples(self.split))
 
     def of_example(self, example: Example, rng: np.random.Generator) -> Conversation:
-        counts_on = rng.random() < self.counting_on and example.image is not None
+        counts_on = rng.random() < self.aids.counting_on and example.image is not None
+        aid = CountingOn.draw(rng, self._most_already_counted, self.aids.fillers) if counts_on else None
         try:
-            turns = self._turns(example, CountingOn.draw(rng, self._most_already_counted) if counts_on else None)
+            turns = self._turns(example, self._trace(example, rng), aid)
         except UserError as error:
             raise UserError(f"{self.dataset.folder}, row {example.id}: {error}") from None
         return Conversation(example.id, example, turns, len(example.objects or ()) or example.count)
@@ -76,7 +79,7 @@ class Conversations:
             if targets:
                 listed, trace = text_search(rng, places, canvas, targets[rng.integers(len(targets))], kinds)
             else:
-                listed, trace = text_count(rng, places, canvas)
+                listed, trace = text_count(rng, places, canvas, self._count_to, self.order)
             turns = {
                 mode: (
                     ", ".join(listed) + (fill_prompt(style.prompt, trace.label) if targets else ""),
@@ -87,12 +90,15 @@ class Conversations:
             yield Conversation(f"text-replay-{index}", None, turns, len(listed))
 
     @property
-    def _most_already_counted(self) -> int:
-        """Counting on reaches as far as the dataset's own text does, and no further."""
+    def _count_to(self) -> int:
+        """The highest number that the aids teach."""
         splits = self.dataset.card.splits
-        if TEXT_SPLIT not in splits:
-            return MOST_ALREADY_COUNTED
-        return max(1, splits[TEXT_SPLIT].max_count - splits["train"].max_count)
+        usual = splits[TEXT_SPLIT].max_count if TEXT_SPLIT in splits else 2 * splits["train"].max_count
+        return self.aids.count_to or max(1, usual)
+
+    @property
+    def _most_already_counted(self) -> int:
+        return max(1, self._count_to - self.dataset.card.splits["train"].max_count)
 
     def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:
         """An object of each label, and those that text may search for: all but what only a test split asks about."""
@@ -100,10 +106,19 @@ class Conversations:
         held_out = set().union(*map(self.dataset.labels, self.dataset.splits)) - self.dataset.labels("train")
         return kinds, [kind for kind in kinds if kind.label not in held_out]
 
-    def _turns(self, example: Example, aid: CountingOn | None) -> dict[str, tuple[str, str]]:
+    def _trace(self, example: Example, rng: np.random.Generator) -> Trace:
+        trace = Trace.of(example)
+        if self.order == "xy":
+            return trace
+        if example.is_search or example.text:
+            raise UserError("a search, and a list that is given as text, have their own order; set --point_order xy")
+        # A stream of its own: runs that differ only in their order get the same aids on the same rows.
+        return replace(trace, points=tuple(in_order(trace.points, self.order, rng.spawn(1)[0])))
+
+    def _turns(self, example: Example, trace: Trace, aid: CountingOn | None) -> dict[str, tuple[str, str]]:
         if aid and example.is_search:
             raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
-        trace, canvas, turns = Trace.of(example), (self.canvas if example.image else Canvas)(example.size), {}
+        canvas, turns = (self.canvas if example.image else Canvas)(example.size), {}
         for mode, style in self.styles.items():
             if style.format.points and example.objects is None:
                 raise UserError("it has a count but no points to learn from; train with --modes direct")

@@ -19,6 +19,7 @@ from pointing.models.loading import load_family
 from pointing.models.scratch import save_untrained_model
 from pointing.prompts import PROMPT_KEYS, fill_prompt
 from pointing.traces import Canvas
+from pointing.training.aids import Aids
 from pointing.training.conversations import Conversations
 from pointing.training.run_config import RunConfig
 from pointing.training.sampling import SampledStore, Sampler
@@ -44,8 +45,9 @@ class TrainingRows:
     def conversations(
         self, config: RunConfig, modes: Sequence[str], canvas: Callable[[Size], Canvas] = Canvas
     ) -> Conversations:
-        styles = {mode: config.run.style(mode) for mode in modes}
-        return Conversations(self.dataset, styles, config.run.counting_on, config["seed"], canvas, self.split)
+        run = config.run
+        styles, aids = {mode: run.style(mode) for mode in modes}, Aids(run.counting_on, run.count_to, run.fillers)
+        return Conversations(self.dataset, styles, aids, config["seed"], canvas, self.split, run.point_order)
 
 
 @dataclass(frozen=True)

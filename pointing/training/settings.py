@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from pointing.checkpoint import MODES
 from pointing.config import checked
@@ -10,10 +10,13 @@ from pointing.errors import UserError, look_up
 from pointing.models.family import Part
 from pointing.prompts import check_prompt
 from pointing.traces import trace_format
+from pointing.traces.order import Order
+from pointing.training.aids import Aids
 from pointing.training.conversations import Style
 from pointing.training.schedule import Stage
 
 PARTS: tuple[Part, ...] = ("vision", "projector", "decoder")
+MOST_FILLERS, MOST_COUNT_TO = 100, 10_000
 
 
 def setting(default: Any, text: str) -> Any:
@@ -27,12 +30,15 @@ class RunSettings:
     dataset: str | None = setting(None, "A folder made by `pointing generate` or `pointing import`.")
     modes: list[str] = setting(list(MODES), "The models to train: point, direct or both.")
     trace: str = setting("numbered", "The trace format of the pointing model: a name, or your own FILE.py.")
+    point_order: str = setting("xy", "The order in which points are taught: xy (by x, then y), raster or shuffled.")
     direct_trace: str = setting("direct", "How the direct model writes its answer: direct, plain or padded.")
     prompt: str | None = setting(None, "The pointing model's prompt; {label} is what is counted.")
     direct_prompt: str | None = setting(None, "The direct model's prompt.")
     global_batch_size: int = setting(8, "Examples in a step, over all ranks. Gradient accumulation follows from it.")
     text_replay: float = setting(0.0, "From-scratch aid: the share of each batch that is a text-only list to count.")
     counting_on: float = setting(0.0, "From-scratch aid: the share of image prompts that start from an earlier count.")
+    count_to: int | None = setting(None, "The highest number that those two teach. By default, twice the most objects.")
+    fillers: float = setting(Aids.fillers, "The most filler tokens after an earlier count, for each that it may hold.")
     curriculum: dict | str | None = setting(None, "From-scratch aid: early stages on rows with few objects, by name.")
     architecture: dict | str | None = setting(None, "The size of a from-scratch model, such as '{layers: 6}'.")
     max_pixels: int | None = setting(None, "Images are scaled down to at most this many pixels.")
@@ -50,6 +56,7 @@ class RunSettings:
             look_up("mode", mode, dict.fromkeys(MODES))
         for part in self.freeze:
             look_up("part to freeze", part, dict.fromkeys(PARTS))
+        look_up("point order", self.point_order, dict.fromkeys(get_args(Order)))
         if not self.modes or len(set(self.modes)) < len(self.modes):
             raise UserError("modes must name point, direct or both, once each")
         if set(self.freeze) == set(PARTS):
@@ -60,12 +67,14 @@ class RunSettings:
             raise UserError(f"direct_trace must have no points, and {self.direct_trace} has")
         for prompt in (self.prompt, self.direct_prompt):
             check_prompt(prompt or "")
-        for name in ("global_batch_size", "max_pixels", "eval_limit", "max_new_tokens"):
+        for name in ("global_batch_size", "max_pixels", "eval_limit", "max_new_tokens", "count_to"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise UserError(f"{name} must be 1 or more, not {value}")
         for name in ("text_replay", "counting_on"):
             if not 0 <= getattr(self, name) <= 1:
                 raise UserError(f"{name} is a share, from 0 to 1, not {getattr(self, name)}")
+        if not 0 <= self.fillers <= MOST_FILLERS or (self.count_to or 0) > MOST_COUNT_TO:
+            raise UserError(f"fillers runs from 0 to {MOST_FILLERS}, and count_to from 1 to {MOST_COUNT_TO}")
         if sum(stage.share for stage in self.stages) >= 1:
             raise UserError("the shares of the curriculum must add up to less than 1")
         if not self.text_replay and any(stage.text_only for stage in self.stages):

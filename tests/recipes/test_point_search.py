@@ -8,6 +8,7 @@ from data_gen import generate_dataset, load_task
 from pointing import Reply
 from pointing.scoring import score_split
 from pointing.traces import Trace, trace_format
+from pointing.training.aids import Aids
 from pointing.training.conversations import Conversations, Style
 from tests.samples import refusal, run_recipe
 
@@ -39,7 +40,7 @@ def test_a_trace_that_stops_at_the_target_has_missed_nothing(searches):
 def test_text_replay_is_right_and_never_asks_for_a_held_out_target(searches):
     styles = {"point": Style(trace_format("described"), "{label}"), "direct": Style(trace_format("direct"), "{label}")}
     asked = set()
-    for row in itertools.islice(Conversations(searches, styles, 0, 0).of_text(), 400):
+    for row in itertools.islice(Conversations(searches, styles, Aids(), 0).of_text(), 400):
         listed, _, query = row.turns["direct"][0].rpartition('"')
         things = [f"{color} {shape}" for shape, color in re.findall(r'"shape": "(.)", "color": "(\w+)', listed)]
         assert row.turns["direct"][1] == f"[{query in things}]"
