@@ -33,7 +33,9 @@ __all__ = [
 ]
 
 # Imported on first use, so that `pointing analyze --help` starts without torch.
-_LAZY = {"Tap": "taps:Tap"} | {entry.measure.split(":")[1]: entry.measure for entry in ANALYSES.values()}
+_LAZY = {"Tap": "taps:Tap"} | {
+    name: entry.measure for entry in ANALYSES.values() if (name := entry.measure.split(":")[1]) in __all__
+}
 
 
 def scenes_for(name: str, pointer: "Pointer", rows: int | None = None, seed: int = 0) -> "list[Example]":

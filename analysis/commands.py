@@ -12,7 +12,7 @@ from analysis.findings import save_findings
 from analysis.registry import ANALYSES, function
 from pointing.atomic import refuse_existing, staged
 from pointing.checkpoint import checkpoints_of
-from pointing.config import Settings, checked, find_config, read_yaml
+from pointing.config import Settings, checked, with_bases
 from pointing.console import align, note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
@@ -22,7 +22,7 @@ from pointing.inference.model_flags import add_model_flags, load_pointer
 from pointing.results import REPORT_NAME
 
 PRESETS = Path(__file__).parent / "configs"
-DEFAULT_MAX_PIXELS = 300_000
+DEFAULT_MAX_PIXELS = 320_000
 """For a model with no budget of its own: one view of SmolVLM, where its default is seventeen."""
 
 
@@ -42,8 +42,11 @@ def analyze(argv: list[str]) -> None:
         "--limit", type=positive, metavar="N", help="rows of each split, or scenes (default: 100 to 400)"
     )
     parser.add_argument("--config", metavar="NAME|FILE.yaml", help="the analysis's own settings")
+    parser.add_argument("--experiments", nargs="+", metavar="NAME", help="of countscope (default: all that suit)")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the scenes and of all sampling")
     flags = parser.read(argv)
+
+    from pointing.models.loading import load_info  # Slow to import.
 
     name = flags.name.lower().replace("_", "-")
     entry = look_up("analysis", name, ANALYSES)
@@ -59,12 +62,11 @@ def analyze(argv: list[str]) -> None:
         splits = splits if entry.every_split else splits[:1]
         examples = [example for split in splits for example in dataset.examples(split, flags.limit or entry.rows)]
     measure = function(entry.measure)
-    settings = _read_settings(measure, flags.config and find_config(flags.config, PRESETS / name), flags.seed)
+    settings = _read_settings(measure, PRESETS / name, flags)
 
-    pointer = load_pointer(next(iter(checkpoints_of(flags.model)), flags.model), flags)
-    if pointer.info is None and entry.trace and not flags.trace:
-        flags.trace = entry.trace
-        pointer = load_pointer(flags.model, flags)
+    model = next(iter(checkpoints_of(flags.model)), flags.model)
+    flags.trace = flags.trace or (entry.trace if load_info(model) is None else None)
+    pointer = load_pointer(model, flags)
     if pointer.info is None and flags.max_pixels is None:
         pointer.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
@@ -76,19 +78,24 @@ def analyze(argv: list[str]) -> None:
         warn(caveat)
 
     about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}
-    results = about | {"rows": len(examples), "settings": settings, "caveat": caveat or None}
+    results = about | {"rows": len(examples), "settings": settings.model_dump(mode="json"), "caveat": caveat or None}
     with staged(flags.out) as draft:
         draft.mkdir()
-        results |= measure(pointer, examples, **settings)
+        results |= measure(pointer, examples, **dict(settings))
         findings = function(entry.present)(results, examples)
         save_findings(draft, results, findings)
     print("\n".join([*(align(table.rows, table.words) for table in findings.tables[:1]), *findings.summary]))
     note(f"report: {flags.out / REPORT_NAME}")
 
 
-def _read_settings(measure: Callable[..., Any], path: Path | None, seed: int) -> dict[str, Any]:
+def _read_settings(measure: Callable[..., Any], presets: Path, flags: Any) -> Settings:
     """The function's keyword-only parameters, with a file's values checked against their annotations."""
     own = [item for item in inspect.signature(measure).parameters.values() if item.kind is item.KEYWORD_ONLY]
     fields: dict[str, Any] = {item.name: (item.annotation, item.default) for item in own}
-    values = ({"seed": seed} if "seed" in fields else {}) | (read_yaml(path) if path else {})
-    return dict(checked(create_model("AnalysisSettings", __base__=Settings, **fields), values, path))
+    values = ({"seed": flags.seed} if "seed" in fields else {}) | with_bases({"base": flags.config}, presets)
+    values.pop("base", None)
+    if flags.experiments:
+        if "experiments" not in fields:
+            raise UserError("only countscope takes --experiments")
+        values["experiments"] = ",".join(name.strip(", ") for name in flags.experiments)
+    return checked(create_model("AnalysisSettings", __base__=Settings, **fields), values, flags.config)

@@ -70,6 +70,13 @@ ANALYSES = {
     "steering": _on_boards("does hiding k probed stones lower the answer by k?", "steering", 400),
     "errors": _on_boards("where do wrong counts land?", "errors", 400),
     "circuits": _on_boards("do counting in text and in images need the same heads?", "circuits", 200),
+    "countscope": Analysis(
+        "what count does each item hold, and can it be moved?",
+        "countscope.experiments:run_experiments",
+        "countscope.figures:present",
+        "countscope.experiments:traced_scenes",
+        40,
+    ),
 }
 
 

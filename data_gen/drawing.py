@@ -28,6 +28,9 @@ SHAPES = {
     "check mark": "\u2714",
     "right-arrow": "\u27a1",
 }
+"""The binding paper's."""
+GLYPHS = SHAPES | {"hexagon": "\u2b22", "diamond": "\u25c6", "cross": "\u271a"}
+"""Every shape that has a name."""
 LETTERS = ("L", "T", "H", "E", "F", "\N{GREEK CAPITAL LETTER GAMMA}")
 
 GRADIENT_DEPTH = 96
@@ -52,7 +55,7 @@ def draw_scene(objects: Iterable[SceneObject], background: Image.Image, sprites:
 
 def is_glyph(shape: str) -> bool:
     """Whether `shape` is one of the named shapes, or one character that the font draws."""
-    if shape in SHAPES:
+    if shape in GLYPHS:
         return True
     # A character that the font lacks comes out as the same empty box as this unassigned one.
     return len(shape) == 1 and _ink(shape).width > 0 and _ink(shape) != _ink("\u0378")
@@ -61,7 +64,7 @@ def is_glyph(shape: str) -> bool:
 @cache
 def glyph_mask(shape: str, size: int) -> Image.Image:
     """The shape's ink, scaled to fill a square of `size` pixels and centred on its own bounding box."""
-    return _squared(_ink(SHAPES.get(shape, shape))).resize((size, size), Image.Resampling.BOX)
+    return _squared(_ink(GLYPHS.get(shape, shape))).resize((size, size), Image.Resampling.BOX)
 
 
 @lru_cache(maxsize=4096)

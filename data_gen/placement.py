@@ -1,5 +1,6 @@
 """Where objects go on a canvas. Centres are (x, y) in pixels, and no two objects overlap."""
 
+import itertools
 import math
 from functools import cache
 
@@ -12,13 +13,21 @@ Centre = tuple[float, float]
 _ATTEMPTS = 1000
 # Placing objects at random jams when they cover about 55% of the canvas, and slows down well before.
 _MAX_COVERAGE = 0.43
+_DENSE_CELLS = 3
+"""The most cells for each object in the part of a grid that a dense scene takes."""
 
 
-def place_on_grid(rng: np.random.Generator, count: int, canvas: Size, cells: int) -> list[Centre]:
-    """The centres of `count` different cells of a `cells` x `cells` grid."""
+def place_on_grid(rng: np.random.Generator, count: int, canvas: Size, cells: int, dense: bool = False) -> list[Centre]:
+    """The centres of `count` different cells of a `cells` x `cells` grid or, if `dense`, of a small part of it."""
+    columns, rows, left, top = cells, cells, 0, 0
+    if dense:
+        sides = list(itertools.product(range(1, cells + 1), repeat=2))
+        snug = [pair for pair in sides if count <= math.prod(pair) <= max(1, _DENSE_CELLS * count)]
+        columns, rows = snug[rng.integers(len(snug))]
+        left, top = rng.integers([cells - columns + 1, cells - rows + 1]).tolist()
     across, down = canvas[0] / cells, canvas[1] / cells
-    chosen = rng.permutation(cells * cells)[:count].tolist()
-    return [((index % cells + 0.5) * across, (index // cells + 0.5) * down) for index in chosen]
+    chosen = rng.permutation(columns * rows)[:count].tolist()
+    return [((left + index % columns + 0.5) * across, (top + index // columns + 0.5) * down) for index in chosen]
 
 
 def free_capacity(canvas: Size, size: int, spacing: int = 0) -> int:
@@ -45,6 +54,14 @@ def place_freely(rng: np.random.Generator, count: int, canvas: Size, size: int, 
         if len(centres) == count:
             return centres
     raise ValueError(f"{count} objects of {size} px do not fit on {canvas[0]}x{canvas[1]} px")
+
+
+def place_densely(rng: np.random.Generator, count: int, canvas: Size, size: int, spacing: int = 0) -> list[Centre]:
+    """As `place_freely`, within a part of the canvas that has just enough room."""
+    parts = ((min(side, canvas[0]), min(side, canvas[1])) for side in range(size, max(canvas)))
+    part = next((part for part in parts if free_capacity(part, size, spacing) >= count), canvas)
+    left, top = rng.integers(np.subtract(canvas, part) + 1).tolist()
+    return [(left + x, top + y) for x, y in place_freely(rng, count, part, size, spacing)]
 
 
 @cache

@@ -2,14 +2,18 @@
 
 Patch, merge and pooling sizes, pixel limits, control tokens and the layout of a chat are the published ones.
 For speed, SmolVLM's tiles are 128 pixels wide (not 512), and Molmo 2's crops 126 with margins of 2 patches
-(not 378 and 4). Text is one token a byte.
+(not 378 and 4), and InternVL's tiles 112 (not 448). Text is one token a byte.
 """
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from pointing.models import FAMILIES
 from pointing.models.toy import ToyVLMConfig
+
+SEEING = [name for name, family in FAMILIES.items() if family.vision_path]
+TEXT_ONLY = [name for name in FAMILIES if name not in SEEING]
 
 _CHAT_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _QWEN_IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
@@ -20,7 +24,7 @@ def save_tiny_model(model_type, folder):
     processor.save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+        FAMILIES[model_type].model_class.from_config(config).save_pretrained(folder)
     return folder
 
 
@@ -58,16 +62,20 @@ def _content(image):
     )
 
 
+def _chat_ml(content):
+    return (
+        "{% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\n' }}"
+        + content
+        + "{{ '<|im_end|>\n' }}{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    )
+
+
 def _qwen(config_class, processor_class, video_class, *, patch, pixels, system, vision, text=None, rope=None):
     vision_tokens = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
     tokenizer = _tokenizer(_CHAT_TOKENS + vision_tokens, pad_token="<|endoftext|>", eos_token="<|im_end|>")
     start, end, image, video = tokenizer.convert_tokens_to_ids(vision_tokens)
-    template = (
-        ("{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' }}" if system else "")
-        + "{% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\n' }}"
-        + _content(_QWEN_IMAGE)
-        + "{{ '<|im_end|>\n' }}{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
-    )
+    template = "{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' }}" * system
+    template += _chat_ml(_content(_QWEN_IMAGE))
     size = {"shortest_edge": pixels[0], "longest_edge": pixels[1]}
     processor = processor_class(
         image_processor=transformers.Qwen2VLImageProcessor(size=size, patch_size=patch),
@@ -183,11 +191,46 @@ def _molmo2():
     return config, processor
 
 
+def _internvl():
+    roles = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
+    roles["video_token"] = "<video>"
+    tokenizer = _tokenizer(
+        [*_CHAT_TOKENS, *roles.values()], pad_token="<|endoftext|>", eos_token="<|im_end|>", extra_special_tokens=roles
+    )
+    size = {"height": 112, "width": 112}
+    processor = transformers.InternVLProcessor(
+        transformers.GotOcr2ImageProcessor(size=size),
+        tokenizer,
+        transformers.InternVLVideoProcessor(size=size),
+        image_seq_length=16,
+        chat_template=_chat_ml(_content("<IMG_CONTEXT>\n")),
+    )
+    vision = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.InternVLConfig(
+        text_config=_decoder(tokenizer, model_type="qwen3", head_dim=16),
+        vision_config=vision | {"image_size": 112, "initializer_range": 0.2},
+        image_token_id=processor.image_token_id,
+        image_seq_length=16,
+        tie_word_embeddings=False,
+    )
+    return config, processor
+
+
+def _language_model(model_type, chats=True):
+    tokenizer = _tokenizer(_CHAT_TOKENS, eos_token="<|im_end|>")
+    tokenizer.chat_template = _chat_ml("{{ turn.content + '' }}") if chats else None
+    return transformers.AutoConfig.for_model(model_type, **_decoder(tokenizer, head_dim=16)), tokenizer
+
+
 _BUILDERS = {
     "qwen2_vl": _qwen2_vl,
     "qwen2_5_vl": _qwen2_5_vl,
     "qwen3_vl": _qwen3_vl,
     "idefics3": _idefics3,
     "molmo2": _molmo2,
+    "internvl": _internvl,
     "toy_vlm": _toy_vlm,
+    "llama": lambda: _language_model("llama"),
+    "qwen2": lambda: _language_model("qwen2"),
+    "qwen3": lambda: _language_model("qwen3", chats=False),
 }

@@ -47,6 +47,7 @@ class Tap:
     def __init__(self, pointer: Pointer) -> None:
         self._network = pointer.network
         self._decoder = pointer.chat.family.decoder(self._network)
+        self._use_attention = partial(pointer.chat.family.use_attention, self._network)
         self.layers: int = len(self._decoder.layers)
         self.heads: int = self._decoder.config.num_attention_heads
         self._hooks: list[_Hook] = []
@@ -94,10 +95,6 @@ class Tap:
 
     def __exit__(self, *_: object) -> None:
         self._close()
-
-    def _use_attention(self, name: str) -> None:
-        # Naming the text config leaves the vision tower alone.
-        self._network.set_attn_implementation({"text_config": name})
 
     def _note_padding(self, module: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """Some backbones hand their decoder a finished mask, in which padding is no longer plain to see."""

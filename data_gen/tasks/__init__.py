@@ -7,6 +7,7 @@ from typing import Any
 from data_gen.tasks.boards import Boards
 from data_gen.tasks.comparison import Comparison
 from data_gen.tasks.counting import Counting
+from data_gen.tasks.lists import Lists
 from data_gen.tasks.search import Search
 from data_gen.tasks.task import Task
 from pointing.config import checked, find_config, read_yaml, with_bases
@@ -18,6 +19,7 @@ TASKS: dict[str, type[Task]] = {
     "search": Search,
     "boards": Boards,
     "comparison": Comparison,
+    "lists": Lists,
 }
 
 PRESETS = Path(__file__).parent.parent / "configs"

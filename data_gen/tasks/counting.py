@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from data_gen.tasks.scene import Color, Kind, SceneTask
+from data_gen.tasks.scene import Color, Kind, SceneTask, Share
 from data_gen.tasks.task import Counts, Split, scene_rng
 from pointing.config import Settings
 from pointing.example import Example
@@ -41,6 +41,7 @@ class CountingSplit(Split):
 
     diversity: Diversity | None = None
     distractors: Counts | None = None
+    dense: Share | None = None
 
 
 class Counting(SceneTask):
@@ -66,7 +67,7 @@ class Counting(SceneTask):
             kinds += [groups[at][rng.integers(len(groups[at]))] for at in rng.integers(len(groups), size=distractors)]
             # The first objects to be placed have the most room, which would set targets apart.
             kinds = [kinds[at] for at in rng.permutation(len(kinds))]
-        return self.example(f"{split}-{seed}-{index}", self.arrange(rng, kinds), label, count)
+        return self.example(f"{split}-{seed}-{index}", self.arrange(rng, kinds, settings.dense), label, count)
 
     def _kind(self, label: str, shape: str, color: str) -> Kind:
         return Kind(label, shape, None if shape in self.sprites else color)

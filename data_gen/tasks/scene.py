@@ -9,9 +9,9 @@ import numpy as np
 from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from data_gen.drawing import SHAPES, blank_canvas, draw_scene, is_glyph, sprite
-from data_gen.placement import free_capacity, place_freely, place_on_grid
-from data_gen.tasks.task import Task
+from data_gen.drawing import GLYPHS, SHAPES, blank_canvas, draw_scene, is_glyph, sprite
+from data_gen.placement import free_capacity, place_densely, place_freely, place_on_grid
+from data_gen.tasks.task import Task, listed
 from pointing.example import Answer, Example, SceneObject
 from pointing.images import encode_png
 
@@ -31,12 +31,6 @@ def _pair(separators: str) -> BeforeValidator:
     return BeforeValidator(read)
 
 
-def _listed(value: Any) -> Any:
-    """YAML reads `star` as a word where `[star]` was meant, and the glyph `7` as a number."""
-    items = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-    return [str(item) if isinstance(item, int) else item for item in items] if isinstance(items, list) else items
-
-
 def _color(name: str) -> str:
     ImageColor.getcolor(name, "RGB")
     return name.lower()
@@ -44,9 +38,10 @@ def _color(name: str) -> str:
 
 Side = Annotated[int, Field(ge=8, le=4096)]
 Extent = Annotated[int, Field(ge=3, le=4096)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Color = Annotated[str, AfterValidator(_color)]
-Shapes = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Colors = Annotated[tuple[Color, ...], BeforeValidator(_listed), Field(min_length=1)]
+Shapes = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Colors = Annotated[tuple[Color, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 class Kind(NamedTuple):
@@ -66,6 +61,8 @@ class SceneTask(Task):
     """The least distance between the centres of freely placed objects. They never overlap in any case."""
     grid: int | None = Field(None, ge=1)
     """Cells along each side, with an object at the centre of a cell. None places objects freely."""
+    dense: Share = 0
+    """The share of scenes whose objects crowd into a small part of the canvas."""
     background: Color = "white"
     gradient: bool = False
     shapes: Shapes = tuple(SHAPES)
@@ -73,13 +70,17 @@ class SceneTask(Task):
     sprites: dict[str, Path] = Field(default_factory=dict)
     """Image files by name. They are the shapes, unless `shapes` lists some of them beside glyphs."""
 
-    def arrange(self, rng: np.random.Generator, kinds: Sequence[Kind]) -> tuple[SceneObject, ...]:
-        """An object of each kind, each in a place of its own."""
-        least, greatest = self.size
+    def arrange(
+        self, rng: np.random.Generator, kinds: Sequence[Kind], dense: float | None = None
+    ) -> tuple[SceneObject, ...]:
+        """An object of each kind, each in a place of its own. `dense` overrides the task's own."""
+        (least, greatest), share = self.size, self.dense if dense is None else dense
+        crowded = share > 0 and rng.random() < share
         if self.grid:
-            centres = place_on_grid(rng, len(kinds), self.canvas, self.grid)
+            centres = place_on_grid(rng, len(kinds), self.canvas, self.grid, crowded)
         else:
-            centres = place_freely(rng, len(kinds), self.canvas, greatest, self.spacing)
+            place = place_densely if crowded else place_freely
+            centres = place(rng, len(kinds), self.canvas, greatest, self.spacing)
         halves = (rng.integers(least, greatest + 1, len(kinds)) / 2).tolist()
         return tuple(
             SceneObject(x, y, label, (x - half, y - half, x + half, y + half), shape, color)
@@ -112,7 +113,7 @@ class SceneTask(Task):
             if shape not in self.sprites and not is_glyph(shape):
                 raise ValueError(
                     f"unknown shape {shape!r}; use a name from `sprites`, one character of DejaVu Sans, or one of "
-                    + ", ".join(SHAPES)
+                    + ", ".join(GLYPHS)
                 )
         for name, path in self.sprites.items():
             if name not in self.shapes:

@@ -33,6 +33,12 @@ def parse_counts(value: Any) -> Any:
     return list(dict.fromkeys(counts))
 
 
+def listed(value: Any) -> Any:
+    """YAML reads `star` as a word where `[star]` was meant, and the glyph `7` as a number."""
+    items = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    return [str(item) if isinstance(item, int) else item for item in items] if isinstance(items, list) else items
+
+
 Counts = Annotated[
     tuple[Annotated[int, Field(ge=0, le=MAX_OBJECTS)], ...], BeforeValidator(parse_counts), Field(min_length=1)
 ]

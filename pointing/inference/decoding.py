@@ -142,23 +142,33 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
 
 
 def prompt_inputs(
-    model: Any, chat: Chat, ids: Sequence[np.ndarray], images: Sequence[Image.Image | None]
+    model: Any,
+    chat: Chat,
+    ids: Sequence[np.ndarray],
+    images: Sequence[Image.Image | None],
+    features: list[torch.Tensor] | None = None,
 ) -> dict[str, Any]:
-    """The backbone's arguments. Padding on the right needs no mask: under causal attention no real token sees it."""
+    """The backbone's arguments. Padding on the right needs no mask: under causal attention no real token sees it.
+
+    `features` are the images' `Family.tower_features`, if they are already known.
+    """
     family = chat.family
     positions = [family.positions(row, image.size if image else None) for row, image in zip(ids, images, strict=True)]
     inputs = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
     inputs |= family.token_inputs(inputs["input_ids"])
     if present := [image for image in images if image is not None]:
-        inputs |= _image_inputs(model, family, present)
+        features = features or _shared_features(model, family, present)
+        if features:
+            inputs["mm_encoder_outputs"] = {"image": family.project(model, torch.cat(features))}
+        else:
+            inputs |= family.fast_image_inputs(present)
     return {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
 
 
-def _image_inputs(model: Any, family: Family, images: list[Image.Image]) -> dict[str, Any]:
+def _shared_features(model: Any, family: Family, images: list[Image.Image]) -> list[torch.Tensor] | None:
     """An image that is asked about several labels goes through the vision tower once."""
     distinct = {id(image): image for image in images}
     if len(distinct) == len(images) or not family.caches_tower:
-        return family.fast_image_inputs(images)
+        return None
     features = {key: family.tower_features(model, image) for key, image in distinct.items()}
-    repeated = torch.cat([features[id(image)] for image in images])
-    return {"mm_encoder_outputs": {"image": family.project(model, repeated)}}
+    return [features[id(image)] for image in images]

@@ -20,9 +20,10 @@ def decode_stock(
     )
     numbered = enumerate(requests)
     while batch := list(itertools.islice(numbered, batch_size)):
+        images = [request.image for _, request in batch if request.image is not None]
         inputs = chat.family.processor(
             text=[chat.prompt_text(request.prompt, request.image is not None) for _, request in batch],
-            images=[request.image for _, request in batch if request.image is not None] or None,
+            **({"images": images} if images else {}),
             padding=True,
             padding_side="left",
             add_special_tokens=False,

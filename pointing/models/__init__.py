@@ -2,6 +2,8 @@
 
 from pointing.models.family import Family
 from pointing.models.idefics3 import Idefics3
+from pointing.models.internvl import InternVL
+from pointing.models.language import LanguageModel
 from pointing.models.molmo2 import Molmo2
 from pointing.models.qwen2_5_vl import Qwen25VL
 from pointing.models.qwen2_vl import Qwen2VL
@@ -14,5 +16,9 @@ FAMILIES: dict[str, type[Family]] = {
     "qwen3_vl": Qwen3VL,
     "idefics3": Idefics3,
     "molmo2": Molmo2,
+    "internvl": InternVL,
     "toy_vlm": ToyVLM,
+    "llama": LanguageModel,
+    "qwen2": LanguageModel,
+    "qwen3": LanguageModel,
 }

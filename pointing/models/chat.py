@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 
 from pointing.errors import UserError
@@ -19,8 +20,9 @@ _SLOT = "POINTING_SLOT"
 class Chat:
     """One question, with or without an image, and one answer. The template is rendered once and then filled."""
 
-    def __init__(self, family: Family) -> None:
-        self.family = family
+    def __init__(self, family: Family, system: str | None = None) -> None:
+        """With no `system` prompt, the template's own stands, if it has one."""
+        self.family, self._system = family, system
         self._tokenizer = family.tokenizer
         self._around = {image: self._render(image).split(_SLOT) for image in (False, True)}
         answered = self._render(False, answered=True)
@@ -29,11 +31,12 @@ class Chat:
         self.terminator: int = self._tokenizer.encode(trail or self._tokenizer.eos_token, add_special_tokens=False)[0]
         """The token that ends an answer. It is the last one supervised."""
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, [*special, family.processor.image_token])))
+        self._special = re.compile("|".join(map(re.escape, [*special, family.image_token])))
+        self._plain(system or "")
         self.prompt_ids = lru_cache(maxsize=1024)(self._prompt_ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chat, (self.family,)
+        return Chat, (self.family, self._system)
 
     def canvas(self, size: Size) -> Canvas:
         return Canvas(size, self.family.resized(size))
@@ -46,14 +49,21 @@ class Chat:
         return self._lead + self._plain(answer) + self._tokenizer.convert_ids_to_tokens(self.terminator)
 
     def _prompt_ids(self, prompt: str, size: Size | None) -> np.ndarray:
+        return self.encode(self._with_image(prompt, size))
+
+    def prompt_spans(self, prompt: str, size: Size | None) -> np.ndarray:
+        """(tokens, 2): where each of `prompt_ids` starts and ends, in characters from the start of `prompt`."""
+        text = self._with_image(prompt, size)
+        start = len(text) - len(self._around[size is not None][1]) - len(prompt)
+        return np.array(self._encoding(text).offsets) - start
+
+    def _with_image(self, prompt: str, size: Size | None) -> str:
         text = self.prompt_text(prompt, size is not None)
-        if size is not None:
-            text = text.replace(self.family.processor.image_token, self.family.image_text(size))
-        return self._encode(text)
+        return text if size is None else text.replace(self.family.image_token, self.family.image_text(size))
 
     def answer_ids(self, answer: str) -> np.ndarray:
         """Tokenised apart from the prompt, as it is when the model writes it."""
-        return self._encode(self.answer_text(answer))
+        return self.encode(self.answer_text(answer))
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False).strip()
@@ -75,12 +85,15 @@ class Chat:
         # Resized pixels can take four digits.
         return len(self.answer_ids(trace_format.render(trace, Canvas((1000, 1000), (4000, 4000)))))
 
-    def _encode(self, text: str) -> np.ndarray:
+    def encode(self, text: str) -> np.ndarray:
+        return np.array(self._encoding(text).ids, dtype=np.int32)
+
+    def _encoding(self, text: str) -> Any:
         backend = self._tokenizer.backend_tokenizer
         # The last batched call leaves its padding and truncation switched on.
         backend.no_padding()
         backend.no_truncation()
-        return np.array(backend.encode(text, add_special_tokens=False).ids, dtype=np.int32)
+        return backend.encode(text, add_special_tokens=False)
 
     def _plain(self, text: str) -> str:
         if token := self._special.search(text):
@@ -90,6 +103,11 @@ class Chat:
     def _render(self, image: bool, answered: bool = False) -> str:
         slot = [{"type": "text", "text": _SLOT}]
         messages: list[dict[str, Any]] = [{"role": "user", "content": [{"type": "image"}] * image + slot}]
+        if self._system is not None:
+            messages.insert(0, {"role": "system", "content": [{"type": "text", "text": self._system}]})
         if answered:
             messages.append({"role": "assistant", "content": slot})
-        return self.family.chat_text(messages, add_generation_prompt=not answered)
+        try:
+            return self.family.chat_text(messages, add_generation_prompt=not answered)
+        except TemplateError as error:
+            raise UserError(f"the model's chat template refuses this conversation: {error}") from None

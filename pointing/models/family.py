@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import nn
+from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from pointing.example import Size
@@ -25,7 +26,10 @@ class Family(ABC):
     name: ClassVar[str]
     native_trace: ClassVar[str | None] = None
     """The trace format in which the published checkpoints already point, if they do."""
-    vision_path: ClassVar[str]
+    model_class: ClassVar[Any] = AutoModelForImageTextToText
+    processor_class: ClassVar[Any] = AutoProcessor
+    vision_path: ClassVar[str | None]
+    """None for a model that sees no image."""
     projector_paths: ClassVar[tuple[str, ...]]
     """They may lie inside the vision tower."""
     decoder_path: ClassVar[str]
@@ -64,6 +68,11 @@ class Family(ABC):
         return dict(self.processor.image_processor(list(images), return_tensors="pt", disable_grouping=False))
 
     # Tokens
+
+    @property
+    def image_token(self) -> str:
+        """What stands for a whole image in a chat's text."""
+        return self.processor.image_token
 
     @property
     def image_token_id(self) -> int:
@@ -112,7 +121,11 @@ class Family(ABC):
     def speed_up(self, model: Any) -> None:
         """Switch a loaded model to faster modules that compute the same values from the same weights."""
         if self.packs:
-            model.set_attn_implementation({"text_config": BLOCK_ATTENTION})
+            self.use_attention(model, BLOCK_ATTENTION)
+
+    def use_attention(self, model: Any, name: str) -> None:
+        """Set the decoder's attention implementation, and leave the vision tower's alone."""
+        model.set_attn_implementation({"text_config": name})
 
     def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         """`image_inputs` for a model that went through `speed_up`."""

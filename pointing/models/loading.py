@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
+from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import logging
 
 from pointing.checkpoint import INFO_NAME, CheckpointInfo, read_info, read_json
@@ -42,9 +42,10 @@ def load_family(model: str | Path, max_pixels: int | None = None, revision: str 
     """The config and processor of `model`, without its weights."""
     config = load_config(model, revision)
     source, revision = (model, None) if Path(model, "tokenizer_config.json").is_file() else _base_of(model, revision)
+    kind = FAMILIES[config.model_type]
     with _loading(source):
-        processor = AutoProcessor.from_pretrained(source, revision=revision, trust_remote_code=False)
-    family = FAMILIES[config.model_type](config, processor)
+        processor = kind.processor_class.from_pretrained(source, revision=revision, trust_remote_code=False)
+    family = kind(config, processor)
     if max_pixels is not None:
         family.limit_pixels(max_pixels)
     return family
@@ -53,8 +54,9 @@ def load_family(model: str | Path, max_pixels: int | None = None, revision: str 
 def load_weights(model: str | Path, dtype: str, revision: str | None = None, attention: str | None = None) -> Any:
     """The transformers model. An adapter comes merged into its base."""
     base, base_revision = _base_of(model, revision)
+    kind = FAMILIES[load_config(model, revision).model_type]
     with _loading(base):
-        network, loading = AutoModelForImageTextToText.from_pretrained(
+        network, loading = kind.model_class.from_pretrained(
             base,
             revision=base_revision,
             dtype=dtype,

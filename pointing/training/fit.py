@@ -121,7 +121,7 @@ def remove_checkpoints(folder: Path) -> None:
 
 def _collator(prepared: Prepared, mode: str, chat: Chat, model: Any, args: Any, order: np.ndarray) -> Collator:
     config, store, family = prepared.config, prepared.store(mode), chat.family
-    always_an_image = args.deepspeed_plugin is not None or args.world_size > 1
+    always_an_image = bool(family.vision_path) and (args.deepspeed_plugin is not None or args.world_size > 1)
     if not config.packs:
         return StockCollator(chat, store, always_an_image)
     cache = None

@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText
 
 from pointing import ranks
 from pointing.models import FAMILIES, Family
@@ -41,7 +41,7 @@ class Footprint:
     def of(cls, config: RunConfig, model_config: Any) -> "Footprint":
         family = FAMILIES[model_config.model_type]
         with torch.device("meta"):
-            model = AutoModelForImageTextToText.from_config(model_config)
+            model = family.model_class.from_config(model_config)
         parameters = model.num_parameters()
         if lora := lora_config(model, family, config):
             matrices = [model.get_submodule(name).weight for name in lora.target_modules]
@@ -126,13 +126,15 @@ def shortfall(footprint: Footprint, device: torch.device) -> str | None:
 
 def activation_bytes(config: RunConfig, family: Family, longest: Row, checkpointed: bool) -> float:
     """What the backward pass keeps for a device batch of the longest row."""
-    text, vision = family.config.get_text_config(), family.config.vision_config
+    text = family.config.get_text_config()
     towers = [
         (len(longest.ids), text.num_hidden_layers, text.hidden_size, 12 * text.hidden_size + 4 * text.intermediate_size)
     ]
     if longest.size and "vision" not in config.run.freeze:
+        vision = family.config.vision_config
         pixels = family.image_inputs([Image.new("RGB", longest.size)])["pixel_values"].numel()
-        patches = pixels // (3 * vision.patch_size**2 * getattr(vision, "temporal_patch_size", 1))
+        # InternVL gives a patch's height and width.
+        patches = pixels // (3 * np.max(vision.patch_size).item() ** 2 * getattr(vision, "temporal_patch_size", 1))
         width = getattr(vision, "embed_dim", vision.hidden_size)
         towers.append((patches, vision.num_hidden_layers, width, 22 * width))
     values = sum(

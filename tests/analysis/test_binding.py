@@ -18,13 +18,12 @@ from analysis.binding.search_heads import mediation_scores, significance
 from analysis.binding.search_order import outcome
 from analysis.transcripts import Transcript, read
 from pointing import Point, Pointer, SceneObject, Trace
-from pointing.models import FAMILIES
 from pointing.models.family import grid_boxes
 from pointing.replies import read_reply
 from pointing.traces import TRACE_FORMATS
 from tests.planted import HEAD, LAYER, planted_pointer, planted_scene
 from tests.samples import dotted
-from tests.tiny_models import save_tiny_model
+from tests.tiny_models import SEEING, save_tiny_model
 
 SCENES = [planted_scene(index) for index in range(24)]
 
@@ -132,7 +131,7 @@ def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_a
     assert all(len(it.x_tokens) == len(it.y_tokens) and it.x_tokens < it.y_tokens for it in spoken[:1])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SEEING)
 def test_batched_mediation_equals_a_whole_pass_with_one_patch_in_every_family(family, tmp_path):
     pointer = Pointer(save_tiny_model(family, tmp_path), trace="numbered", prompt="Point.", max_pixels=40_000)
     example, text = dotted("a"), "1:(25.0, 10.0), 2:(27.5, 80.0). [2]"

@@ -5,10 +5,9 @@ from PIL import Image
 
 from analysis.registry import ANALYSES
 from pointing import write_dataset
-from pointing.models import FAMILIES
 from tests.planted import planted_pointer, planted_scene
 from tests.samples import command, refusal
-from tests.tiny_models import save_tiny_model
+from tests.tiny_models import SEEING, save_tiny_model
 
 
 def results_in(folder):
@@ -50,7 +49,7 @@ def test_search_order_takes_a_dataset_and_settings(tmp_path, monkeypatch, capsys
     assert "point in 3 of 3 trials, too few" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SEEING)
 def test_rsa_and_interference_run_on_every_family(family, tmp_path):
     save_tiny_model(family, tmp_path / "model")
     for name in ("rsa", "interference"):

@@ -7,15 +7,14 @@ from transformers import DynamicCache
 from analysis import Tap
 from analysis.transcripts import Transcript, answer, read, reread
 from pointing import Pointer, UserError
-from pointing.models import FAMILIES
 from pointing.models.loading import load_weights
 from tests.samples import dotted
-from tests.tiny_models import save_tiny_model
+from tests.tiny_models import SEEING, save_tiny_model
 
 EXAMPLES = [dotted("wide", (140, 56)), dotted("tall", (60, 130), label="longer label"), dotted("third", (84, 84))]
 
 
-@pytest.fixture(scope="module", params=list(FAMILIES))
+@pytest.fixture(scope="module", params=SEEING)
 def pointer(request, tmp_path_factory):
     folder = save_tiny_model(request.param, tmp_path_factory.mktemp(request.param))
     return Pointer(folder, trace="numbered", prompt="{label}", max_new_tokens=5, batch_size=2, max_pixels=40_000)

@@ -27,7 +27,7 @@ from pointing.training.settings import RunSettings
 from recipes import real_count
 from recipes.arguments import read_arguments
 from tests.samples import as_flags, dotted
-from tests.tiny_models import save_tiny_model
+from tests.tiny_models import SEEING, save_tiny_model
 
 BUDGET = 100_000
 SIZES = [(1013, 677), (60, 130), (9, 7), (224, 224), (640, 90), (2000, 3000), None]
@@ -35,7 +35,7 @@ SIZES = [(1013, 677), (60, 130), (9, 7), (224, 224), (640, 90), (2000, 3000), No
 LIMITS = [((1013, 677), None), ((1013, 677), BUDGET), ((53, 37), BUDGET)]
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=SEEING)
 def checkpoint(request, tmp_path_factory):
     return save_tiny_model(request.param, tmp_path_factory.mktemp("model") / request.param)
 
@@ -97,7 +97,8 @@ def token_colors(processor, image):
         patches = pixels.flatten(0, 1).unflatten(1, (-1, 3)).mean(1)
         colors = torch.stack([patches[window[window >= 0]].mean(0) for window in inputs["image_token_pooling"]])
     else:
-        cells = torch.nn.functional.adaptive_avg_pool2d(pixels[0], round(processor.image_seq_len**0.5))
+        tokens = getattr(processor, "image_seq_len", None) or processor.image_seq_length
+        cells = torch.nn.functional.adaptive_avg_pool2d(pixels.flatten(0, -4), round(tokens**0.5))
         colors = cells.permute(0, 2, 3, 1).flatten(0, 2)
     return colors.numpy() * images.image_std + images.image_mean
 
@@ -232,7 +233,7 @@ def test_an_untrained_pointer_speaks_in_its_familys_frame(checkpoint, size, max_
 
 @pytest.mark.parametrize("budget", [40_000, BUDGET])
 def test_images_stay_within_max_pixels_also_after_reloading(checkpoint, budget, tmp_path):
-    assert pixels_seen(load_family(checkpoint).processor, (1013, 677)) > budget
+    assert pixels_seen(load_family(checkpoint).processor, (1200, 900)) > budget
     limited = load_family(checkpoint, budget).processor
     limited.save_pretrained(tmp_path)
     reloaded = AutoProcessor.from_pretrained(tmp_path)

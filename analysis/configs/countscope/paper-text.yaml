@@ -1,0 +1,2 @@
+base: paper
+modality: text

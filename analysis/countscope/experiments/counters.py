@@ -1,0 +1,71 @@
+"""What count each item holds, as CountScope decodes it (4.3.1, 4.3.3, 4.5 and 4.7)."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from analysis.countscope.context import EVERY_LAYER, Depths
+from analysis.countscope.experiments.trials import COUNTS, PLACES, Record, Trials, accuracy
+from analysis.countscope.metrics import probability
+from analysis.countscope.scope import Reading
+from analysis.countscope.stimuli import KINDS
+from data_gen.tasks.lists import Mixture
+
+_MIXTURES: tuple[Mixture, ...] = ("monotypic", "unique")
+_DEPTHS = 10
+
+
+def total(trials: Trials) -> Iterator[Record]:
+    """The total, read from the last item. The baseline is the mean over every way to shuffle the sources."""
+    for mixture, question in itertools.product(_MIXTURES, PLACES):
+        contexts = trials.draw(mixture, question)
+        counts, true = trials.scope.decode((it, it.items[-1]) for it in contexts), [it.count for it in contexts]
+        shuffled = accuracy(counts.repeat(len(true), axis=0), true * len(true))
+        baseline = {"shuffled_accuracy": shuffled["accuracy"], "shuffled_p_true": shuffled["p_true"]}
+        yield {"mixture": mixture, "question": question} | accuracy(counts, true) | baseline
+
+
+def per_item(trials: Trials, part: str = "items") -> Iterator[Record]:
+    """Figure 4."""
+    for mixture in _MIXTURES:
+        for position, counts in enumerate(_by_position(trials, mixture, part), 1):
+            yield {"mixture": mixture, "position": position, "counts": counts.tolist()}
+
+
+def per_separator(trials: Trials) -> Iterator[Record]:
+    """Figure 7."""
+    return per_item(trials, "separators")
+
+
+def emergence(trials: Trials) -> Iterator[Record]:
+    """Figure 6: only the layers up to a depth are moved, and the placeholder context computes the rest."""
+    layers = trials.scope.pointer.chat.family.config.get_text_config().num_hidden_layers
+    for layer in np.unique(np.linspace(0, layers, _DEPTHS + 1).round()).tolist():
+        for position, counts in enumerate(_by_position(trials, "monotypic", "items", (0, layer / layers)), 1):
+            yield {"depth": layer / layers, "position": position, "p_position": counts[position]}
+
+
+def types(trials: Trials) -> Iterator[Record]:
+    """Figure 5: does the last item hold the count of all items, of its own kind, or of its own group?"""
+    every = [sizes for sizes in itertools.product(COUNTS, repeat=3) if sum(sizes) <= KINDS]
+    layouts = {
+        "three kinds": (2, every),
+        "back after one item": (0, [sizes for sizes in every if sizes[1] == 1]),
+        "back after more": (0, [sizes for sizes in every if sizes[1] > 1]),
+    }
+    for layout, (last, choices) in layouts.items():
+        rng = trials.rng()
+        sizes = np.array(choices)[rng.integers(len(choices), size=trials.pairs)]
+        lists = [rng.permutation(KINDS)[[0, 1, last]].repeat(own).tolist() for own in sizes]
+        counts = trials.scope.decode((it, it.items[-1]) for it in map(trials.stimuli.context, lists))
+        rivals = {"p_all": sizes.sum(1), "p_kind": [it.count(it[-1]) for it in lists], "p_group": sizes[:, 2]}
+        yield {"layout": layout, "n": len(lists)} | {key: probability(counts, it).mean() for key, it in rivals.items()}
+
+
+def _by_position(trials: Trials, mixture: Mixture, part: str, layers: Depths = EVERY_LAYER) -> np.ndarray:
+    """(positions, counts): the mean reading of each item or separator in the longest lists."""
+    contexts = trials.draw(mixture, counts=[KINDS])
+    readings: Sequence[Reading] = [(context, own) for context in contexts for own in getattr(context, part)]
+    counts = trials.scope.decode(readings, layers)
+    return counts.reshape(len(contexts), -1, counts.shape[1]).mean(0)

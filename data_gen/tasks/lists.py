@@ -1,0 +1,131 @@
+"""Count the items of a list in text (CountScope paper, 2.2 and 7)."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from data_gen.tasks.task import Prompt, Split, Task, listed, scene_rng
+from pointing.example import Example
+
+Mixture = Literal["monotypic", "repeats", "unique", "grouped"]
+Separators = Literal["commas", "various", "less", "more", "none"]
+Place = Literal["first", "last"]
+Span = tuple[int, int]
+
+FRUITS = ("apple", "orange", "peach", "fig", "mango", "pear", "coconut", "cherry", "plum")
+ALL = "items"
+
+_GROUPS = 3
+_ALTERED = {"various": (";", " -", " |", " /", "."), "less": ("",), "more": (",,", ",,,")}
+
+
+def _template(text: str) -> str:
+    if sorted(re.findall(r"\{(\w*)\}", text)) != ["label", "list"]:
+        raise ValueError("a question holds {label} and {list}, once each, and no other placeholder")
+    return text
+
+
+def _distinct(words: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(words)) < len(words) or not all(word.strip() for word in words):
+        raise ValueError("an item is empty, or listed twice")
+    return words
+
+
+Template = Annotated[str, AfterValidator(_template)]
+Words = Annotated[tuple[str, ...], BeforeValidator(listed), AfterValidator(_distinct), Field(min_length=2)]
+
+
+@dataclass(frozen=True)
+class WrittenList:
+    """A question with its list. Spans are of characters in `text`; a gap with no separator has none."""
+
+    text: str
+    items: tuple[Span, ...]
+    separators: tuple[Span, ...]
+
+
+def mix(rng: np.random.Generator, mixture: Mixture, count: int, kinds: int) -> list[int]:
+    """Which of `kinds` each of `count` items is. `repeats` and `grouped` draw on three, and `grouped` sorts them."""
+    order = rng.permutation(kinds)
+    if mixture in ("monotypic", "unique"):
+        return (order[:count] if mixture == "unique" else order[:1].repeat(count)).tolist()
+    # With fewer kinds than items, one at least is repeated.
+    drawn = rng.integers(max(1, min(_GROUPS, kinds, count - 1)), size=count)
+    return order[np.sort(drawn) if mixture == "grouped" else drawn].tolist()
+
+
+def gaps(rng: np.random.Generator, separators: Separators, count: int) -> list[str]:
+    """What stands between `count` items, before a space. Half of the commas are altered, and one at least (Table 9)."""
+    marks = ["" if separators == "none" else ","] * (count - 1)
+    if choices := _ALTERED.get(separators):
+        for at in rng.permutation(len(marks))[: count // 2]:
+            marks[at] = choices[rng.integers(len(choices))]
+    return marks
+
+
+def plural(word: str) -> str:
+    if re.search("[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("ch", "sh", "s", "x")) else "s")
+
+
+class ListSplit(Split):
+    items: Words | None = None
+    """None: the task's own."""
+
+
+class Lists(Task):
+    """Each row draws one of `mixtures`, of `places`, of `questions` and of `separators`."""
+
+    name = "lists"
+
+    items: Words = FRUITS
+    mixtures: Annotated[tuple[Mixture, ...], BeforeValidator(listed), Field(min_length=1)] = ("monotypic",)
+    places: Annotated[tuple[Place, ...], BeforeValidator(listed), Field(min_length=1)] = ("first", "last")
+    """Whether the question comes first or last."""
+    questions: Annotated[tuple[Literal["general", "specific"], ...], BeforeValidator(listed), Field(min_length=1)] = (
+        "general",
+    )
+    """A specific question counts one kind of item, so its answer may be less than the length of the list."""
+    separators: Annotated[tuple[Separators, ...], BeforeValidator(listed), Field(min_length=1)] = ("commas",)
+    question_first: Template = "How many {label} are in this list? {list}"
+    question_last: Template = "List: {list}\nHow many {label} are in that list?"
+    direct_prompt: Prompt | None = "Answer with a number."
+    splits: Mapping[str, ListSplit] = Field(min_length=1)
+
+    def sample(self, seed: int, split: str, index: int) -> Example:
+        rng, settings, name = scene_rng(seed, split, index), self.splits[split], f"{split}-{seed}-{index}"
+        words, length = settings.items or self.items, settings.count_at(index)
+        mixture, place, question, separators = (
+            rng.choice(choices) for choices in (self.mixtures, self.places, self.questions, self.separators)
+        )
+        items = [words[kind] for kind in mix(rng, mixture, length, len(words))]
+        asked = items[rng.integers(length)] if question == "specific" else None
+        text = self.write(items, place, asked, gaps(rng, separators, length)).text
+        return Example(name, name, None, 0, 0, self.name, ALL, items.count(asked) if asked else length, None, text)
+
+    def write(self, items: Sequence[str], place: Place, asked: str | None, marks: Sequence[str]) -> WrittenList:
+        """`asked` is the item to count, or None for all. `marks` stand between the items."""
+        template = self.question_first if place == "first" else self.question_last
+        text, after = (part.replace("{label}", plural(asked) if asked else ALL) for part in template.split("{list}"))
+        spans, separators = [], []
+        for item, mark in zip(items, [None, *marks], strict=True):
+            if mark:
+                separators.append((len(text), len(text) + len(mark)))
+            text += "" if mark is None else f"{mark} "
+            spans.append((len(text), len(text) + len(item)))
+            text += item
+        return WrittenList(text + after, tuple(spans), tuple(separators))
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        for name, split in self.splits.items():
+            if min(split.counts) < 1:
+                raise ValueError(f"split {name} asks for an empty list")
+            if "unique" in self.mixtures and max(split.counts) > (words := len(split.items or self.items)):
+                raise ValueError(f"split {name} asks for {max(split.counts)} unique items, but there are {words}")
+        return self
