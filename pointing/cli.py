@@ -9,6 +9,7 @@ from pointing.errors import exit_on_user_error
 
 COMMANDS = {
     "run": ("recipes.commands:run", "train and evaluate with a recipe"),
+    "sweep": ("recipes.sweeps.commands:sweep", "run a recipe over settings and seeds, and compare"),
     "generate": ("data_gen.commands:generate", "draw a synthetic dataset"),
     "import": ("data_gen.importers.commands:import_", "turn labelled photos or a public set into a dataset"),
     "preview": ("pointing.reports.commands:preview", "draw a few rows of a dataset with their points"),
@@ -17,7 +18,7 @@ COMMANDS = {
     "predict": ("pointing.inference.commands:predict", "point at and count the objects in image files and folders"),
     "analyze": ("analysis.commands:analyze", "look inside a model, as the papers do"),
     "merge": ("pointing.inference.commands:merge", "merge a LoRA adapter into its base model"),
-    "report": ("pointing.reports.commands:report", "put several runs in one report or figure"),
+    "report": ("pointing.reports.commands:report", "compare runs, seeds and sweeps in one report or figure"),
 }
 
 

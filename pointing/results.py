@@ -51,6 +51,10 @@ class Results:
     baselines: list[dict[str, Any]] = field(default_factory=list)
     """Entries of the same kind, for answering without looking at the image."""
 
+    @property
+    def seed(self) -> int | None:
+        return self.results[0]["seed"]
+
     def unlearnt(self, mode: str) -> dict[str, Any] | None:
         """The model's entry for generated scenes like its training ones, if it is too poor to have learnt them.
 

@@ -47,20 +47,28 @@ class _Parser(TrlParser):
 
 
 def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings], argv: Sequence[str]) -> RunConfig:
-    """With no `--config`, the preset is `finetune` for a pretrained model, and else `tiny` or its pointing twin."""
-    presets, kinds = PRESETS / recipe, (settings, SFTConfig, ModelConfig)
-    flags = _read_flags(recipe, summary, kinds, argv)
+    flags = _read_flags(recipe, summary, (settings, SFTConfig, ModelConfig), argv)
+    base = {"base": name} if (name := flags.pop("config", None)) else {}
+    config = resolve(recipe, settings, base | _checked(flags, settings, "flags"))
+    if flags.get("per_device_train_batch_size", 0) > config.run.global_batch_size:
+        warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
+    return config
 
-    def over(base: str, upper: dict[str, Any]) -> dict[str, Any]:
-        return with_bases(upper | {"base": base}, presets, read=lambda path: _read_file(path, kinds), overlay=_overlay)
 
-    name, values = flags.pop("config", None), _checked(flags, kinds, "flags")
-    if name:
-        values = over(name, values)
+def resolve(recipe: str, settings: type[RunSettings], values: dict[str, Any]) -> RunConfig:
+    """With no `base`, the preset is `finetune` for a pretrained model, and else `tiny` or its pointing twin."""
+    presets = PRESETS / recipe
+
+    def on_bases(upper: dict[str, Any]) -> dict[str, Any]:
+        return with_bases(
+            upper, presets, read=lambda path: file_values(read_yaml(path), path, settings), overlay=overlay
+        )
+
+    values = on_bases(values)
     if "base" not in values:
         wanted = {"finetune": values.get("model_name_or_path"), "tiny-point": "point" in values.get("modes", ())}
         names = [*(name for name, applies in wanted.items() if applies), "tiny", "finetune"]
-        values = over(next(name for name in names if (presets / f"{name}.yaml").exists()), values)
+        values = on_bases(values | {"base": next(name for name in names if (presets / f"{name}.yaml").exists())})
     del values["base"]
     values.setdefault("output_dir", f"runs/{recipe}")
     _settle_batch(values)
@@ -70,10 +78,7 @@ def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings]
             values[key] = absolute_if_folder(values[key])
     if is_plugin(values.get("trace", "")):
         values["trace"] = str(Path(values["trace"]).expanduser().resolve())
-    config = RunConfig(values, settings)
-    if flags.get("per_device_train_batch_size", 0) > config.run.global_batch_size:
-        warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
-    return config
+    return RunConfig(values, settings)
 
 
 def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: Sequence[str]) -> dict[str, Any]:
@@ -101,20 +106,22 @@ def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: 
     return {name: None if value == "null" else value for name, value in vars(flags).items()}
 
 
-def _read_file(path: Path, kinds: tuple[Any, ...]) -> dict[str, Any]:
-    values = read_yaml(path)
+def file_values(values: dict[str, Any], path: Path, settings: type[RunSettings]) -> dict[str, Any]:
+    """Values from the file at `path`, checked, and with the files that they name found from there."""
+    values = dict(values)
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     values.pop("dataset_hash", None)
     if "scenes" in values:
         values["scenes"] = anchor_files(values["scenes"], path.parent)
     if is_plugin(str(values.get("trace"))):
-        values["trace"] = str(path.parent / Path(values["trace"]).expanduser())
+        values["trace"] = str((path.parent / Path(values["trace"]).expanduser()).resolve())
     base = {"base": values.pop("base")} if "base" in values else {}
-    return base | _checked(values, kinds, path)
+    return base | _checked(values, settings, path)
 
 
-def _checked(values: dict[str, Any], kinds: tuple[Any, ...], source: object) -> dict[str, Any]:
+def _checked(values: dict[str, Any], settings: type[RunSettings], source: object) -> dict[str, Any]:
     """TRL does not check YAML values against their types, so each is converted or refused here."""
+    kinds: tuple[Any, ...] = (settings, SFTConfig, ModelConfig)
     hints = {name: hint for kind in kinds for name, hint in typing.get_type_hints(kind).items()}
     known = [item.name for kind in kinds for item in dataclasses.fields(kind) if item.init]
     clean = {}
@@ -136,10 +143,15 @@ def _checked(values: dict[str, Any], kinds: tuple[Any, ...], source: object) -> 
     return clean
 
 
-def _overlay(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """`upper` wins, also over settings of `lower` that would silently override it. `architecture` merges by key."""
-    if all(isinstance(values.get("architecture"), dict) for values in (lower, upper)):
-        upper = upper | {"architecture": lower["architecture"] | upper["architecture"]}
+def overlay(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """`upper` wins, also over settings of `lower` that would silently override it.
+
+    `architecture` merges by key, and so do `scenes` that name no `base` of their own.
+    """
+    for key in ("architecture", "scenes"):
+        if lower.get(key) and isinstance(upper.get(key), dict) and "base" not in upper[key]:
+            below = lower[key] if isinstance(lower[key], dict) else {"base": lower[key]}
+            upper = upper | {key: below | upper[key]}
     shadowed = {_SHADOWS[key] for key in upper.keys() & _SHADOWS.keys() if key != "fp16" or upper[key]}
     return {key: value for key, value in lower.items() if key not in shadowed} | upper
 

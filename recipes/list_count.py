@@ -17,11 +17,15 @@ from recipes.arguments import read_arguments
 from recipes.scenes import SceneSettings, with_scenes
 
 
+class Settings(SceneSettings):
+    task = "lists"
+
+
 def main(argv: list[str]) -> None:
-    config = read_arguments("list_count", __doc__, SceneSettings, argv)
+    config = read_arguments("list_count", __doc__, Settings, argv)
     if config.run.modes != ["direct"] or not config.model.model_name_or_path:
         raise UserError("a list has no places to point at: this recipe needs --modes direct and --model_name_or_path")
-    config, lists = with_scenes(config, "lists")
+    config, lists = with_scenes(config)
     with open_run(config, lists) as run:
         run.train("direct")
         run.evaluate()

@@ -17,9 +17,13 @@ from recipes.arguments import read_arguments
 from recipes.scenes import SceneSettings, with_scenes
 
 
+class Settings(SceneSettings):
+    task = "search"
+
+
 def main(argv: list[str]) -> None:
-    config = read_arguments("point_search", __doc__, SceneSettings, argv)
-    config, scenes = with_scenes(config, "search")
+    config = read_arguments("point_search", __doc__, Settings, argv)
+    config, scenes = with_scenes(config)
     with open_run(config, scenes) as run:
         for mode in config.run.modes:
             run.train(mode)

@@ -19,14 +19,16 @@ _STORED_ROWS = 1000
 
 @dataclass
 class SceneSettings(RunSettings):
+    """A recipe's own subclass names the `task`."""
+
     scenes: dict | str | None = setting(None, "The scenes to generate: a preset, a YAML file or '{...}'.")
 
 
-def with_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, MakeData | None]:
+def with_scenes(config: RunConfig) -> tuple[RunConfig, MakeData | None]:
     """The config with its `scenes` spelt out, and a function that generates them in a folder."""
     if config.run.dataset:
         return replace(config, values=config.values | {"scenes": None}), None
-    config, task = _spelt_out(config, task_name, ["train"])
+    config, task = _spelt_out(config, ["train"])
     return config, lambda folder: generate_dataset(_only_what_is_used(task, config), folder, config["seed"])
 
 
@@ -45,12 +47,12 @@ class TaskSampler:
         return self.task.sample(self.seed, split, index)
 
 
-def with_sampled_scenes(config: RunConfig, task_name: str) -> tuple[RunConfig, MakeData | None, TaskSampler | None]:
+def with_sampled_scenes(config: RunConfig) -> tuple[RunConfig, MakeData | None, TaskSampler | None]:
     """As `with_scenes`, for a task with text, whose training rows are drawn as they are needed, but for the first."""
     if config.run.dataset:
         _check_modalities([next(Dataset(config.run.dataset).examples(split)) for split in TRAINING_SPLITS])
-        return *with_scenes(config, task_name), None
-    config, task = _spelt_out(config, task_name, TRAINING_SPLITS)
+        return *with_scenes(config), None
+    config, task = _spelt_out(config, TRAINING_SPLITS)
     _check_modalities([task.sample(0, split, 0) for split in TRAINING_SPLITS])
     first = {name: _shortened(task.splits[name], _STORED_ROWS) for name in TRAINING_SPLITS}
     stored = task.model_copy(update={"splits": {**task.splits, **first}})
@@ -62,8 +64,8 @@ def _check_modalities(first_rows: list[Example]) -> None:
         raise UserError(f"the split train must have images, and {TEXT_SPLIT} only text (`text: true`)")
 
 
-def _spelt_out(config: RunConfig, task_name: str, needed: Sequence[str]) -> tuple[RunConfig, Task]:
-    task = load_task(task_name, config.run.scenes or "paper")
+def _spelt_out(config: RunConfig, needed: Sequence[str]) -> tuple[RunConfig, Task]:
+    task = load_task(config.run.task, config.run.scenes or "paper")
     for split in (*needed, *config.run.eval_splits):
         if split not in task.splits:
             raise UserError(f"the scenes have no split {split!r}, only {', '.join(task.splits)}")

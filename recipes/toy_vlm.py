@@ -37,7 +37,7 @@ class Settings(SceneSettings):
 def main(argv: list[str]) -> None:
     config = read_arguments("toy_vlm", __doc__, Settings, argv)
     settings = config.run
-    config, scenes, sampler = with_sampled_scenes(config, settings.task)
+    config, scenes, sampler = with_sampled_scenes(config)
     if settings.dry_run:
         note(f"a dry run describes phase 2, which follows {settings.text_steps} steps on text")
     with open_run(config, scenes, sampler) as run:

@@ -82,9 +82,9 @@ def prepared_for(folder, dataset, **settings):
     """The rows of `dataset`, prepared as the recipe would prepare them."""
     from pointing.training.preparation import Prepared, prepare
     from recipes.arguments import read_arguments
-    from recipes.scenes import SceneSettings
+    from recipes.point_count import Settings
 
-    config = read_arguments("point_count", "", SceneSettings, as_flags(output_dir=folder, use_cpu=True, **settings))
+    config = read_arguments("point_count", "", Settings, as_flags(output_dir=folder, use_cpu=True, **settings))
     config = config.asking_about(dataset)
     prepare(config, dataset, folder / "prepared")
     return Prepared(config, folder / "prepared")

@@ -90,7 +90,7 @@ class Passes:
         network, device = self._pointer.network, self._pointer.device
         head, read = network.get_output_embeddings(), list[Tokens]()
         real = torch.arange(cache.get_seq_length()) < torch.tensor([[len(context.ids)] for context in batch])
-        ends = [self._family.positions(np.array(it.ids), it.scene and it.scene.size).max() for it in batch]
+        ends = [self._family.positions(np.array(it.ids), it.scene.size if it.scene else None).max() for it in batch]
 
         def extend(beginnings: list[Tokens]) -> torch.Tensor:
             read.extend(beginnings)

@@ -66,8 +66,8 @@ class CountScope:
     ) -> np.ndarray:
         """The count that is held at each (source, positions).
 
-        Text goes into a list of one placeholder, or the one item of `into`, stretched to as many tokens. Image
-        tokens go into the same places of a blank image.
+        Text takes the place of a list's one item, `Wording.copies` times over, or once that of the one item of `into`.
+        Image tokens go into the same places of a blank image.
         """
 
         def target(source: Context, positions: Sequence[int]) -> Context:
@@ -77,6 +77,7 @@ class CountScope:
                 blank = self.images.blank(source.scene.size)
                 places = [blank.content[source.content.index(position)] for position in positions]
             else:
+                positions = [*positions] * (1 if into else self.wording.copies)
                 blank = (into or self.lists.placeholder).stretched(len(positions))
                 places = list(blank.items[0])
             return blank.patched(Patch(places, self.states(source, positions), layers), online=online)

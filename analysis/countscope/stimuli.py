@@ -42,8 +42,10 @@ class Wording(Settings):
     items: Annotated[Words, Field(min_length=KINDS)] = lists.FRUITS
     other_items: Words = ("cat", "dog", "horse", "goat", "tiger", "rabbit", "sheep", "mouse", "zebra")
     """For the transfer of additivity."""
-    placeholder: str = Field("thing", pattern=r"\S")
+    placeholder: str = Field(default="thing", pattern=r"\S")
     placeholder_question: Place = "last"
+    copies: int = Field(default=3, ge=1, le=100)
+    """How often moved text is repeated in the placeholder. A model that spreads its attention overlooks one copy."""
 
 
 class Stimuli(ABC):
@@ -55,6 +57,10 @@ class Stimuli(ABC):
     @abstractmethod
     def context(self, kinds: Sequence[int], question: Place = "first", asked: int | None = None) -> Context:
         """A question about all the items, or about those of the kind `asked`."""
+
+    @abstractmethod
+    def around(self, context: Context, item: int) -> Positions:
+        """An item's tokens, and one more in each direction."""
 
     @cached_property
     def numerals(self) -> Numerals:
@@ -100,6 +106,9 @@ class Lists(Stimuli):
             tuple(at for at in _within(spans, (0, len(prompt))) if at not in content),
         )
 
+    def around(self, context: Context, item: int) -> Positions:
+        return tuple(range(context.items[item][0] - 1, context.items[item][-1] + 2))
+
     @cached_property
     def placeholder(self) -> Context:
         return self.context([0], self._wording.placeholder_question, words=[self._wording.placeholder])
@@ -107,7 +116,7 @@ class Lists(Stimuli):
     @cached_property
     def _task(self) -> lists.Lists:
         questions = self._wording.model_dump(include={"question_first", "question_last"})
-        return lists.Lists(splits={"any": lists.ListSplit(counts=(1,))}, **questions)
+        return lists.Lists(splits={"any": lists.ListSplit(counts=(1,), per_count=1)}, **questions)
 
 
 class Images(Stimuli):
@@ -148,7 +157,6 @@ class Images(Stimuli):
         return {"canvas": (side, side), "grid": cells, "size": (side // cells * 7 // 8,) * 2}
 
     def around(self, context: Context, item: int) -> Positions:
-        """An object's tokens, and one more in each direction."""
         assert context.scene
         boxes = self._pointer.chat.family.token_boxes(context.scene.size)
         own = boxes[[context.content.index(position) for position in context.items[item]]]

@@ -14,11 +14,11 @@ from pointing.training.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
 from pointing.training.preparation import Prepared, prepare
 from recipes.arguments import read_arguments
-from recipes.scenes import SceneSettings
+from recipes.point_count import Settings
 
 
 def prepare_job(argv: list[str], folder: Path) -> Prepared:
-    config = read_arguments("point_count", None, SceneSettings, argv)
+    config = read_arguments("point_count", None, Settings, argv)
     dataset = Dataset(config.run.dataset)
     config = config.asking_about(dataset)
     prepare(config, dataset, folder)

@@ -154,7 +154,7 @@ def prompt_inputs(
     """
     family = chat.family
     positions = [family.positions(row, image.size if image else None) for row, image in zip(ids, images, strict=True)]
-    inputs = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
+    inputs: dict[str, Any] = {"input_ids": pad_rows(ids, chat.terminator), "position_ids": pad_rows(positions, 0)}
     inputs |= family.token_inputs(inputs["input_ids"])
     if present := [image for image in images if image is not None]:
         features = features or _shared_features(model, family, present)

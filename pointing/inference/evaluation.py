@@ -18,8 +18,9 @@ from pointing.example import Example, Size
 from pointing.images import decode_image
 from pointing.inference.pointer import Pointer
 from pointing.replies import Reply
+from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_report
-from pointing.reports.table import terminal_table
+from pointing.reports.table import terminal_report
 from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Results, prediction_line, read_predictions
 from pointing.scoring import score_split
 from pointing.scoring.baseline import Baselines, score_baselines, usual_baselines
@@ -127,10 +128,12 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
     if (info := pointer.info) is None:
         return described
     log, data = Path(pointer.model, LOG_NAME), info.training_data
-    gradient = data.source.get("scenes", {}).get("gradient")
+    scenes = data.source.get("scenes", {})
+    dense = scenes.get("splits", {}).get("train", {}).get("dense")
+    in_scenes = {"background_gradient": scenes.get("gradient"), "dense_scenes": dense and not scenes.get("dense")}
     return described | {
         "base_model": info.base_model,
-        "aids": [*info.aids, *(["background_gradient"] if gradient else [])],
+        "aids": [*info.aids, *(aid for aid, used in in_scenes.items() if used)],
         "generated_data": "scenes" in data.source,
         "training_counts": [data.min_count, data.max_count],
         "text_counts": data.text_counts,
@@ -141,9 +144,9 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
 
 
 def _present(folder: Path) -> None:
-    results = Results.load(folder)
+    conditions = load_conditions([folder])
     if not (folder / REPORT_NAME).exists():
-        write_report([results], folder / REPORT_NAME)
+        write_report(conditions, folder / REPORT_NAME)
     remove(folder / PARTIAL_NAME)
-    print(terminal_table([results]))
+    print(terminal_report(conditions))
     note(f"report: {folder / REPORT_NAME}")

@@ -7,11 +7,10 @@ from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.flags import CommandParser, positive
 from pointing.images import decode_image
-from pointing.reports.figures import accuracy_figure, png
+from pointing.reports.conditions import load_conditions
 from pointing.reports.overlay import contact_sheet, draw_points
-from pointing.reports.page import write_report
-from pointing.reports.table import terminal_table
-from pointing.results import Results
+from pointing.reports.page import write_figure, write_report
+from pointing.reports.table import terminal_report
 from pointing.traces import Trace
 
 MAX_PREVIEW_ROWS = 400
@@ -47,20 +46,22 @@ def preview(argv: list[str]) -> None:
 
 
 def report(argv: list[str]) -> None:
-    parser = CommandParser("report", "Put runs or evaluations side by side.", "runs/demo runs/no-aids --out both.html")
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    parser = CommandParser(
+        "report",
+        "Compare runs: means and spread over seeds, paired tests and one figure.",
+        "runs/demo runs/no-aids --out both.html",
+    )
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="a run, an evaluation or a sweep; the first is the reference"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a report (.html) or its figure (.png)")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
     flags = parser.read(argv)
 
     _check_output(flags.out, flags.overwrite, ".html", ".png")
-    runs = [Results.load(folder) for folder in flags.runs]
-    if flags.out.suffix.lower() == ".html":
-        write_report(runs, flags.out)
-    else:
-        with staged(flags.out) as draft:
-            draft.write_bytes(png(accuracy_figure(runs)))
-    print(terminal_table(runs))
+    conditions = load_conditions(flags.runs)
+    (write_report if flags.out.suffix.lower() == ".html" else write_figure)(conditions, flags.out)
+    print(terminal_report(conditions))
 
 
 def _check_output(path: Path, overwrite: bool, *suffixes: str) -> None:

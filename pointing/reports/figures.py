@@ -1,7 +1,6 @@
 """Accuracy against count (the binding paper's Figure 6), and loss curves."""
 
 import io
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,13 +9,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pointing.reports.table import run_names
+from pointing.reports.conditions import Condition
 from pointing.results import Results
 
-_COLORS = {
-    "point": ("#0072B2", "#009E73", "#56B4E9", "#6A51A3"),
-    "direct": ("#D55E00", "#E69F00", "#CC79A7", "#8C564B"),
-}
+_COLORS = {"point": "#0072B2", "direct": "#D55E00"}
+_CONDITION_COLORS = (*_COLORS.values(), "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A51A3", "#8C564B", "#333333")
 # Hollow squares, so that a dot at the same place still shows.
 _MARKERS: dict[str, dict[str, Any]] = {
     "point": {"marker": "o", "markersize": 5},
@@ -32,35 +29,46 @@ class _Series:
     style: dict[str, Any]
 
 
-def accuracy_figure(runs: Sequence[Results]) -> Figure:
+def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
     """Splits whose counts do not overlap, such as `test_id` and `test_ood`, share a panel and a line."""
-    panels, search = _panels(runs), is_search(runs)
+    groups: dict[tuple[str | None, bool], list[Condition]] = {}
+    for condition in conditions:
+        groups.setdefault((condition.panel, is_search(condition.runs)), []).append(condition)
+    named = any(len(group) > 1 for group in groups.values())
+    panels = [
+        (title, series, splits)
+        for (title, _), group in groups.items()
+        for series in [list(_series(group, conditions if named else None))]
+        for splits in _panels([own.run for own in series])
+    ]
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(6.6 if columns == 1 else 5 * columns, 0.8 + 3.2 * rows), layout="constrained")
-    trained, in_text = (
-        {tuple(model[key]) for run in runs for model in run.models.values() if model.get(key)}
-        for key in ("training_counts", "text_counts")
-    )
-    counts_on = any("counting_on" in model.get("aids", ()) for run in runs for model in run.models.values())
-    beyond = "counts seen in text, and by counting on" if counts_on else "counts seen only in text"
-    for number, splits in enumerate(panels):
+    height = 0.8 + 3.2 * rows + 0.12 * len(conditions) * named
+    figure = Figure(figsize=(6.6 if columns == 1 else 5 * columns, height), layout="constrained")
+    for number, (title, series, splits) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
-        for series in _series(runs):
-            _draw_accuracy(axes, series, splits)
-        limits = axes.get_xlim()
-        for least, most in trained:
-            axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
-        for least, most in in_text:
-            axes.axvspan(least - 0.5, most + 0.5, color="#FBF3E2", zorder=-1, label=beyond)
-        what = "targets in the image" if search else "count" if in_text else "objects in the image"
-        axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=what)
+        for own in series:
+            _draw_accuracy(axes, own, splits)
+        _mark_counts(axes, [own.run for own in series])
         axes.set_ylabel("" if number % columns else "accuracy")
-        axes.set_title(", ".join(splits), fontsize=10)
+        axes.set_title(_literal(f"{title}\n" * bool(title) + ", ".join(splits)), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _tidy(axes)
     _legend(figure)
     return figure
+
+
+def _mark_counts(axes: Any, runs: Sequence[Results]) -> None:
+    models, limits = [model for run in runs for model in run.models.values()], axes.get_xlim()
+    trained, in_text = ({tuple(it[key]) for it in models if it.get(key)} for key in ("training_counts", "text_counts"))
+    counts_on = any("counting_on" in model.get("aids", ()) for model in models)
+    beyond = "counts seen in text, and by counting on" if counts_on else "counts seen only in text"
+    for least, most in trained:
+        axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
+    for least, most in in_text:
+        axes.axvspan(least - 0.5, most + 0.5, color="#FBF3E2", zorder=-1, label=beyond)
+    what = "targets in the image" if is_search(runs) else "count" if in_text else "objects in the image"
+    axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=what)
 
 
 def is_search(runs: Sequence[Results]) -> bool:
@@ -76,11 +84,12 @@ def _draw_accuracy(axes: Any, series: _Series, splits: list[str]) -> None:
         axes.fill_between(counts, low, high, color=series.style["color"], alpha=0.15, linewidth=0)
 
 
-def loss_figure(runs: Sequence[Results]) -> Figure | None:
-    curves = [(series, curve) for series in _series(runs) if (curve := series.run.models[series.mode].get("loss"))]
+def loss_figure(conditions: Sequence[Condition]) -> Figure | None:
+    every = _series(conditions, conditions if len(conditions) > 1 else None)
+    curves = [(series, curve) for series in every if (curve := series.run.models[series.mode].get("loss"))]
     if not curves:
         return None
-    figure = Figure(figsize=(6.6, 3.4), layout="constrained")
+    figure = Figure(figsize=(6.6, 3.3 + 0.12 * len(curves)), layout="constrained")
     axes = figure.subplots()
     for series, curve in curves:
         axes.plot(*zip(*curve, strict=True), markevery=[] if len(curve) > 20 else None, **series.style)
@@ -96,17 +105,25 @@ def png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def _series(runs: Sequence[Results]) -> Iterator[_Series]:
-    colors = {mode: itertools.cycle(choices) for mode, choices in _COLORS.items()}
-    lines = itertools.cycle(["-", "--", ":", "-."])
-    for name, run, line in zip(run_names(runs), runs, lines, strict=False):
+def _series(shown: Sequence[Condition], among: Sequence[Condition] | None) -> Iterator[_Series]:
+    """Colour tells the modes apart or, `among` several conditions, the conditions."""
+    modes = {mode for condition in among or shown for mode in condition.runs[0].models}
+    for condition in shown:
+        run = condition.pooled()
         for mode in run.models:
-            # A dollar sign in a folder's name would start matplotlib's mathematics.
-            label = _MODE_NAMES[mode] + (f" ({name})".replace("$", r"\$") if len(runs) > 1 else "")
-            style: dict[str, Any] = {"label": label, "color": next(colors[mode]), "linestyle": line}
+            style: dict[str, Any] = {"label": _MODE_NAMES[mode], "color": _COLORS[mode]}
+            if among:
+                style["label"] = _literal(condition.name) + f": {_MODE_NAMES[mode]}" * (len(modes) > 1)
+                style["color"] = _CONDITION_COLORS[among.index(condition) % len(_CONDITION_COLORS)]
+                style["linestyle"] = "--" if mode == "direct" else "-"
             if run.unlearnt(mode) is not None:
-                style |= {"label": f"{label}: never learnt the task", "linestyle": ":", "alpha": 0.5}
+                style |= {"label": f"{style['label']}: never learnt the task", "linestyle": ":", "alpha": 0.6}
             yield _Series(run, mode, style | _MARKERS[mode])
+
+
+def _literal(text: str) -> str:
+    """A dollar sign would start matplotlib's mathematics."""
+    return text.replace("$", r"\$")
 
 
 def _panels(runs: Sequence[Results]) -> list[list[str]]:

@@ -7,19 +7,21 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pointing.atomic import write_text
+from pointing.atomic import staged, write_text
 from pointing.reports import overlay
+from pointing.reports.comparison import paired_table, seed_table
+from pointing.reports.conditions import Condition
 from pointing.reports.figures import accuracy_figure, is_search, loss_figure, png
 from pointing.reports.gallery import gallery
-from pointing.reports.table import caveats, run_names, table
-from pointing.results import Results
+from pointing.reports.table import caveats, table
 
 AIDS = {
     "text_replay": "Text replay: part of each batch is text only: the dataset's own text if it has any, or else a "
-    "list of 1-20 points to total or, for a search, "
+    "list of points to total or, for a search, "
     "1-4 described objects to search. No text asks for a target that is held out for the test.",
     "counting_on": "Counting on: some training prompts say that some objects are already counted.",
     "curriculum": "Curriculum: the first steps use only rows with few objects, and may use only text.",
+    "dense_scenes": "Dense scenes: in some training images the objects crowd into a small part of the canvas.",
     "background_gradient": "Background gradient: a tint that changes with position, in training and in tests.",
 }
 BASELINES = {
@@ -36,21 +38,22 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(colors=overlay, **values)
 
 
-def write_report(runs: Sequence[Results], path: Path) -> None:
-    loss = loss_figure(runs)
+def write_report(conditions: Sequence[Condition], path: Path) -> None:
+    """Of each condition, the first seed's models, losses and examples are shown."""
+    finished = [condition for condition in conditions if condition.runs]
+    runs, loss = [condition.runs[0] for condition in finished], loss_figure(finished)
     used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
     page = render(
         "report.html.jinja",
-        runs=[
-            {"name": name, "models": run.models, "gallery": gallery(run)}
-            for name, run in zip(run_names(runs), runs, strict=True)
-        ],
-        accuracy=png(accuracy_figure(runs)),
+        runs=[{"name": it.name, "models": it.runs[0].models, "gallery": gallery(it.runs[0])} for it in finished],
+        accuracy=png(accuracy_figure(finished)),
         loss=loss and png(loss),
-        summary=table(runs),
-        by_count=table(runs, by="count"),
-        by_label=table(runs, by="label"),
-        caveats=caveats(runs),
+        seeds=seed_table(finished) if any(len(it.runs) > 1 for it in finished) else None,
+        paired=paired_table(finished),
+        summary=table(finished),
+        by_count=table(finished, by="count"),
+        by_label=table(finished, by="label"),
+        caveats=caveats(conditions),
         baselines=[
             text for name, text in BASELINES.items() if any(it["mode"] == name for run in runs for it in run.baselines)
         ],
@@ -58,3 +61,8 @@ def write_report(runs: Sequence[Results], path: Path) -> None:
         aids=[text for aid, text in AIDS.items() if aid in used],
     )
     write_text(path, page)
+
+
+def write_figure(conditions: Sequence[Condition], path: Path) -> None:
+    with staged(path) as draft:
+        draft.write_bytes(png(accuracy_figure([condition for condition in conditions if condition.runs])))

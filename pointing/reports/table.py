@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pointing.console import align
+from pointing.reports.comparison import paired_table, seed_table
+from pointing.reports.conditions import Condition
 from pointing.results import Results
 
 _HEADINGS = {
@@ -22,17 +24,14 @@ _HEADINGS = {
 _ONLY_IN_FULL = ("precision", "recall", "shape_accuracy", "color_accuracy")
 
 
-def run_names(runs: Sequence[Results]) -> list[str]:
-    """Each run's folder name, or its path where names repeat."""
-    names = [run.folder.resolve().name for run in runs]
-    return names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
+def named_runs(conditions: Sequence[Condition]) -> list[tuple[str, Results]]:
+    return [(it.name + f", seed {run.seed}" * (len(it.runs) > 1), run) for it in conditions for run in it.runs]
 
 
-def table(runs: Sequence[Results], *, by: str | None = None, full: bool = True) -> list[list[str]]:
+def table(conditions: Sequence[Condition], *, by: str | None = None, full: bool = True) -> list[list[str]]:
     """Headings, then a row for each mode and split, or `by` count or label. Columns that never apply are left out."""
-    entries = [
-        (name, entry) for name, run in zip(run_names(runs), runs, strict=True) for entry in run.results + run.baselines
-    ]
+    runs = named_runs(conditions)
+    entries = [(name, entry) for name, run in runs for entry in run.results + run.baselines]
     measures = [
         measure
         for measure in _HEADINGS
@@ -52,21 +51,28 @@ def table(runs: Sequence[Results], *, by: str | None = None, full: bool = True) 
     return rows if len(runs) > 1 else [row[1:] for row in rows]
 
 
-def caveats(runs: Sequence[Results]) -> list[str]:
-    """A sentence for each model that has not learnt its task."""
+def caveats(conditions: Sequence[Condition]) -> list[str]:
+    """A sentence for each model that has not learnt its task, and for each cell of a sweep that is left out."""
+    runs = named_runs(conditions)
     return [
         f"The {mode} model{f' of {name}' * (len(runs) > 1)} has not learnt the task "
         f"({entry['accuracy']:.1%} on {entry['split']}), "
         "so its other splits say nothing about generalisation."
-        for name, run in zip(run_names(runs), runs, strict=True)
+        for name, run in runs
         for mode in run.models
         if (entry := run.unlearnt(mode)) is not None
-    ]
+    ] + [f"{cell} is left out: {reason}" for it in conditions for cell, reason in it.missing.items()]
 
 
-def terminal_table(runs: Sequence[Results]) -> str:
-    rows = table(runs, full=False)
-    return "\n".join([align(rows, words=rows[0].index("counts")), *caveats(runs)])
+def terminal_report(conditions: Sequence[Condition]) -> str:
+    if any(len(condition.runs) > 1 for condition in conditions):
+        tables = [align(seed_table(conditions), words=3)]
+    else:
+        rows = table(conditions, full=False)
+        tables = [align(rows, words=rows[0].index("counts"))]
+    if len(named_runs(conditions)) > 1 and len(tests := paired_table(conditions)) > 1:
+        tables.append(align(tests, words=3))
+    return "\n".join(["\n\n".join(tables), *caveats(conditions)])
 
 
 def _cell(measure: str, value: Any) -> str:

@@ -20,13 +20,11 @@ from pointing.training.feature_cache import FeatureCache
 from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import Prepared
-from pointing.training.signals import noting_sigterm
+from pointing.training.signals import SIGTERM_EXIT_CODE, noting_sigterm
 from pointing.training.store import BLANK
 from pointing.training.survival import Survival, tidy_checkpoints
 from pointing.training.trainer import PointingTrainer, ProgressBar
 from pointing.training.weights import freeze_parts, lora_config
-
-SIGTERM_EXIT_CODE = 143
 
 
 def build_trainer(

@@ -44,12 +44,17 @@ def claimed(folder: Path, values: dict[str, Any]) -> Iterator[None]:
             raise
 
 
+def learning_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Those that decide what a run learns and answers."""
+    return {key: value for key, value in values.items() if not _OPERATIONAL.fullmatch(key)}
+
+
 def _refuse_another_run(folder: Path, earlier: dict[str, Any], values: dict[str, Any]) -> None:
     if "format_version" not in earlier:
         raise UserError(f"{folder} already holds a {CONFIG_NAME} that is not a run's; choose another --output_dir")
     check_version(earlier["format_version"], folder / CONFIG_NAME)
-    for key in dict.fromkeys([*values, *earlier]):
-        if not _OPERATIONAL.fullmatch(key) and values.get(key) != earlier.get(key):
+    for key in learning_settings(values | earlier):
+        if values.get(key) != earlier.get(key):
             change = f"is {earlier.get(key)!r:.60} there and {values.get(key)!r:.60} here"
             detail = "differs" if isinstance(values.get(key), dict) else change
             advice = "" if _has_weights(folder) else ", or delete it: it has not trained anything"

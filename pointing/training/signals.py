@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 from torch.utils.data import get_worker_info
 
+SIGTERM_EXIT_CODE = 143
+
 
 @contextmanager
 def noting_sigterm() -> Iterator[threading.Event]:

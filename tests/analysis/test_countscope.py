@@ -28,7 +28,9 @@ from pointing.models.loading import load_weights
 from tests.samples import command, refusal
 from tests.tiny_models import save_tiny_model
 
-SHORT = Wording(question_first="{label}? {list}", question_last="{list} {label}?", instruction="", lead="It is")
+SHORT = Wording(
+    question_first="{label}? {list}", question_last="{list} {label}?", instruction="", lead="It is", copies=1
+)
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +140,10 @@ def test_a_vector_is_added_in_its_layers_only(llama):
 def test_decoding_a_placeholder_into_itself_is_its_own_answer(scope):
     blank = scope.lists.placeholder
     close(scope.decode([(blank, blank.items[0])]), scope.counts([blank]))
+    thrice = CountScope(scope.pointer, SHORT.model_copy(update={"copies": 3}))
+    long = thrice.lists.placeholder.stretched(15)
+    by_hand = long.patched(Patch(long.items[0], scope.states(blank, blank.items[0]).repeat(1, 3, 1)))
+    close(thrice.decode([(blank, blank.items[0])]), thrice.counts([by_hand]))
     assert len(blank.stretched(9).ids) == len(blank.ids) + 9 - len("thing")
 
 
@@ -217,7 +223,8 @@ def test_the_experiments_find_a_planted_counter(llama, monkeypatch):
     monkeypatch.setattr("analysis.countscope.experiments.CountScope", Counter)
     names = ["total", "per-item", "continued", "maximum", "additivity", "types"]
     found = run_experiments(llama.pointer, experiments=names, wording=SHORT, samples=1, pairs=5)["experiments"]
-    assert {(it["accuracy"], round(9 * it["shuffled_accuracy"], 6)) for it in found["total"]} == {(1, 1)}
+    alone = [it for it in found["total"] if it["moved"] == "alone"]
+    assert {(it["accuracy"], round(9 * it["shuffled_accuracy"], 6)) for it in alone} == {(1, 1)}
     assert all(it["counts"][it["position"]] == 1 for it in found["per-item"])
     for name in ("continued", "maximum"):
         assert {(it["patched"], it["ci"]) for it in found[name]} == {("both", 1), ("elements", 1), ("separators", 0)}

@@ -6,17 +6,18 @@ from pointing.training import memory
 from pointing.training.folder import claimed
 from pointing.training.memory import Footprint, should_checkpoint_activations
 from recipes.arguments import PRESETS, read_arguments
-from recipes.scenes import SceneSettings, with_scenes
+from recipes.point_count import Settings
+from recipes.scenes import with_scenes
 from tests.samples import prepared_for, refusal, run_recipe
 
 
 def read(words):
-    return read_arguments("point_count", "", SceneSettings, words.split())
+    return read_arguments("point_count", "", Settings, words.split())
 
 
 @pytest.mark.parametrize("preset", [path.stem for path in (PRESETS / "point_count").glob("*.yaml")])
 def test_every_preset_is_sound(preset):
-    config, _ = with_scenes(read(f"--config {preset} --use_cpu"), "counting")
+    config, _ = with_scenes(read(f"--config {preset} --use_cpu"))
     assert max(config.run.scenes["splits"]["train"]["counts"]) == 10
     assert config.sft_config(deepspeed=None).learning_rate > 0
 
@@ -60,9 +61,7 @@ def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):
     assert config.run.style("direct").prompt.startswith("How many")
 
 
-@pytest.mark.parametrize(
-    "key", sorted({*SceneSettings.__dataclass_fields__, "seed"} - {"dataset", "fast_path", "dry_run"})
-)
+@pytest.mark.parametrize("key", sorted({*Settings.__dataclass_fields__, "seed"} - {"dataset", "fast_path", "dry_run"}))
 def test_any_setting_that_shapes_a_run_makes_it_a_different_run(key, tmp_path):
     with claimed(tmp_path, {key: 1, "logging_steps": 1}):
         pass

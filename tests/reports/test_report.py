@@ -4,6 +4,7 @@ import shutil
 
 from PIL import Image
 
+from pointing.reports.conditions import Condition
 from pointing.reports.figures import accuracy_figure
 from pointing.reports.overlay import HIT, draw_points
 from pointing.results import Results
@@ -24,7 +25,7 @@ def test_the_report_is_one_file_with_figures_and_examples(trained_run):
 
 def test_the_figure_draws_each_modes_accuracy_and_shades_the_training_counts(trained_run):
     run = Results.load(trained_run)
-    [axes] = accuracy_figure([run]).axes
+    [axes] = accuracy_figure([Condition("run", [run])]).axes
     for line, mode in zip(axes.lines, ("point", "direct"), strict=True):
         entries = [entry for entry in run.results if entry["mode"] == mode]
         assert line.get_xydata().tolist() == [

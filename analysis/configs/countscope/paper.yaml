@@ -10,3 +10,5 @@ pairs: 576
 grids: [3, 6, 10]
 # Layers 21 to 26 of 28.
 additivity_layers: [0.75, 0.93]
+# A large model should need no repetition.
+wording: {copies: 1}

@@ -34,7 +34,7 @@ def by_task(trials: Trials) -> Iterator[Record]:
 def by_layout(trials: Trials) -> Iterator[Record]:
     """Table 8."""
     for side, size, dense in itertools.product((280, 560), (14, 28, 56), (False, True)):
-        looks = {"canvas": (side, side), "size": (size, size), "dense": dense}
+        looks: Record = {"canvas": (side, side), "size": (size, size), "dense": dense}
         contexts = [trials.scope.images.context(kinds, "last", **looks) for kinds in _drawn(trials, "repeats")]
         layout = {"image": f"{side} px", "objects": f"{size} px", "layout": "dense" if dense else "sparse"}
         yield layout | _scored(trials, contexts)

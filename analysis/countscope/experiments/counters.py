@@ -18,12 +18,13 @@ _DEPTHS = 10
 
 def total(trials: Trials) -> Iterator[Record]:
     """The total, read from the last item. The baseline is the mean over every way to shuffle the sources."""
-    for mixture, question in itertools.product(_MIXTURES, PLACES):
+    for mixture, question, around in itertools.product(_MIXTURES, PLACES, (True, False)):
         contexts = trials.draw(mixture, question)
-        counts, true = trials.scope.decode((it, it.items[-1]) for it in contexts), [it.count for it in contexts]
+        counts = trials.scope.decode((it, trials.stimuli.around(it, -1) if around else it.items[-1]) for it in contexts)
+        true = [context.count for context in contexts]
         shuffled = accuracy(counts.repeat(len(true), axis=0), true * len(true))
-        baseline = {"shuffled_accuracy": shuffled["accuracy"], "shuffled_p_true": shuffled["p_true"]}
-        yield {"mixture": mixture, "question": question} | accuracy(counts, true) | baseline
+        names = {"mixture": mixture, "question": question, "moved": "with its neighbours" if around else "alone"}
+        yield names | accuracy(counts, true) | {f"shuffled_{key}": shuffled[key] for key in ("accuracy", "p_true")}
 
 
 def per_item(trials: Trials, part: str = "items") -> Iterator[Record]:

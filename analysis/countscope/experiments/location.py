@@ -52,18 +52,15 @@ def swapping(trials: Trials) -> Iterator[Record]:
 
 
 def last_item(trials: Trials) -> Iterator[Record]:
-    """For each item: what the true count loses when it is zeroed, and how much of that count it holds (Figure 3)."""
+    """For each item: what the true count loses when it is zeroed, and how much its surroundings hold (Figure 3)."""
     scope = trials.scope
     for count in COUNTS[1:]:
         contexts = trials.draw(question="last", counts=[count])
         before = scope.counts(contexts)[:, count].mean()
-        readings = [
-            (context, scope.images.around(context, item) if context.scene else context.items[item])
-            for item in range(count)
-            for context in contexts
-        ]
-        zeroed = scope.counts(context.patched(Patch(own, 0.0), online=False) for context, own in readings)
-        after, held = (it[:, count].reshape(count, -1).mean(1) for it in (zeroed, scope.decode(readings)))
+        every = list(itertools.product(range(count), contexts))
+        zeroed = scope.counts(it.patched(Patch(it.items[item], 0.0), online=False) for item, it in every)
+        decoded = scope.decode((it, trials.stimuli.around(it, item)) for item, it in every)
+        after, held = (it[:, count].reshape(count, -1).mean(1) for it in (zeroed, decoded))
         for item in range(count):
             yield {"count": count, "item": item + 1, "drop": before - after[item], "p_true": held[item]}
 

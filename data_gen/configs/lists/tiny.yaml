@@ -4,6 +4,6 @@ mixtures: [monotypic, repeats, unique]
 splits:
   train:
     counts: 1-9
-    per_count: 100
+    per_count: 120
     items: [book, chair, lamp, spoon, kettle, pencil, hammer, sock, umbrella, key, teapot, stapler, cup, ladle]
   test_id: {counts: 1-9, per_count: 20}

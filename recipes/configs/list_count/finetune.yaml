@@ -6,7 +6,7 @@ modes: [direct]
 direct_trace: plain
 
 seed: 0
-max_steps: 80
+max_steps: 120
 global_batch_size: 9
 per_device_train_batch_size: 9
 per_device_eval_batch_size: 32

@@ -1,0 +1,94 @@
+"""Conditions against each other: their spread over seeds, and paired tests on the scenes that they share."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.reports.conditions import Condition
+from pointing.results import PREDICTIONS_NAME, Results, read_predictions
+from pointing.scoring.paired import paired_test
+
+Marks = dict[tuple[str, str], dict[Hashable, bool]]
+"""By mode and split, whether each scene was answered right."""
+
+
+def seed_table(conditions: Sequence[Condition]) -> list[list[str]]:
+    rows = [["condition", "mode", "split", "seeds", "mean", "sd", "each seed"]]
+    for condition in conditions:
+        for (mode, split), entries in condition.entries().items():
+            shares = np.array([entry["accuracy"] for entry in entries])
+            spread = f"{100 * shares.std(ddof=1):.1f}" if len(shares) > 1 else "-"
+            each = ", ".join(f"{100 * share:.1f}" for share in shares)
+            rows.append([condition.name, mode, split, str(len(shares)), f"{shares.mean():.1%}", spread, each])
+    return rows
+
+
+def paired_table(conditions: Sequence[Condition]) -> list[list[str]]:
+    """Each model against the same mode of its panel's first condition, or else against its own first mode."""
+    rows = [["model", "against", "split", "seeds", "scenes", "difference", "p, scenes", "p, seeds"]]
+    marks: dict[Path, Marks] = {run.folder: _marks(run) for condition in conditions for run in condition.runs}
+    for condition, mode, reference, other in _comparisons([it for it in conditions if it.runs]):
+        for split in [split for own, split in condition.entries() if own == mode]:
+            differences = []
+            for run, twin in _same_seeds(condition, reference):
+                ours, theirs = marks[run.folder].get((mode, split), {}), marks[twin.folder].get((other, split), {})
+                if shared := ours.keys() & theirs.keys():
+                    differences.append(np.array([ours[scene] - theirs[scene] for scene in shared]))
+            if differences:
+                test = paired_test(differences)
+                names = [f"{condition.name}, {mode}", f"{reference.name}, {other}", split]
+                numbers = [str(test.seeds), str(test.scenes), f"{100 * test.difference:+.1f}"]
+                rows.append([*names, *numbers, _p(test.p_scenes), _p(test.p_seeds)])
+    return rows
+
+
+def _comparisons(conditions: Sequence[Condition]) -> Iterator[tuple[Condition, str, Condition, str]]:
+    for condition in conditions:
+        first, modes = next(it for it in conditions if it.panel == condition.panel), list(condition.runs[0].models)
+        for mode in modes:
+            if first is not condition:
+                theirs = first.runs[0].models
+                if mode in theirs or mode == modes[0]:
+                    yield condition, mode, first, mode if mode in theirs else next(iter(theirs))
+            if mode != modes[0]:
+                yield condition, mode, condition, modes[0]
+
+
+def _same_seeds(one: Condition, other: Condition) -> list[tuple[Results, Results]]:
+    if len(one.runs) == len(other.runs) == 1:
+        return [(one.runs[0], other.runs[0])]
+    return [(run, twin) for run in one.runs for twin in other.runs if run.seed == twin.seed]
+
+
+def _marks(run: Results) -> Marks:
+    """A scene is shared if it has the same name, question and objects, so a change of background keeps it the same.
+
+    Without its dataset, a run shares scenes only with others on the very same data.
+    """
+
+    @functools.cache
+    def scenes(split: str) -> dict[str, int]:
+        try:
+            dataset = Dataset(run.dataset)
+        except UserError:
+            return {}
+        if dataset.card.content_hash != run.evaluation["dataset"]:
+            return {}
+        rows = dataset.examples(split, run.evaluation["rows"][split], images=False)
+        return {row.id: hash((row.query, row.answer, row.objects, row.text)) for row in rows}
+
+    marks: Marks = defaultdict(dict)
+    path = run.folder / PREDICTIONS_NAME
+    for line in read_predictions(path) if path.is_file() else ():
+        scene = line["id"], scenes(line["split"]).get(line["id"], run.evaluation["dataset"])
+        marks[line["mode"], line["split"]][scene] = line["correct"]
+    return marks
+
+
+def _p(value: float | None) -> str:
+    return "-" if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"

@@ -1,0 +1,125 @@
+"""Runs as conditions: those that differ only in their seed belong together."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointing.atomic import write_json
+from pointing.checkpoint import read_versioned_json
+from pointing.config import FORMAT_VERSION, Settings, checked, read_yaml
+from pointing.errors import UserError
+from pointing.results import RESULTS_NAME, Results
+from pointing.training.folder import CONFIG_NAME, learning_settings
+
+SWEEP_NAME = "sweep.json"
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    runs: Sequence[Results]
+    """One for each seed."""
+    panel: str | None = None
+    """Conditions are drawn and tested together only if this is the same."""
+    missing: Mapping[str, str] = field(default_factory=dict)
+    """The cells of a sweep that have no results, and why."""
+
+    def entries(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
+        """By mode and split, each run's entry."""
+        entries = defaultdict(list)
+        for run in self.runs:
+            for entry in run.results:
+                entries[entry["mode"], entry["split"]].append(entry)
+        return entries
+
+    def pooled(self) -> Results:
+        """As one run, whose accuracies are means over the seeds, and whose intervals run from the worst to the best."""
+        if len(self.runs) == 1:
+            return self.runs[0]
+
+        def mean(scores: list[dict[str, Any]]) -> dict[str, Any]:
+            shares = [score["accuracy"] for score in scores]
+            return {"accuracy": float(np.mean(shares)), "interval": [min(shares), max(shares)]}
+
+        results = []
+        for own in self.entries().values():
+            counts = sorted({count for entry in own for count in entry["by_count"]}, key=int)
+            by_count = {n: mean([it["by_count"][n] for it in own if n in it["by_count"]]) for n in counts}
+            results.append(own[0] | mean(own) | {"by_count": by_count})
+        return replace(self.runs[0], results=results)
+
+
+class _Cell(Settings):
+    condition: str
+    panel: str | None
+    run: str
+    failure: str | None
+
+
+def write_sweep(
+    folder: Path, cells: Sequence[tuple[str, str | None, str]], failures: Mapping[str, str] | None = None
+) -> None:
+    """`cells` has each one's condition, its panel, and its run's path inside `folder`."""
+    lines = [
+        _Cell(condition=name, panel=panel, run=run, failure=(failures or {}).get(run)) for name, panel, run in cells
+    ]
+    write_json(folder / SWEEP_NAME, {"format_version": FORMAT_VERSION, "cells": [it.model_dump() for it in lines]})
+
+
+def load_conditions(folders: Sequence[Path]) -> list[Condition]:
+    """Runs, evaluations and sweeps. A sweep keeps its own names, and may be unfinished."""
+    groups: list[list[Results]] = []
+    swept = []
+    for folder in {folder.resolve(): folder for folder in folders}.values():
+        if (folder / SWEEP_NAME).is_file():
+            swept += _of_sweep(folder, f"{folder.resolve().name}/" * (len(folders) > 1))
+            continue
+        run = Results.load(folder)
+        if group := next((group for group in groups if _another_seed(run, group)), None):
+            group.append(run)
+        else:
+            groups.append([run])
+    names = [_name([run.folder.resolve() for run in group]) for group in groups]
+    if len(set(names)) < len(names):
+        names = [str(group[0].folder) for group in groups]
+    return [*swept, *map(Condition, names, groups)]
+
+
+def _of_sweep(folder: Path, prefix: str) -> list[Condition]:
+    path = folder / SWEEP_NAME
+    cells, conditions = checked(list[_Cell], read_versioned_json(path).get("cells"), path), []
+    for name, panel in dict.fromkeys((cell.condition, cell.panel) for cell in cells):
+        own = [cell for cell in cells if cell.condition == name]
+        # A failed cell's folder may hold the results of other settings.
+        done = [cell for cell in own if not cell.failure and (folder / cell.run / RESULTS_NAME).is_file()]
+        missing = {cell.run: cell.failure or "not finished" for cell in own if cell not in done}
+        conditions.append(Condition(prefix + name, [Results.load(folder / it.run) for it in done], panel, missing))
+    if not any(condition.runs for condition in conditions):
+        raise UserError(f"no cell of the sweep in {folder} has finished")
+    return conditions
+
+
+def _another_seed(run: Results, group: list[Results]) -> bool:
+    """An evaluation has no settings, and so stands alone."""
+    files = [it.folder / CONFIG_NAME for it in (run, group[0])]
+    if not all(file.is_file() for file in files) or run.seed in [other.seed for other in group]:
+        return False
+    own, other = (learning_settings(read_yaml(file)) | {"seed": None} for file in files)
+    return own == other
+
+
+def _name(folders: list[Path]) -> str:
+    """`a/seed-1` and `a/seed-2` are `a`, and `b-1` and `b-2` are `b`."""
+    if len(folders) == 1:
+        return folders[0].name
+    stems = {
+        folder.name.rstrip("0123456789").removesuffix("-").removesuffix("seed").rstrip("-_ ") for folder in folders
+    }
+    if len(stems) > 1:
+        return f"{folders[0].name} and {len(folders) - 1} more"
+    return stems.pop() or Path(os.path.commonpath(folders)).name

@@ -1,0 +1,32 @@
+"""Whether two models differ, from their answers about the same scenes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    seeds: int
+    scenes: int
+    difference: float
+    """In accuracy, as a mean over the seeds."""
+    p_scenes: float
+    """McNemar's exact test: whether these very models differ."""
+    p_seeds: float | None
+    """A paired t-test over seeds: whether other seeds would differ too. None for one seed, or with no spread."""
+
+
+def paired_test(differences: Sequence[np.ndarray]) -> PairedTest:
+    """For each seed, and each scene: 1 where only the model is right, -1 where only its reference is, and else 0."""
+    pooled, means = np.concatenate(differences), np.array([own.mean() for own in differences])
+    wins, losses = int((pooled > 0).sum()), int((pooled < 0).sum())
+    return PairedTest(
+        len(means),
+        len(pooled),
+        float(means.mean()),
+        float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0,
+        float(stats.ttest_1samp(means, 0).pvalue) if np.ptp(means) > 1e-12 else None,
+    )

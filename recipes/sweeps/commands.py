@@ -1,0 +1,103 @@
+"""`pointing sweep`."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pointing.atomic import hold_folder, remove, write_text
+from pointing.config import dump_yaml, find_config
+from pointing.console import align, note, warn
+from pointing.errors import UserError
+from pointing.flags import CommandParser, positive
+from pointing.reports.conditions import SWEEP_NAME, load_conditions, write_sweep
+from pointing.reports.page import write_figure, write_report
+from pointing.reports.table import terminal_report
+from pointing.results import REPORT_NAME
+
+if TYPE_CHECKING:
+    from recipes.sweeps.plan import Cell
+
+FIGURE_NAME = "figure.png"
+
+_DEEPSPEED_LAUNCHER = (sys.executable, "-m", "accelerate.commands.launch", "--use_deepspeed")
+
+
+def sweep(argv: list[str]) -> None:
+    parser = CommandParser(
+        "sweep",
+        "Run a recipe over settings and seeds, and compare the runs.",
+        "ablations --out runs/ablations --jobs 2",
+    )
+    add = parser.add_argument
+    add("file", metavar="NAME|FILE.yaml", help="your own, or ablations, figure6 or figure6-tiny")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or a sweep to resume or extend")
+    add("--jobs", type=positive, default=1, metavar="N", help="cells at a time, sharing the CPU's cores (default: 1)")
+    add("--launcher", metavar="COMMAND", help="starts each cell, such as 'accelerate launch --num_processes 4'")
+    add("--dry-run", action="store_true", help="check the settings and list the cells")
+    flags = parser.read(argv)
+
+    # These import torch.
+    from pointing import ranks
+    from recipes.sweeps.jobs import Job, run_jobs
+    from recipes.sweeps.plan import DATA_FOLDER, SWEEPS, plan, read_sweep
+
+    if ranks.world_size() > 1:
+        raise UserError("start a sweep once, and give it the launcher with --launcher")
+    launcher = _launcher(flags.launcher)
+    path, folder = find_config(flags.file, SWEEPS), flags.out
+    settings = read_sweep(path)
+    cells = plan(settings, path, folder)
+    if flags.dry_run:
+        print(align([["cell", "recipe"], *([cell.path, cell.recipe] for cell in cells)], words=2))
+        return
+
+    with hold_folder(folder, [SWEEP_NAME], "--out"):
+        write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells])
+        imports = [
+            Job(name, [sys.executable, "-m", "pointing", *shlex.split(words), "--out", str(data)], Path(f"{data}.log"))
+            for name, words in settings.datasets.items()
+            if not (data := folder / DATA_FOLDER / name).exists()
+        ]
+        runs = [Job(cell.path, _command(cell, folder, launcher), folder / f"{cell.path}.log") for cell in cells]
+        failures = {}
+        for jobs in (imports, runs):
+            for job, failure in run_jobs(jobs, flags.jobs):
+                if failure:
+                    failures[job.name] = failure
+                    warn(f"{job.name} failed: {failure} (see {job.log})")
+        write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells], failures)
+        _present(folder, finished=any(cell.path not in failures for cell in cells))
+    if failures:
+        raise SystemExit("\n".join(f"failed: {name}: {failure}" for name, failure in failures.items()))
+
+
+def _launcher(command: str | None) -> list[str]:
+    try:
+        words = shlex.split(command or "")
+    except ValueError as error:
+        raise UserError(f"--launcher: {error}") from None
+    if words and not shutil.which(words[0]):
+        raise UserError(f"--launcher: there is no program {words[0]}")
+    return words
+
+
+def _command(cell: "Cell", folder: Path, launcher: Sequence[str]) -> list[str]:
+    """The command that a user would type for this cell, whose settings are written beside its folder."""
+    run, file = folder / cell.path, folder / f"{cell.path}.yaml"
+    write_text(file, dump_yaml(cell.values))
+    start = launcher or (_DEEPSPEED_LAUNCHER if cell.needs_launcher else [sys.executable])
+    return [*start, "-m", "pointing", "run", cell.recipe, f"--config={file}", f"--output_dir={run}"]
+
+
+def _present(folder: Path, finished: bool) -> None:
+    for name in (REPORT_NAME, FIGURE_NAME):
+        remove(folder / name)
+    if finished:
+        conditions = load_conditions([folder])
+        write_report(conditions, folder / REPORT_NAME)
+        write_figure(conditions, folder / FIGURE_NAME)
+        print(terminal_report(conditions))
+        note(f"report: {folder / REPORT_NAME}")

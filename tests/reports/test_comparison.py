@@ -1,0 +1,55 @@
+"""Comparisons of runs whose answers are written here, so that every figure can be worked out by hand."""
+
+import numpy as np
+import pytest
+
+from pointing import Reply, write_dataset
+from pointing.config import dump_yaml
+from pointing.reports.comparison import paired_table, seed_table
+from pointing.reports.conditions import load_conditions
+from pointing.reports.figures import accuracy_figure
+from pointing.results import Results, prediction_line
+from pointing.scoring import score_split
+from pointing.scoring.paired import paired_test
+from pointing.traces import trace_format
+from tests.samples import dotted
+
+
+def run(folder, seed, right, count=2, **settings):
+    """Of ten scenes, the first `right` are answered right."""
+    rows = [dotted(f"scene-{seed}-{index}", count=count) for index in range(10)]
+    dataset = write_dataset(folder / "data", {"test": rows})
+    answered = [(row, Reply("", "ok", count if at < right else 99)) for at, row in enumerate(rows)]
+    (folder / "predictions.jsonl").write_text("".join(prediction_line("direct", "test", *it) for it in answered))
+    (folder / "config.yaml").write_text(dump_yaml({"seed": seed, "output_dir": str(folder)} | settings))
+    entry = {"task": "counting", "mode": "direct", "split": "test", "seed": seed}
+    entry |= score_split(answered, trace_format("direct"))
+    evaluation = {"dataset": dataset.card.content_hash, "rows": {"test": 10}}
+    Results(folder, dataset.folder, evaluation, {"direct": {}}, [entry]).save()
+    return folder
+
+
+def test_seeds_are_grouped_averaged_and_paired(tmp_path):
+    folders = [run(tmp_path / "base" / f"seed-{seed}", seed, right) for seed, right in enumerate((2, 4, 6))]
+    folders += [
+        run(tmp_path / f"wide-{seed}", seed, right, width=2) for seed, right in ((2, 9), (0, 3), (1, 6), (7, 0))
+    ]
+    conditions = load_conditions(folders)
+    assert seed_table(conditions)[1] == ["base", "direct", "test", "3", "40.0%", "20.0", "20.0, 40.0, 60.0"]
+    # Six scenes differ, all one way: 2 / 2**6. Differences of 1, 2 and 3 give t = 12**0.5 on 2 degrees of freedom.
+    assert paired_table(conditions)[1:] == [
+        ["wide, direct", "base, direct", "test", "3", "30", "+20.0", "0.031", "0.074"]
+    ]
+    [axes] = accuracy_figure(conditions).axes
+    assert [line.get_ydata()[0] for line in axes.lines] == pytest.approx([0.4, 0.45])
+    assert conditions[0].pooled().results[0]["by_count"]["2"]["interval"] == [0.2, 0.6]
+
+
+def test_scenes_that_only_share_a_name_are_not_paired(tmp_path):
+    conditions = load_conditions([run(tmp_path / "two", 0, 5), run(tmp_path / "three", 0, 9, count=3)])
+    assert ([it.name for it in conditions], paired_table(conditions)[1:]) == (["two", "three"], [])
+
+
+def test_equal_models_and_single_seeds_claim_nothing():
+    test = paired_test([np.zeros(5, dtype=int)])
+    assert (test.difference, test.p_scenes, test.p_seeds) == (0, 1, None)
