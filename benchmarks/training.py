@@ -85,7 +85,7 @@ def _write_job(folder: Path, argv: list[str]) -> dict[str, Any]:
     from pointing.models.loading import load_weights
 
     prepared = prepare_job(argv, folder / "reference")
-    config, family, store = prepared.config, prepared.chat().family, prepared.store("point")
+    config, family, store = prepared.config, prepared.chat.family, prepared.store("point")
     schedule, model = config.schedule(prepared.training_data.rows), load_weights(prepared.model, "float32")
     model.save_pretrained(folder / "model")
     family.processor.save_pretrained(folder / "model")

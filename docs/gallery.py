@@ -8,8 +8,8 @@ from pointing.reports.overlay import contact_sheet, draw_points
 from pointing.traces import Trace
 
 tiles = []
-# A comparison's boards look like those of `boards`.
-for name in (name for name in TASKS if name != "comparison"):
+# A comparison's boards look like those of `boards`, and lists have no image.
+for name in (name for name in TASKS if name not in ("comparison", "lists")):
     for preset in ("paper", "tiny"):
         task = load_task(name, preset)
         shown = [split for split in task.splits if task.sample(0, split, 0).image is not None]

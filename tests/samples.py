@@ -80,11 +80,11 @@ def weights(checkpoint):
 
 def prepared_for(folder, dataset, **settings):
     """The rows of `dataset`, prepared as the recipe would prepare them."""
-    from pointing.training.preparation import Prepared, prepare
+    from pointing.training.preparation import Prepared, TrainingRows, prepare
     from recipes.arguments import read_arguments
     from recipes.point_count import Settings
 
     config = read_arguments("point_count", "", Settings, as_flags(output_dir=folder, use_cpu=True, **settings))
     config = config.asking_about(dataset)
-    prepare(config, dataset, folder / "prepared")
+    prepare(config, TrainingRows(dataset), folder / "prepared")
     return Prepared(config, folder / "prepared")

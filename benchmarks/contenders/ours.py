@@ -12,7 +12,7 @@ from pointing.dataset import Dataset
 from pointing.training import preparation
 from pointing.training.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
-from pointing.training.preparation import Prepared, prepare
+from pointing.training.preparation import Prepared, TrainingRows, prepare
 from recipes.arguments import read_arguments
 from recipes.point_count import Settings
 
@@ -21,7 +21,7 @@ def prepare_job(argv: list[str], folder: Path) -> Prepared:
     config = read_arguments("point_count", None, Settings, argv)
     dataset = Dataset(config.run.dataset)
     config = config.asking_about(dataset)
-    prepare(config, dataset, folder)
+    prepare(config, TrainingRows(dataset), folder)
     return Prepared(config, folder)
 
 

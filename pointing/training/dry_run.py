@@ -16,7 +16,7 @@ _RANK_COUNTS = (1, 2, 4, 8, 16, 32)
 
 
 def describe_run(prepared: Prepared) -> str:
-    config, chat = prepared.config, prepared.chat()
+    config, chat = prepared.config, prepared.chat
     schedule = config.schedule(prepared.training_data.rows)
     store = prepared.store(config.run.modes[0])
     rows = len(store.objects())

@@ -31,7 +31,7 @@ def build_trainer(
     prepared: Prepared, mode: str, folder: Path, resume: Path | None = None, start: Path | None = None
 ) -> PointingTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
-    config, chat = prepared.config, prepared.chat()
+    config, chat = prepared.config, prepared.chat
     store = prepared.store(mode)
     order = config.schedule(prepared.training_data.rows).order(store.objects() if config.run.stages else None)
     args = config.sft_config(

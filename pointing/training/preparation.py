@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pointing.atomic import staged
@@ -68,6 +69,7 @@ class Prepared:
         path = self.folder / "training_data.json"
         return checked(TrainingData, read_json(path), path)
 
+    @cached_property
     def chat(self) -> Chat:
         return Chat(load_family(self.model, self.config.run.max_pixels, self.config.model.model_revision))
 
@@ -75,21 +77,20 @@ class Prepared:
         stored = Store(self.folder / "rows.sqlite", mode)
         if not (rows := self.rows) or not rows.sampler:
             return stored
-        chat, text_rows = self.chat(), self.config.schedule(rows.count).text_rows
+        chat, text_rows = self.chat, self.config.schedule(rows.count).text_rows
         return SampledStore(stored, rows.sampler, rows.conversations(self.config, [mode], chat.canvas), chat, text_rows)
 
 
-def prepare(config: RunConfig, data: Dataset | TrainingRows, folder: Path, untrained: RunConfig | None = None) -> None:
+def prepare(config: RunConfig, training: TrainingRows, folder: Path, untrained: RunConfig | None = None) -> None:
     """`untrained` has the settings that a model from scratch is built for, if they are those of a later phase."""
     if folder.exists():
         return
-    training = data if isinstance(data, TrainingRows) else TrainingRows(data)
     with staged(folder) as draft:
         draft.mkdir()
         prepared, run, dataset = Prepared(config, draft), config.run, training.dataset
         if not config.model.model_name_or_path:
             _build_untrained_model(untrained or config, dataset, Path(prepared.model))
-        chat, stored = prepared.chat(), dataset.rows(training.split)
+        chat, stored = prepared.chat, dataset.rows(training.split)
         source = training.conversations(config, run.modes, chat.canvas)
         texts = config.schedule(training.count).text_rows
         texts = min(texts, stored) if training.sampler else texts

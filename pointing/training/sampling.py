@@ -1,5 +1,6 @@
 """Training rows that are drawn when a step needs them, so that a million of them take no disk and no wait."""
 
+import pickle
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from pointing.dataset.reading import TEXT_SPLIT
 from pointing.example import Example
 from pointing.images import decode_image
 from pointing.models.chat import Chat
+from pointing.plugins import load_plugins, plugin_files
 from pointing.training.conversations import Conversations
 from pointing.training.store import BLANK, Row, Store
 
@@ -37,7 +39,8 @@ class SampledStore(Store):
         self._example = lru_cache(_REMEMBERED)(lambda number: sampler.sample(*self._place(number)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SampledStore, self._parts
+        # A worker that is spawned must load a user's trace format before it can unpickle one.
+        return _restored, (plugin_files(), pickle.dumps(self._parts))
 
     def rows(self, numbers: Sequence[int]) -> list[Row]:
         return [self._sampled(number) for number in numbers]
@@ -67,3 +70,8 @@ class SampledStore(Store):
         asked = self._chat.prompt_ids(prompt, size)
         ids = np.concatenate([asked, self._chat.answer_ids(answer)])
         return Row(example.id, prompt, answer, ids, len(asked), number if size else None, size)
+
+
+def _restored(plugins: list[str], parts: bytes) -> SampledStore:
+    load_plugins(plugins)
+    return SampledStore(*pickle.loads(parts))

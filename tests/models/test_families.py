@@ -22,7 +22,7 @@ from pointing.traces import Point, Trace, trace_format
 from pointing.training.collators import PackedCollator, StockCollator
 from pointing.training.fit import build_trainer
 from pointing.training.memory import Footprint, activation_bytes
-from pointing.training.preparation import Prepared, prepare
+from pointing.training.preparation import Prepared, TrainingRows, prepare
 from pointing.training.settings import RunSettings
 from recipes import real_count
 from recipes.arguments import read_arguments
@@ -66,7 +66,7 @@ def prepared(checkpoint, dataset, tmp_path_factory):
     """Four rows with an image, and then one without."""
     folder = tmp_path_factory.mktemp("prepared")
     config = configured(checkpoint, dataset, folder, global_batch_size=5, text_replay=0.2)
-    prepare(config, dataset, folder / "rows")
+    prepare(config, TrainingRows(dataset), folder / "rows")
     return Prepared(config, folder / "rows")
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,7 @@ from pointing.traces import Canvas, Point, Trace, trace_format
 from tests.samples import dotted
 
 SQUARE = Canvas((1000, 1000))
-NAMES = ["direct", "numbered", "described"]
+NAMES = ["direct", "numbered", "unnumbered", "undescribed", "described"]
 words = st.text(st.characters(exclude_characters='"'), min_size=1, max_size=20)
 
 
@@ -32,7 +34,7 @@ def test_parsing_undoes_rendering(name, drawn):
         assert abs(said.y - meant.y) <= 0.000501 * canvas.size[1]
         assert (said.shape, said.color) == ((meant.shape, meant.color) if form.describes else (None, None))
         assert form.parse(text[slice(*said.span)] + ". [1]", canvas).points == (said,)
-    assert form.render(parsed, canvas) == text
+    assert form.render(replace(parsed, first=trace.first) if name == "unnumbered" else parsed, canvas) == text
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -55,6 +57,8 @@ def test_the_forms_are_the_papers():
     assert [trace_format(name).render(Trace(points, 2), SQUARE) for name in NAMES] == [
         "[2]",
         "1:(38.3, 90.6), 2:(41.0, 55.5). [2]",
+        "(38.3, 90.6), (41.0, 55.5). [2]",
+        'x1="38.3", y1="90.6", x2="41.0", y2="55.5". [2]',
         'x1="38.3", y1="90.6", "shape": "right-arrow", "color": "teal", '
         'x2="41.0", y2="55.5", "shape": "cloud", "color": "saddlebrown". [2]',
     ]

@@ -22,7 +22,7 @@ def test_each_pass_sees_every_image_once_and_each_step_has_its_share_of_text():
 
 
 def test_both_modes_get_the_same_images_and_aids(scenes, tmp_path):
-    prepared = prepared_for(tmp_path, scenes, max_steps=20)
+    prepared = prepared_for(tmp_path, scenes, max_steps=20, text_replay=0.25)
     point, direct = (prepared.store(mode).rows(range(40 + 20 * 8)) for mode in ("point", "direct"))
     counts, kinds, totals = {row.id: row.count for row in scenes.examples("train")}, Counter(), set()
     for pointed, answered in zip(point, direct, strict=True):
@@ -39,8 +39,29 @@ def test_both_modes_get_the_same_images_and_aids(scenes, tmp_path):
     assert totals == set(range(1, 21))
 
 
+def test_an_order_changes_nothing_but_the_order_of_points(scenes, tmp_path):
+    places, rest = {}, {}
+    for order in ("xy", "raster", "shuffled"):
+        rows = prepared_for(tmp_path / order, scenes, max_steps=5, point_order=order).store("point").rows(range(50))
+        traces = [trace_format("numbered").parse(row.answer, Canvas((84, 84))) for row in rows]
+        places[order] = [[(point.x, point.y) for point in trace.points] for trace in traces]
+        rest[order] = [
+            (row.image, row.image is None or row.prompt, it.answer) for row, it in zip(rows, traces, strict=True)
+        ]
+    assert rest["xy"] == rest["raster"] == rest["shuffled"]
+    assert places["xy"] == [sorted(own) for own in places["shuffled"]] != places["shuffled"]
+    assert places["raster"] == [sorted(own, key=lambda place: place[::-1]) for own in places["xy"]]
+
+
+def test_the_aids_reach_as_far_as_they_are_told(scenes, tmp_path):
+    prepared = prepared_for(tmp_path, scenes, max_steps=40, count_to=14, fillers=2, counting_on=1, text_replay=0.25)
+    rows = prepared.store("direct").rows(range(40 + 40 * 8))
+    assert {int(row.answer.strip("[]")) for row in rows} == set(range(1, 15))
+    assert max(row.prompt.count(" .") for row in rows[:40]) == 2 * (14 - 10)
+
+
 def test_the_scratch_tokenizer_writes_a_point_in_three_tokens_and_any_text_at_all(scenes, tmp_path):
-    tokenizer = prepared_for(tmp_path, scenes, max_steps=20).chat().family.tokenizer
+    tokenizer = prepared_for(tmp_path, scenes, max_steps=20).chat.family.tokenizer
     assert tokenizer.tokenize("1:(8.3, 25.0), 2:(58.3, 8.3). [2]") == [
         *("1:(", "8.3, ", "25.0)", ", 2:(", "58.3, ", "8.3)", ". ", "[2]")
     ]

@@ -94,7 +94,7 @@ def test_an_adapter_reloads_and_merges_to_what_was_trained(train, photos, pretra
     adapter = train(**settings)
     command("merge", adapter, "--out", tmp_path / "merged")
 
-    chat = prepared.chat()
+    chat = prepared.chat
     inputs = chat.family.processor(
         text=[chat.prompt_text("a", True)], images=[Image.new("RGB", (56, 56))], return_tensors="pt"
     )

@@ -1,0 +1,48 @@
+"""The package as a lab gets it: installed in a new environment, and used outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ("pointing", "data_gen", "analysis", "recipes", "ds_configs")
+
+
+def call(*words, folder):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return subprocess.run(words, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_trains_analyses_and_sweeps(source, tmp_path):
+    clone, home = tmp_path / "clone", tmp_path / "environment"
+    call("git", "clone", "--quiet", ROOT, clone, folder=tmp_path)
+    package = f"git+{clone.as_uri()}"
+    if source == "wheel":
+        call(sys.executable, "-m", "pip", "wheel", "--no-deps", clone, folder=tmp_path)
+        [package] = tmp_path.glob("*.whl")
+    venv.create(home, with_pip=True)
+    call(home / "bin" / "pip", "install", "--no-deps", package, folder=tmp_path)
+    [installed] = home.glob("lib/*/site-packages")
+    # The dependencies, several gigabytes of them, are borrowed. The checkout's editable install does not come along.
+    (installed / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    tracked = call("git", "ls-files", *PACKAGES, folder=clone).splitlines()
+    assert [name for name in tracked if not (installed / name).is_file()] == []
+    shutil.rmtree(clone)
+
+    def pointing(words):
+        return call(home / "bin" / "pointing", *words.split(), folder=tmp_path)
+
+    assert "test_ood" in pointing("run point_count --max_steps 3 --eval_limit 4 --max_new_tokens 4 --output_dir run")
+    pointing("analyze rsa run --limit 30 --out rsa")
+    assert len(json.loads((tmp_path / "rsa" / "results.json").read_text())["layers"]) == 4
+    assert all("data:image/png" in (tmp_path / name / "report.html").read_text() for name in ("run", "rsa"))
+    assert "photos/seed-0" in pointing("sweep figure6 --out figure6 --dry-run")
