@@ -4,8 +4,10 @@ scenes: tiny
 trace: numbered
 
 # The aids that stand in for a language prior. The third, a background gradient, is in the scenes.
-text_replay: 0.25
+text_replay: 0.125
 counting_on: 0.5
+# As many as a point has tokens, so that the answer gets as far from the image as it will in the longest trace.
+fillers: 3
 
 seed: 0
 max_steps: 2000

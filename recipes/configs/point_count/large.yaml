@@ -1,0 +1,10 @@
+# The demo's model, trained for longer on a larger grid, to count up to 30.
+base: tiny
+scenes: large
+modes: [point]
+count_to: 32
+max_steps: 5000
+# Weight decay keeps attention soft, and soft attention is led astray by many objects.
+weight_decay: 0
+lr_scheduler_kwargs: {num_decay_steps: 0.4, decay_type: linear}
+save_steps: 500
