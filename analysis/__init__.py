@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from analysis.bottleneck.errors import errors
     from analysis.bottleneck.hidden_number import hidden_number
     from analysis.bottleneck.steering import steering
-    from analysis.taps import Tap
+    from analysis.taps import Recording, Rows, Tap
     from pointing import Example, Pointer
 
 __all__ = [
+    "Recording",
+    "Rows",
     "Tap",
     "centroids",
     "circuits",
@@ -33,7 +35,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `pointing analyze --help` starts without torch.
-_LAZY = {"Tap": "taps:Tap"} | {
+_LAZY = {name: f"taps:{name}" for name in ("Recording", "Rows", "Tap")} | {
     name: entry.measure for entry in ANALYSES.values() if (name := entry.measure.split(":")[1]) in __all__
 }
 

@@ -11,8 +11,8 @@ from analysis import scenes_for
 from analysis.findings import save_findings
 from analysis.registry import ANALYSES, function
 from pointing.atomic import refuse_existing, staged
-from pointing.checkpoint import checkpoints_of
-from pointing.config import Settings, checked, with_bases
+from pointing.checkpoint import first_checkpoint
+from pointing.config import Settings, by_key, checked, with_bases
 from pointing.console import align, note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
@@ -39,11 +39,11 @@ def analyze(argv: list[str]) -> None:
         "--split", metavar="NAME", help="of --dataset (default: the first test split, or for boards all)"
     )
     parser.add_argument(
-        "--limit", type=positive, metavar="N", help="rows of each split, or scenes (default: 100 to 400)"
+        "--limit", type=positive, metavar="N", help="rows of each split, or scenes (default: the analysis's own)"
     )
     parser.add_argument("--config", metavar="NAME|FILE.yaml", help="the analysis's own settings")
     parser.add_argument("--experiments", nargs="+", metavar="NAME", help="of countscope (default: all that suit)")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the scenes and of all sampling")
+    parser.add_argument("--seed", type=int, metavar="S", help="of the scenes and of all sampling (default: 0)")
     flags = parser.read(argv)
 
     from pointing.models.loading import load_info  # Slow to import.
@@ -53,25 +53,27 @@ def analyze(argv: list[str]) -> None:
     refuse_existing(flags.out)
     if flags.split and not flags.dataset:
         raise UserError("--split needs --dataset")
-    if flags.seed < 0 or not flags.fast_path:
+    if (flags.seed or 0) < 0 or not flags.fast_path:
         raise UserError("an analysis needs a --seed from 0 up, and the fast path")
     examples = None
     if flags.dataset:
         dataset = Dataset(flags.dataset)
         splits = dataset.test_splits([flags.split] if flags.split else [], or_train=True)
         splits = splits if entry.every_split else splits[:1]
-        examples = [example for split in splits for example in dataset.examples(split, flags.limit or entry.rows)]
+        examples = [
+            example for split in splits for example in dataset.examples(split, flags.limit or entry.rows or None)
+        ]
     measure = function(entry.measure)
     settings = _read_settings(measure, PRESETS / name, flags)
 
-    model = next(iter(checkpoints_of(flags.model)), flags.model)
+    model = first_checkpoint(flags.model)
     flags.trace = flags.trace or (entry.trace if load_info(model) is None else None)
     pointer = load_pointer(model, flags)
     if pointer.info is None and flags.max_pixels is None:
         pointer.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
-    examples = examples or scenes_for(name, pointer, flags.limit, flags.seed)
+    examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     first = next((example for example in examples if example.image), None)
     unlike = first and pointer.unfamiliar(decode_image(first.image or b"", first.id), first.query)
     if caveat := unlike and f"The scenes are {unlike}, so these results may mean little.":
@@ -92,8 +94,10 @@ def _read_settings(measure: Callable[..., Any], presets: Path, flags: Any) -> Se
     """The function's keyword-only parameters, with a file's values checked against their annotations."""
     own = [item for item in inspect.signature(measure).parameters.values() if item.kind is item.KEYWORD_ONLY]
     fields: dict[str, Any] = {item.name: (item.annotation, item.default) for item in own}
-    values = ({"seed": flags.seed} if "seed" in fields else {}) | with_bases({"base": flags.config}, presets)
+    values = with_bases({"base": flags.config}, presets, overlay=by_key("wording"))
     values.pop("base", None)
+    if flags.seed is not None and "seed" in fields:
+        values["seed"] = flags.seed
     if flags.experiments:
         if "experiments" not in fields:
             raise UserError("only countscope takes --experiments")

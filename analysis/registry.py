@@ -18,7 +18,7 @@ class Analysis:
     scenes: str
     """(pointer, rows, seed) to examples."""
     rows: int
-    """How many examples it takes by default."""
+    """How many examples it takes by default. 0: it makes its own."""
     every_split: bool = False
     """Whether it takes that many from every test split of a dataset, and not only from the first."""
     trace: str | None = None
@@ -75,7 +75,7 @@ ANALYSES = {
         "countscope.experiments:run_experiments",
         "countscope.figures:present",
         "countscope.experiments:traced_scenes",
-        40,
+        0,
     ),
 }
 

@@ -11,6 +11,7 @@ from PIL import Image
 from transformers import DynamicCache
 
 from pointing.console import progress
+from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import decode_image
 from pointing.inference.decoding import prompt_inputs
@@ -74,7 +75,7 @@ class Transcript:
 def answer(pointer: Pointer, examples: Sequence[Example], title: str | None = "answer") -> list[Transcript]:
     """The model's own reply to each example. To a tap, an example is numbered by its place in `examples`."""
     if not pointer.fast_path:
-        raise ValueError("taps number examples only on the fast path")
+        raise UserError("taps number examples only on the fast path")
     asked = [Transcript.asking(pointer, example) for example in examples]
     stream = pointer.stream((index, row.image, row.prompt, row.example.size) for index, row in enumerate(asked))
     replies = dict(progress(stream, title, total=len(asked), unit="scenes") if title else stream)

@@ -17,7 +17,7 @@ from pointing.plugins import load_plugins, plugin_files
 _CHUNK = 200
 
 
-def generate_dataset(task: Task, folder: str | Path, seed: int = 0, workers: int = 1) -> Dataset:
+def generate_dataset(task: Task, folder: str | Path, seed: int = 0, *, workers: int = 1) -> Dataset:
     """Write every split of `task`. The rows depend on the seed, and not on the number of worker processes."""
     if seed < 0:
         raise UserError(f"the seed must be 0 or more, not {seed}")

@@ -1,12 +1,9 @@
 """`pointing.json`: what a checkpoint needs, beside its weights, to be used as it was trained."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 from pointing.atomic import write_json
-from pointing.config import FORMAT_VERSION, Settings, check_version, checked
-from pointing.errors import UserError
+from pointing.config import FORMAT_VERSION, Settings, checked, read_versioned_json
 from pointing.training_data import TrainingData
 
 INFO_NAME = "pointing.json"
@@ -34,19 +31,6 @@ class CheckpointInfo(Settings):
         write_json(folder / INFO_NAME, self.model_dump(mode="json"))
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from None
-
-
-def read_versioned_json(path: Path) -> dict[str, Any]:
-    values = read_json(path)
-    check_version(values.get("format_version") if isinstance(values, dict) else None, path)
-    return values
-
-
 def read_info(model: str | Path) -> CheckpointInfo | None:
     """The settings in a checkpoint folder, or None for a model that Pointing did not train."""
     path = Path(model, INFO_NAME)
@@ -56,3 +40,8 @@ def read_info(model: str | Path) -> CheckpointInfo | None:
 def checkpoints_of(run: str | Path) -> list[Path]:
     """The finished checkpoints in a run folder. Empty for anything else."""
     return [Path(run, mode) for mode in MODES if Path(run, mode, INFO_NAME).is_file()]
+
+
+def first_checkpoint(model: str | Path) -> str | Path:
+    """Of a run, the model that points if it has one. Anything else is left as it is."""
+    return next(iter(checkpoints_of(model)), model)

@@ -1,6 +1,7 @@
-"""YAML settings: presets by name, users' files laid over them, and checked values."""
+"""Settings in YAML and JSON: presets by name, users' files laid over them, and checked values."""
 
 import io
+import json
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -47,6 +48,8 @@ def checked(kind: type[T], value: Any, source: object) -> T:
 
 
 def check_version(version: Any, source: object) -> None:
+    if version is None:
+        raise UserError(f"{source} has no format_version, so Pointing did not write it")
     if version != FORMAT_VERSION:
         raise UserError(
             f"{source} has format_version {version!r}, and this release reads {FORMAT_VERSION}: upgrade Pointing"
@@ -91,6 +94,19 @@ def read_yaml(path: Path) -> dict[str, Any]:
         return parse_yaml(file.read(MAX_YAML_BYTES + 1), path)
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+
+
+def read_versioned_json(path: Path) -> dict[str, Any]:
+    values = read_json(path)
+    check_version(values.get("format_version") if isinstance(values, dict) else None, path)
+    return values
+
+
 def dump_yaml(values: Mapping[str, Any]) -> str:
     yaml, text = YAML(pure=True), io.StringIO()
     yaml.width = 1000
@@ -106,6 +122,16 @@ def find_config(name: str, presets: Path, beside: Path = Path()) -> Path:
     if not (beside / name).is_file():
         raise UserError(f"{name} is neither a file nor a preset ({', '.join(known)})")
     return beside / name
+
+
+def by_key(*merged: str) -> Callable[[Values, Values], Values]:
+    """An `overlay` under which the mappings with these names merge key by key."""
+
+    def overlay(lower: Values, upper: Values) -> Values:
+        both = [key for key in merged if all(isinstance(values.get(key), dict) for values in (lower, upper))]
+        return lower | upper | {key: lower[key] | upper[key] for key in both}
+
+    return overlay
 
 
 def with_bases(

@@ -11,6 +11,11 @@ from PIL import ExifTags, Image, ImageOps
 
 from pointing.errors import UserError
 
+# Some that Pillow cannot read are listed too, so that they are reported and not passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".jp2", ".heic", ".heif"),
+)
 MAX_IMAGE_BYTES = 200_000_000
 MAX_IMAGE_PIXELS = 120_000_000
 _PORTABLE = ("PNG", "JPEG", "MPO")
@@ -80,7 +85,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def encode_png(image: Image.Image) -> bytes:
     """An RGB image, each row stored as its difference from the row above (PNG's filter 2).
 
-    Pillow tries every filter on every row, which made it three quarters of the cost of generating a scene.
+    Pillow tries every filter on every row, which would be three quarters of the cost of generating a scene.
     """
     pixels = np.asarray(image).reshape(image.height, 3 * image.width)
     rows = np.full((image.height, 1 + 3 * image.width), 2, dtype=np.uint8)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pointing.atomic import write_json
-from pointing.checkpoint import read_versioned_json
-from pointing.config import FORMAT_VERSION
+from pointing.config import FORMAT_VERSION, read_versioned_json
+from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.replies import Reply
@@ -55,6 +55,14 @@ class Results:
     def seed(self) -> int | None:
         return self.results[0]["seed"]
 
+    def open_dataset(self) -> Dataset | None:
+        """None if it has been moved or changed since."""
+        try:
+            dataset = Dataset(self.dataset)
+        except UserError:
+            return None
+        return dataset if dataset.card.content_hash == self.evaluation["dataset"] else None
+
     def unlearnt(self, mode: str) -> dict[str, Any] | None:
         """The model's entry for generated scenes like its training ones, if it is too poor to have learnt them.
 
@@ -75,7 +83,7 @@ class Results:
             raise UserError(f"{folder} has no {RESULTS_NAME}: it is not a finished run or evaluation")
         values = read_versioned_json(folder / RESULTS_NAME)
         try:
-            parts = values["evaluation"], values["models"], values["results"], values.get("baselines", [])
+            parts = values["evaluation"], values["models"], values["results"], values["baselines"]
             return cls(folder, folder / values["dataset"], *parts)
         except KeyError as key:
             raise UserError(f"{folder / RESULTS_NAME} is not from a run or an evaluation: it has no {key}") from None

@@ -1,43 +1,21 @@
 """A recipe's command line: a preset, a YAML file over it, and flags over both."""
 
 import argparse
-import dataclasses
-import typing
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 from trl import ModelConfig, SFTConfig, TrlParser
 
-import ds_configs
-from data_gen.tasks import anchor_files
-from pointing import ranks
-from pointing.checkpoint import read_json
-from pointing.config import FORMAT_VERSION, check_version, parse_yaml, read_yaml, with_bases
 from pointing.console import warn
-from pointing.errors import UserError, did_you_mean
+from pointing.errors import UserError
 from pointing.flags import refuse_unknown_flags, respell_flags
-from pointing.models.loading import absolute_if_folder
-from pointing.plugins import is_plugin
 from pointing.training.run_config import RunConfig
 from pointing.training.settings import RunSettings
-
-PRESETS = Path(__file__).parent / "configs"
+from recipes.presets import PRESETS, resolve, typed_values
 
 _LISTED = {
     *("model_name_or_path", "output_dir", "seed", "max_steps", "num_train_epochs", "learning_rate"),
     *("per_device_train_batch_size", "per_device_eval_batch_size", "deepspeed", "use_peft", "report_to"),
-}
-
-
-_SHADOWS = {
-    "num_train_epochs": "max_steps",
-    "lr_scheduler_type": "lr_scheduler_kwargs",
-    "gradient_checkpointing": "activation_checkpointing",
-    "gradient_accumulation_steps": "global_batch_size",
-    "global_batch_size": "gradient_accumulation_steps",
-    "fp16": "bf16",
 }
 
 
@@ -49,36 +27,10 @@ class _Parser(TrlParser):
 def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings], argv: Sequence[str]) -> RunConfig:
     flags = _read_flags(recipe, summary, (settings, SFTConfig, ModelConfig), argv)
     base = {"base": name} if (name := flags.pop("config", None)) else {}
-    config = resolve(recipe, settings, base | _checked(flags, settings, "flags"))
+    config = resolve(recipe, settings, base | typed_values(flags, settings, "flags"))
     if flags.get("per_device_train_batch_size", 0) > config.run.global_batch_size:
         warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
     return config
-
-
-def resolve(recipe: str, settings: type[RunSettings], values: dict[str, Any]) -> RunConfig:
-    """With no `base`, the preset is `finetune` for a pretrained model, and else `tiny` or its pointing twin."""
-    presets = PRESETS / recipe
-
-    def on_bases(upper: dict[str, Any]) -> dict[str, Any]:
-        return with_bases(
-            upper, presets, read=lambda path: file_values(read_yaml(path), path, settings), overlay=overlay
-        )
-
-    values = on_bases(values)
-    if "base" not in values:
-        wanted = {"finetune": values.get("model_name_or_path"), "tiny-point": "point" in values.get("modes", ())}
-        names = [*(name for name, applies in wanted.items() if applies), "tiny", "finetune"]
-        values = on_bases(values | {"base": next(name for name in names if (presets / f"{name}.yaml").exists())})
-    del values["base"]
-    values.setdefault("output_dir", f"runs/{recipe}")
-    _settle_batch(values)
-    _settle_deepspeed(values)
-    for key in ("dataset", "ood_dataset", "model_name_or_path"):
-        if values.get(key):
-            values[key] = absolute_if_folder(values[key])
-    if is_plugin(values.get("trace", "")):
-        values["trace"] = str(Path(values["trace"]).expanduser().resolve())
-    return RunConfig(values, settings)
 
 
 def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: Sequence[str]) -> dict[str, Any]:
@@ -104,77 +56,3 @@ def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: 
     flags, unknown = parser.parse_known_args(respell_flags(argv, "_"))
     refuse_unknown_flags(parser, unknown)
     return {name: None if value == "null" else value for name, value in vars(flags).items()}
-
-
-def file_values(values: dict[str, Any], path: Path, settings: type[RunSettings]) -> dict[str, Any]:
-    """Values from the file at `path`, checked, and with the files that they name found from there."""
-    values = dict(values)
-    check_version(values.pop("format_version", FORMAT_VERSION), path)
-    values.pop("dataset_hash", None)
-    if "scenes" in values:
-        values["scenes"] = anchor_files(values["scenes"], path.parent)
-    if is_plugin(str(values.get("trace"))):
-        values["trace"] = str((path.parent / Path(values["trace"]).expanduser()).resolve())
-    base = {"base": values.pop("base")} if "base" in values else {}
-    return base | _checked(values, settings, path)
-
-
-def _checked(values: dict[str, Any], settings: type[RunSettings], source: object) -> dict[str, Any]:
-    """TRL does not check YAML values against their types, so each is converted or refused here."""
-    kinds: tuple[Any, ...] = (settings, SFTConfig, ModelConfig)
-    hints = {name: hint for kind in kinds for name, hint in typing.get_type_hints(kind).items()}
-    known = [item.name for kind in kinds for item in dataclasses.fields(kind) if item.init]
-    clean = {}
-    for key, value in values.items():
-        name = str(key).replace("-", "_")
-        if name not in known:
-            raise UserError(f"{source}: unknown key {key}{did_you_mean(name, known)}")
-        if name in clean:
-            raise UserError(f"{source}: {name} is set twice")
-        if isinstance(value, str) and typing.get_origin(hints[name]) is list:
-            value = value.replace(",", " ").split()
-        if isinstance(value, str) and value.startswith("{") and "dict" in str(hints[name]):
-            value = parse_yaml(value.encode(), f"--{name}")
-        try:
-            adapter = TypeAdapter(hints[name], config=ConfigDict(arbitrary_types_allowed=True))
-            clean[name] = adapter.dump_python(adapter.validate_python(value), mode="json")
-        except ValidationError as error:
-            raise UserError(f"{source}: {name}: {error.errors()[0]['msg']}, not {value!r:.60}") from None
-    return clean
-
-
-def overlay(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """`upper` wins, also over settings of `lower` that would silently override it.
-
-    `architecture` merges by key, and so do `scenes` that name no `base` of their own.
-    """
-    for key in ("architecture", "scenes"):
-        if lower.get(key) and isinstance(upper.get(key), dict) and "base" not in upper[key]:
-            below = lower[key] if isinstance(lower[key], dict) else {"base": lower[key]}
-            upper = upper | {key: below | upper[key]}
-    shadowed = {_SHADOWS[key] for key in upper.keys() & _SHADOWS.keys() if key != "fp16" or upper[key]}
-    return {key: value for key, value in lower.items() if key not in shadowed} | upper
-
-
-def _settle_batch(values: dict[str, Any]) -> None:
-    """Asking for accumulation steps, as in a stock TRL script, sets the global batch."""
-    if (accumulation := values.pop("gradient_accumulation_steps", None)) is None:
-        return
-    total = values.get("per_device_train_batch_size", 8) * accumulation * ranks.world_size()
-    if values.get("global_batch_size", total) != total:
-        raise UserError(
-            f"global_batch_size is {values['global_batch_size']}, but the device batch, the accumulation steps and "
-            f"the ranks multiply to {total}; leave out gradient_accumulation_steps"
-        )
-    values["global_batch_size"] = total
-
-
-def _settle_deepspeed(values: dict[str, Any]) -> None:
-    """A name or a path becomes the settings themselves, so that `config.yaml` is complete."""
-    name = values.get("deepspeed")
-    if not isinstance(name, str):
-        return
-    path = ds_configs.NAMED.get(name.replace("-", "_"), Path(name))
-    if name != "none" and not path.is_file():
-        raise UserError(f"--deepspeed {name} is neither a file nor one of none, {', '.join(ds_configs.NAMED)}")
-    values["deepspeed"] = None if name == "none" else read_json(path)

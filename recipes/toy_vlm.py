@@ -37,6 +37,8 @@ class Settings(SceneSettings):
 def main(argv: list[str]) -> None:
     config = read_arguments("toy_vlm", __doc__, Settings, argv)
     settings = config.run
+    if config.model.model_name_or_path:
+        raise UserError("the toy VLM is trained from scratch; to test a pretrained model, use `pointing eval`")
     config, scenes, sampler = with_sampled_scenes(config)
     if settings.dry_run:
         note(f"a dry run describes phase 2, which follows {settings.text_steps} steps on text")
@@ -60,10 +62,6 @@ def _check_fit(run: Run) -> None:
         run.config.architecture,
         "point" in run.config.run.modes,
     )
-    if run.config.model.model_name_or_path:
-        raise UserError(
-            "the toy VLM is trained from scratch; to test a pretrained model on boards, use `pointing eval`"
-        )
     if points and _compares(run):
         raise UserError("a comparison is answered directly: use --modes direct")
     if points and not (scenes.get("gradient") and scenes.get("strings") == "places"):

@@ -62,7 +62,7 @@ def spoken_points(transcript: Transcript) -> list[SpokenPoint]:
 
 def traces_of(pointer: Pointer, examples: Sequence[Example], least: int) -> list[tuple[Transcript, list[SpokenPoint]]]:
     """The model's own traces, leaving out those with fewer than `least` different points."""
-    if not pointer.format.points:
+    if not pointer.format.has_points:
         raise UserError(f"{pointer.model} answers directly, and this analysis needs a model that points")
     transcripts = answer(pointer, [example for example in examples if example.image is not None])
     traces = [(row, spoken_points(row)) for row in transcripts]

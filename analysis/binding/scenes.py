@@ -10,9 +10,10 @@ from data_gen.tasks.search import Search
 from pointing.console import warn
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
+from pointing.models import Family
 
 _SPLIT = "analysis"
-_CANVAS, _MOST_CELLS, _FEATURES, _LEAST_OBJECTS = 448, 10, 6, 4
+USUAL_SIDE, _MOST_CELLS, _FEATURES, _LEAST_OBJECTS = 448, 10, 6, 4
 _LOOKS = {"canvas", "size", "spacing", "grid", "background", "gradient"}
 
 
@@ -44,6 +45,12 @@ def search_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
     return _sample("search", settings | search, {"counts": 1}, rows, seed)
 
 
+def cells_across(family: Family) -> int:
+    """How many image tokens span an image of the usual side."""
+    boxes = family.token_boxes((USUAL_SIDE, USUAL_SIDE))
+    return max(3, round(USUAL_SIDE / np.median(boxes[:, 2] - boxes[:, 0])))
+
+
 def _trained_task(pointer: Pointer) -> SceneTask | None:
     source = pointer.info.training_data.source if pointer.info else {}
     task = load_task(source["task"], source["scenes"]) if source.get("task") in TASKS else None
@@ -58,10 +65,9 @@ def _letters_for(pointer: Pointer) -> tuple[dict[str, Any], int]:
         features = {"shapes": task.shapes[:few], "colors": task.colors[:few]}
         most = max(task.set_size if isinstance(task, Search) else task.splits["train"].counts)
         return task.model_dump(mode="json", include=_LOOKS) | features, max(most, _LEAST_OBJECTS)
-    boxes = pointer.chat.family.token_boxes((_CANVAS, _CANVAS))
-    cells = max(3, round(_CANVAS / np.median(boxes[:, 2] - boxes[:, 0])))
+    cells = cells_across(pointer.chat.family)
     cells //= -(-cells // _MOST_CELLS)
-    looks = {"canvas": _CANVAS, "grid": cells, "size": int(0.7 * _CANVAS / cells)}
+    looks = {"canvas": USUAL_SIDE, "grid": cells, "size": int(0.7 * USUAL_SIDE / cells)}
     return looks | load_task("search").model_dump(include={"shapes", "colors"}), max(6, 3 * cells**2 // 8)
 
 

@@ -83,6 +83,7 @@ def search_order(
 
     Where attention alone does not bring a model to the donor's point, `force` makes it speak that point all the same.
     """
+    # Refuses a layer that the model lacks, before the long work.
     Tap(pointer).edit("attention", lambda *_: None, layers)
     traces, rng = traces_of(pointer, examples, least=_LEAST_POINTS), np.random.default_rng(seed)
     run = partial(_run, layers=layers, share=image_share, force=force)

@@ -1,7 +1,7 @@
 """A question up to where its number is due, and the patches that act on it (2.1)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
 
@@ -16,6 +16,11 @@ Depths = tuple[float, float]
 EVERY_LAYER: Depths = (0, 1)
 
 
+def check_depths(layers: Depths) -> None:
+    if not 0 <= layers[0] <= layers[1] <= 1:
+        raise UserError(f"layers are two rising fractions of the depth, from 0 to 1, not {layers}")
+
+
 @dataclass(frozen=True, eq=False)
 class Patch:
     """Puts `values`, (layers + 1, positions, width), in the residual stream at `positions`, or with `adds` adds them.
@@ -26,12 +31,12 @@ class Patch:
 
     positions: Sequence[int]
     values: torch.Tensor | float
+    _: KW_ONLY
     layers: Depths = EVERY_LAYER
     adds: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 <= self.layers[0] <= self.layers[1] <= 1:
-            raise UserError(f"layers are two rising fractions of the depth, from 0 to 1, not {self.layers}")
+        check_depths(self.layers)
 
     def apply(self, states: torch.Tensor, layer: int, depth: int, start: int = 0) -> None:
         """Change one example's `states`, (tokens from `start` on, width), as they enter a `layer`."""
@@ -63,11 +68,14 @@ class Context:
     patches: tuple[Patch, ...] = ()
     online: bool = True
 
-    def patched(self, *patches: Patch, online: bool = True) -> "Context":
-        """Online, everything after a patch is computed anew. Offline, only what follows the user's message is."""
+    def patched(self, *patches: Patch, online: bool | None = None) -> "Context":
+        """Online, everything after a patch is computed anew. Offline, only what follows the user's message is.
+
+        None leaves that as it is: online, unless an earlier patch said otherwise.
+        """
         if outside := [at for patch in patches for at in patch.positions if not 0 <= at < len(self.ids)]:
             raise UserError(f"there is no position {outside[0]} in a context of {len(self.ids)} tokens")
-        return replace(self, patches=(*self.patches, *patches), online=online)
+        return replace(self, patches=(*self.patches, *patches), online=self.online if online is None else online)
 
     @property
     def unpatched(self) -> "Context":

@@ -41,10 +41,14 @@ class Numerals:
         vocabulary = chat.family.tokenizer.get_vocab()
         self._digits = sorted(token for piece, token in vocabulary.items() if piece[:1] in tuple(string.digits))
 
-    def probabilities(self, first: torch.Tensor, extend: Extend, negligible: float = NEGLIGIBLE) -> torch.Tensor:
+    def tokens(self, count: int) -> Tokens:
+        """The first way to say `count`, after the lead."""
+        return next(tokens for tokens, (said, _) in self._replies.items() if said == count)
+
+    def probabilities(self, first: torch.Tensor, extend: Extend) -> torch.Tensor:
         """(batch, `MOST` + 1), from the `first` token's probabilities, (batch, vocabulary).
 
-        A beginning whose probability is `negligible` in the whole batch is not followed further.
+        A beginning whose probability is `NEGLIGIBLE` in the whole batch is not followed further.
         """
         reached: dict[Tokens, torch.Tensor] = {(): first.new_ones(len(first))}
         ends: dict[Tokens, torch.Tensor] = {}
@@ -57,7 +61,7 @@ class Numerals:
                 for token in sorted(self._next.get(tokens, ())):
                     longer.append((*tokens, token))
                     reached[longer[-1]] = reached[tokens] * after[:, token]
-            beginnings = [it for it in longer if it in self._unfinished and reached[it].max() > negligible]
+            beginnings = [it for it in longer if it in self._unfinished and reached[it].max() > NEGLIGIBLE]
             if not beginnings:
                 break
             following = extend(beginnings)

@@ -31,6 +31,7 @@ class CountScope:
     def __init__(self, pointer: Pointer, wording: Wording | None = None, seed: int = 0) -> None:
         self.pointer, self.wording = pointer, wording or Wording()
         self.lists, self.images = Lists(pointer, self.wording, seed), Images(pointer, self.wording, seed)
+        self.layers: int = pointer.chat.family.config.get_text_config().num_hidden_layers
         self._passes = Passes(pointer)
         self._counts: dict[Context, np.ndarray] = {}
         self._states: OrderedDict[Context, torch.Tensor] = OrderedDict()
@@ -60,6 +61,7 @@ class CountScope:
     def decode(
         self,
         readings: Iterable[Reading],
+        *,
         layers: Depths = EVERY_LAYER,
         online: bool = True,
         into: Context | None = None,
@@ -80,7 +82,7 @@ class CountScope:
                 positions = [*positions] * (1 if into else self.wording.copies)
                 blank = (into or self.lists.placeholder).stretched(len(positions))
                 places = list(blank.items[0])
-            return blank.patched(Patch(places, self.states(source, positions), layers), online=online)
+            return blank.patched(Patch(places, self.states(source, positions), layers=layers), online=online)
 
         return self.counts(itertools.starmap(target, readings))
 

@@ -4,18 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from analysis.binding.scenes import USUAL_SIDE, cells_across
 from analysis.countscope.context import Context, Positions
 from analysis.countscope.numerals import Numerals
 from data_gen.tasks import lists, load_task
 from data_gen.tasks.lists import Place, Separators, Span, Template, Words, gaps, plural
 from data_gen.tasks.scene import Kind, SceneTask
 from data_gen.tasks.task import Prompt
-from pointing.config import Settings
+from pointing.config import Settings, checked
 from pointing.example import Example, Size
 from pointing.inference.pointer import Pointer
 from pointing.models.chat import Chat
@@ -26,7 +27,6 @@ from pointing.traces.native import NativePoints
 KINDS = 9
 """There are this many kinds, and as many items at most."""
 
-_USUAL_SIDE = 448
 _LISTS = lists.Lists.model_fields
 
 
@@ -49,8 +49,6 @@ class Wording(Settings):
 
 
 class Stimuli(ABC):
-    name: ClassVar[str]
-
     def __init__(self, pointer: Pointer, wording: Wording, seed: int) -> None:
         self._pointer, self._wording, self._seed = pointer, wording, seed
 
@@ -76,8 +74,6 @@ class Stimuli(ABC):
 
 
 class Lists(Stimuli):
-    name = "text"
-
     def context(
         self,
         kinds: Sequence[int],
@@ -122,13 +118,11 @@ class Lists(Stimuli):
 class Images(Stimuli):
     """By default an object fills one image token, so that no other token holds a part of it."""
 
-    name = "image"
-
     def context(
         self, kinds: Sequence[int], question: Place = "first", asked: int | None = None, **looks: Any
     ) -> Context:
-        """`looks` are settings of the counting task, such as `canvas`, `grid`, `size` and `dense`."""
-        task = self._task.model_copy(update=looks or self.grid(6))
+        """`looks` are scene settings, such as `canvas`, `size` and `dense`, in place of a grid of image tokens."""
+        task = checked(type(self._task), self._task.model_dump() | (looks or self.grid(6)), "looks")
         named = [Kind("objects", task.shapes[kind % KINDS], task.colors[kind % len(task.colors)]) for kind in kinds]
         places = sorted(task.arrange(self._rng(kinds), named), key=lambda item: (item.y, item.x))
         objects = [replace(item, shape=kind.shape, color=kind.color) for item, kind in zip(places, named, strict=True)]
@@ -151,8 +145,7 @@ class Images(Stimuli):
             if family.resized((side, side)) == (side, side) and len(family.token_boxes((side, side))) == cells**2:
                 break
         else:
-            side, boxes = _USUAL_SIDE, family.token_boxes((_USUAL_SIDE, _USUAL_SIDE))
-            cells = max(3, round(side / np.median(boxes[:, 2] - boxes[:, 0])))
+            side, cells = USUAL_SIDE, cells_across(family)
         # A little room keeps resampling from smearing an object into the next token.
         return {"canvas": (side, side), "grid": cells, "size": (side // cells * 7 // 8,) * 2}
 

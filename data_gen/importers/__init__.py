@@ -47,10 +47,10 @@ _ALIASES = {"pascalvoc": "voc", "darknet": "yolo", "ultralytics": "yolo", "image
 def import_dataset(
     path: str | Path,
     folder: str | Path,
+    *,
     format: str | None = None,
     images: str | Path | None = None,
     labels: Sequence[str] = (),
-    *,
     counts: str | Sequence[int] | None = None,
     limit: int | None = None,
     skip_missing: bool = False,

@@ -11,7 +11,6 @@ from pointing.errors import UserError
 
 MAX_ANNOTATION_BYTES = 500_000_000
 MAX_FOLDER_DEPTH = 8
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".avif")
 
 
 def child(folder: Path, name: str) -> Path:

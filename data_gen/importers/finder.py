@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from data_gen.importers.annotations import Missing
-from data_gen.importers.files import IMAGE_SUFFIXES
 from data_gen.importers.image_index import ImageIndex, Parts, folded
 from data_gen.importers.source import Source
 from data_gen.importers.splits import folder_split, split_in
 from pointing.console import warn
 from pointing.errors import UserError
+from pointing.images import IMAGE_SUFFIXES
 
 Closeness = tuple[int, ...]
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_gen.importers.files import IMAGE_SUFFIXES, walk
+from data_gen.importers.files import walk
 from data_gen.importers.splits import folder_split
+from pointing.images import IMAGE_SUFFIXES
 
 Parts = tuple[str, ...]
 

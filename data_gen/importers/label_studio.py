@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
-from data_gen.importers.files import IMAGE_SUFFIXES, read_json
+from data_gen.importers.files import read_json
 from data_gen.importers.finder import ImageFinder, stem_of
 from data_gen.importers.geometry import Point, ellipse, outlined, turned_box
 from data_gen.importers.source import Source
@@ -20,6 +20,7 @@ from data_gen.importers.values import Record, declared_size, has_keys, plain_key
 from pointing.config import checked
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
+from pointing.images import IMAGE_SUFFIXES
 
 _SHAPES = ("rectangle", "polygon", "keypoint", "ellipse")
 _MASKS = ("brush", "bitmask", "magicwand")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_gen.importers.annotations import LabelledImage, Missing
-from data_gen.importers.files import IMAGE_SUFFIXES, files_in
+from data_gen.importers.files import files_in
 from data_gen.importers.labels import kept_labels, with_settled_labels
 from data_gen.importers.rows import MAX_OBJECTS_PER_IMAGE, InvalidImage, questions_about, rows_of
 from data_gen.importers.source import Source
@@ -16,6 +16,7 @@ from data_gen.importers.splits import UNLISTED, in_order, split_in
 from pointing.console import progress, warn
 from pointing.errors import UserError
 from pointing.example import Example
+from pointing.images import IMAGE_SUFFIXES
 
 
 def splits_of(labelled: list[LabelledImage], source: Source) -> dict[str, Iterator[Example]]:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from data_gen.importers.files import IMAGE_SUFFIXES
 from data_gen.importers.tables import Table
 from data_gen.importers.values import NUMBER, plain_key
 from pointing.errors import UserError
+from pointing.images import IMAGE_SUFFIXES
 
 # In order of preference. ImageJ's XM and YM are a centre of mass.
 _COORDINATES = ["{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "{}centre", "{}m", "pos{}", "{}pos"]

@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from data_gen.importers.files import IMAGE_SUFFIXES, child, files_in, files_under, read_json
+from data_gen.importers.files import child, files_in, files_under, read_json
 from data_gen.importers.skipped import Skipped
 from data_gen.importers.splits import split_in
 from pointing.errors import UserError
+from pointing.images import IMAGE_SUFFIXES
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import Element
 
 from data_gen.importers.annotations import Importer, LabelledImage
-from data_gen.importers.files import IMAGE_SUFFIXES, child, files_in, read_lines, read_xml
+from data_gen.importers.files import child, files_in, read_lines, read_xml
 from data_gen.importers.finder import ImageFinder, stem_of
 from data_gen.importers.geometry import boxed
 from data_gen.importers.source import Source
@@ -18,6 +18,7 @@ from data_gen.importers.splits import SPLIT_WORDS, UNLISTED, folder_split
 from data_gen.importers.values import declared_size, number
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
+from pointing.images import IMAGE_SUFFIXES
 
 
 def recognises(source: Source) -> bool:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
-from data_gen.importers.files import IMAGE_SUFFIXES, files_in, files_under, read_lines
+from data_gen.importers.files import files_in, files_under, read_lines
 from data_gen.importers.finder import ImageFinder
 from data_gen.importers.geometry import outlined, pairs
 from data_gen.importers.source import Source
@@ -19,6 +19,7 @@ from data_gen.importers.yolo_project import Classes, Project, is_names_file, rea
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
+from pointing.images import IMAGE_SUFFIXES
 
 _LINE = re.compile(rb"^\W*\d[\d.e+]*([ \t,;]+[-+.\d][-+.\de]*){4}", re.IGNORECASE | re.MULTILINE)
 _NOTES = ("readme", "license", "licence", "requirements")

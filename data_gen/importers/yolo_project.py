@@ -6,13 +6,14 @@ from functools import reduce
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from data_gen.importers.files import IMAGE_SUFFIXES, child, files_in, files_under, read_lines
+from data_gen.importers.files import child, files_in, files_under, read_lines
 from data_gen.importers.finder import ImageFinder, shared_start
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS, in_order, split_in
 from pointing.config import checked, read_yaml
 from pointing.console import note, warn
 from pointing.errors import UserError
+from pointing.images import IMAGE_SUFFIXES
 
 _YAML = (".yaml", ".yml")
 _NAMES = (".names", ".labels", ".txt")

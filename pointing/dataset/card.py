@@ -45,14 +45,16 @@ def shard_pattern(split: str) -> str:
     return f"data/{split}-*.parquet"
 
 
+def hub_header(files: dict[str, str], content_hash: str) -> dict[str, Any]:
+    """What tells `datasets.load_dataset` the `files` of each split."""
+    data_files = [{"split": split, "path": path} for split, path in files.items()]
+    # `datasets` keys its cache on this block. Without the hash it returns the rows of an earlier dataset.
+    return {"configs": [{"config_name": "default", "description": content_hash, "data_files": data_files}]}
+
+
 def write_card(folder: Path, card: Card) -> None:
-    config = {
-        "config_name": "default",
-        # `datasets` keys its cache on this block. Without the hash it returns the rows of an earlier dataset.
-        "description": card.content_hash,
-        "data_files": [{"split": split, "path": shard_pattern(split)} for split in card.splits],
-    }
-    header = dump_yaml({"configs": [config], "pointing": card.model_dump(mode="json")})
+    files = {split: shard_pattern(split) for split in card.splits}
+    header = dump_yaml(hub_header(files, card.content_hash) | {"pointing": card.model_dump(mode="json")})
     table = "".join(f"| {name} | {split.rows} |\n" for name, split in card.splits.items())
     (folder / CARD_NAME).write_text(f"---\n{header}---\n{_BODY}{table}", encoding="utf-8")
 

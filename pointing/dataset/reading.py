@@ -43,7 +43,7 @@ class Dataset:
         return {label for column in columns for label in column.unique().to_pylist()}
 
     def test_splits(self, asked: Sequence[str] = (), *, or_train: bool = False) -> list[str]:
-        """The splits `asked` for, or else all but `train`. With `or_train`, `train` if there is no other."""
+        """The splits `asked` for, or else all but the training ones. With `or_train`, `train` if there is no other."""
         for split in asked:
             self.rows(split)
         splits = list(dict.fromkeys(asked)) or [split for split in self.splits if split not in TRAINING_SPLITS]

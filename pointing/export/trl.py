@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pointing.config import dump_yaml
+from pointing.dataset.card import hub_header
 from pointing.export.turns import Turn
 
 _GROUP_ROWS = 32
@@ -37,14 +38,9 @@ def write_card(folder: Path, splits: Sequence[str]) -> None:
     for split in splits:
         with (folder / _file(split)).open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    config = {
-        "config_name": "default",
-        # `datasets` keys its cache on this block. Without the hash it returns the rows of an earlier export.
-        "description": digest.hexdigest(),
-        "data_files": [{"split": split, "path": _file(split)} for split in splits],
-    }
+    header = dump_yaml(hub_header({split: _file(split) for split in splits}, digest.hexdigest()))
     body = "`datasets.load_dataset` opens this folder for TRL. `sharegpt/` has the same conversations as ShareGPT JSON."
-    (folder / "README.md").write_text(f"---\n{dump_yaml({'configs': [config]})}---\n\n{body}\n", encoding="utf-8")
+    (folder / "README.md").write_text(f"---\n{header}---\n\n{body}\n", encoding="utf-8")
 
 
 def _file(split: str) -> str:

@@ -22,7 +22,7 @@ def turns_of(
 ) -> Iterator[Turn]:
     """Rows that have a count and no points are left out, unless the format has no points."""
     for example in dataset.examples(split):
-        if example.objects is None and trace_format.points:
+        if example.objects is None and trace_format.has_points:
             continue
         try:
             answer = trace_format.render(Trace.of(example), canvas(example.size))

@@ -4,7 +4,7 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from pointing.atomic import hold_folder, refuse_existing, staged
-from pointing.checkpoint import checkpoints_of
+from pointing.checkpoint import checkpoints_of, first_checkpoint
 from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
@@ -18,7 +18,9 @@ def evaluate(argv: list[str]) -> None:
     add_model_flags(parser)
     parser.add_argument("dataset", type=Path, metavar="DATASET")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or one to resume in")
-    parser.add_argument("--split", action="append", metavar="NAME", help="repeatable (default: all but train)")
+    parser.add_argument(
+        "--split", action="append", metavar="NAME", help="repeatable (default: all but the training ones)"
+    )
     parser.add_argument("--limit", type=positive, metavar="N", help="only the first N rows of each split")
     flags = parser.read(argv)
 
@@ -50,7 +52,7 @@ def predict(argv: list[str]) -> None:
     if flags.out:
         refuse_existing(flags.out)
     paths = find_images(flags.images)
-    pointer = load_pointer(next(iter(checkpoints_of(flags.model)), flags.model), flags)
+    pointer = load_pointer(first_checkpoint(flags.model), flags)
     label = flags.label or pointer.default_label
     if flags.label and "{label}" not in pointer.prompt:
         warn(f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {label}")

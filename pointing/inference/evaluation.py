@@ -10,7 +10,8 @@ from PIL import Image
 
 from pointing import ranks
 from pointing.atomic import remove, staged, write_json
-from pointing.checkpoint import LOG_NAME, read_json
+from pointing.checkpoint import LOG_NAME
+from pointing.config import read_json
 from pointing.console import note, progress, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
@@ -99,7 +100,7 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
     if first and first.image and (unlike := pointer.unfamiliar(decode_image(first.image, first.id), first.query)):
         warn(f"{dataset.folder} is {unlike}")
     most = max(dataset.card.splits[split].max_count for split in rows)
-    if pointer.format.points and pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
+    if pointer.format.has_points and pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
         warn(f"{pointer.max_new_tokens} new tokens may not hold {most} points; raise --max_new_tokens")
 
 

@@ -24,6 +24,7 @@ from pointing.replies import Reply, read_reply
 from pointing.traces import Canvas, trace_format
 
 Key = TypeVar("Key")
+Picture = str | Path | bytes | Image.Image
 
 DEFAULT_BATCH_SIZE = 8
 
@@ -56,7 +57,7 @@ class Pointer:
                 f"{model} writes the trace format of {info.trace}, and code runs only when you name it: "
                 f"add --trace with the path of that file"
             )
-        trace = trace or (info.trace if info else self.chat.family.native_trace or "numbered")
+        trace = trace or (info.trace if info else self.chat.family.default_trace)
         self.trace, self.format = Path(trace).name, trace_format(trace)
         as_trained = info if info and info.trace == self.trace else None
         self.prompt_given = prompt is not None
@@ -125,9 +126,9 @@ class Pointer:
         settings = {name: getattr(self, name) for name in ("trace", "prompt", "max_pixels", "max_new_tokens")}
         return {"weights": digest.hexdigest() if files else str(self.model), "dtype": self._asked_dtype} | settings
 
-    def predict(self, images: Iterable[str | Path | Image.Image], label: str | None = None) -> list[Reply]:
-        """A reply for each image file or Pillow image, in order, with points in pixels of the upright image."""
-        label = label or self.default_label
+    def predict(self, images: Picture | Iterable[Picture], label: str | None = None) -> list[Reply]:
+        """A reply for each file, file's content or Pillow image, in order, with points in upright pixels."""
+        label, images = label or self.default_label, [images] if isinstance(images, Picture) else images
         prompt, upright = self.question(label), map(_upright, images)
         replies = dict(self.stream((index, image, prompt, image.size) for index, image in enumerate(upright)))
         return [replies[index] for index in range(len(replies))]
@@ -160,10 +161,10 @@ class Pointer:
         return f"unlike the scenes that this model was trained on from scratch ({differences})" if differences else None
 
 
-def _upright(image: str | Path | Image.Image) -> Image.Image:
+def _upright(image: Picture) -> Image.Image:
     if isinstance(image, Image.Image):
         return to_rgb(ImageOps.exif_transpose(image))
-    return decode_image(read_image_file(Path(image)), image)
+    return decode_image(image) if isinstance(image, bytes) else decode_image(read_image_file(Path(image)), image)
 
 
 def _usable_device(name: str | None) -> torch.device:

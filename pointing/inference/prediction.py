@@ -13,7 +13,7 @@ from PIL import Image
 from pointing.console import progress, warn
 from pointing.errors import UserError
 from pointing.example import Size
-from pointing.images import decode_image, is_stack, read_image_file
+from pointing.images import IMAGE_SUFFIXES, decode_image, is_stack, read_image_file
 from pointing.replies import Reply
 from pointing.reports.overlay import draw_points
 
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 COUNTS_NAME = "counts.csv"
 UNREADABLE = Reply("", "unreadable")
 
-# Those that Pillow cannot read are listed too, so that they are reported and not passed over.
-_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif", ".heic", ".heif"}
-_SUFFIXES |= {".ppm", ".pgm", ".jp2"}
 _COLUMNS = "image", "label", "status", "count", "points", "overlay"
 _OVERLAY_SIDES = 336, 2048
 _MOST_WARNINGS = 5
@@ -86,7 +83,7 @@ def report_files(pointer: "Pointer", paths: Sequence[Path], label: str, folder: 
             image = decode_image(read_image_file(path), path)
             side = min(max(_OVERLAY_SIDES[0], *image.size), _OVERLAY_SIDES[1])
             draw_points(image, reply.points, side=side).save(folder / overlay, compress_level=1)
-        points = len(reply.points) if reply.status == "ok" and pointer.format.points else None
+        points = len(reply.points) if reply.status == "ok" and pointer.format.has_points else None
         rows.append([_as_text(str(path)), _as_text(label), reply.status, reply.answer, points, overlay])
     if unread := sum(row[2] == UNREADABLE.status for row in rows):
         if unread == len(rows):
@@ -105,7 +102,7 @@ def _images_in(folder: Path) -> Iterator[Path]:
         seen.add(os.path.realpath(parent))
         folders[:] = [] if again else sorted(name for name in folders if not name.startswith("."))
         names = [] if again else [name for name in files if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if Path(name).suffix.lower() in _SUFFIXES)
+        yield from (Path(parent, name) for name in names if Path(name).suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _holds_overlays(folder: Path) -> bool:

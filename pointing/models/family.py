@@ -24,8 +24,8 @@ class Family(ABC):
     """
 
     name: ClassVar[str]
-    native_trace: ClassVar[str | None] = None
-    """The trace format in which the published checkpoints already point, if they do."""
+    default_trace: ClassVar[str] = "numbered"
+    """How a model that Pointing did not train is asked: in the format in which it already points, if it has one."""
     model_class: ClassVar[Any] = AutoModelForImageTextToText
     processor_class: ClassVar[Any] = AutoProcessor
     vision_path: ClassVar[str | None]

@@ -15,6 +15,7 @@ class LanguageModel(Family):
     """Its `processor` is its tokenizer."""
 
     name = "language models (Llama, Qwen2, Qwen3)"
+    default_trace = "plain"
     model_class = AutoModelForCausalLM
     processor_class = AutoTokenizer
     vision_path = None

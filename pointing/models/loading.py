@@ -11,7 +11,8 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import logging
 
-from pointing.checkpoint import INFO_NAME, CheckpointInfo, read_info, read_json
+from pointing.checkpoint import INFO_NAME, CheckpointInfo, read_info
+from pointing.config import read_json
 from pointing.console import is_verbose
 from pointing.errors import UserError
 from pointing.models import FAMILIES, Family

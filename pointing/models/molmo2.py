@@ -16,7 +16,7 @@ from pointing.models.family import Family, cell_boxes
 
 class Molmo2(Family):
     name = "Molmo 2"
-    native_trace = "molmo2"
+    default_trace = "molmo2"
     vision_path = "model.vision_tower"
     projector_paths = ("model.multi_modal_projector",)
     decoder_path = "model.language_model"

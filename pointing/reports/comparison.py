@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pointing.dataset import Dataset
-from pointing.errors import UserError
 from pointing.reports.conditions import Condition
 from pointing.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.paired import paired_test
@@ -38,7 +36,7 @@ def paired_table(conditions: Sequence[Condition]) -> list[list[str]]:
             for run, twin in _same_seeds(condition, reference):
                 ours, theirs = marks[run.folder].get((mode, split), {}), marks[twin.folder].get((other, split), {})
                 if shared := ours.keys() & theirs.keys():
-                    differences.append(np.array([ours[scene] - theirs[scene] for scene in shared]))
+                    differences.append({scene: ours[scene] - theirs[scene] for scene in shared})
             if differences:
                 test = paired_test(differences)
                 names = [f"{condition.name}, {mode}", f"{reference.name}, {other}", split]
@@ -70,16 +68,11 @@ def _marks(run: Results) -> Marks:
 
     Without its dataset, a run shares scenes only with others on the very same data.
     """
+    dataset = run.open_dataset()
 
     @functools.cache
     def scenes(split: str) -> dict[str, int]:
-        try:
-            dataset = Dataset(run.dataset)
-        except UserError:
-            return {}
-        if dataset.card.content_hash != run.evaluation["dataset"]:
-            return {}
-        rows = dataset.examples(split, run.evaluation["rows"][split], images=False)
+        rows = dataset.examples(split, run.evaluation["rows"][split], images=False) if dataset else ()
         return {row.id: hash((row.query, row.answer, row.objects, row.text)) for row in rows}
 
     marks: Marks = defaultdict(dict)

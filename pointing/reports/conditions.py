@@ -9,14 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pointing.atomic import write_json
-from pointing.checkpoint import read_versioned_json
-from pointing.config import FORMAT_VERSION, Settings, checked, read_yaml
+from pointing.config import read_yaml
 from pointing.errors import UserError
+from pointing.reports.sweep_record import SWEEP_NAME, read_record
 from pointing.results import RESULTS_NAME, Results
 from pointing.training.folder import CONFIG_NAME, learning_settings
-
-SWEEP_NAME = "sweep.json"
 
 
 @dataclass(frozen=True)
@@ -54,23 +51,6 @@ class Condition:
         return replace(self.runs[0], results=results)
 
 
-class _Cell(Settings):
-    condition: str
-    panel: str | None
-    run: str
-    failure: str | None
-
-
-def write_sweep(
-    folder: Path, cells: Sequence[tuple[str, str | None, str]], failures: Mapping[str, str] | None = None
-) -> None:
-    """`cells` has each one's condition, its panel, and its run's path inside `folder`."""
-    lines = [
-        _Cell(condition=name, panel=panel, run=run, failure=(failures or {}).get(run)) for name, panel, run in cells
-    ]
-    write_json(folder / SWEEP_NAME, {"format_version": FORMAT_VERSION, "cells": [it.model_dump() for it in lines]})
-
-
 def load_conditions(folders: Sequence[Path]) -> list[Condition]:
     """Runs, evaluations and sweeps. A sweep keeps its own names, and may be unfinished."""
     groups: list[list[Results]] = []
@@ -91,8 +71,7 @@ def load_conditions(folders: Sequence[Path]) -> list[Condition]:
 
 
 def _of_sweep(folder: Path, prefix: str) -> list[Condition]:
-    path = folder / SWEEP_NAME
-    cells, conditions = checked(list[_Cell], read_versioned_json(path).get("cells"), path), []
+    cells, conditions = read_record(folder).cells, []
     for name, panel in dict.fromkeys((cell.condition, cell.panel) for cell in cells):
         own = [cell for cell in cells if cell.condition == name]
         # A failed cell's folder may hold the results of other settings.

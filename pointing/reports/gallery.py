@@ -5,8 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pointing.console import warn
-from pointing.dataset import Dataset
-from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import decode_image
 from pointing.replies import Reply
@@ -30,11 +28,7 @@ class Shown:
 
 def gallery(run: Results) -> dict[tuple[str, str], list[Shown]]:
     """By (mode, split): the first right replies, then the first wrong ones. Empty if the images are gone."""
-    try:
-        dataset = Dataset(run.dataset)
-    except UserError:
-        dataset = None
-    if dataset is None or dataset.card.content_hash != run.evaluation["dataset"]:
+    if (dataset := run.open_dataset()) is None:
         warn(f"the report has no examples of {run.folder}: its dataset is no longer at {run.dataset}")
         return {}
     chosen: defaultdict[tuple[str, str, bool], dict[str, Reply]] = defaultdict(dict)

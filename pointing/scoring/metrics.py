@@ -46,7 +46,7 @@ def _tally(example: Example, reply: Reply, trace_format: TraceFormat) -> Counter
     else:
         # A reply with no answer is taken to have found nothing.
         tally.update(counts=1, error=abs((reply.answer or 0) - example.answer))
-    if not trace_format.points:
+    if not trace_format.has_points:
         return tally
     route = example.route
     expected = example.count if example.objects is None else len(route)

@@ -1,6 +1,7 @@
 """Whether two models differ, from their answers about the same scenes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,16 @@ class PairedTest:
     """A paired t-test over seeds: whether other seeds would differ too. None for one seed, or with no spread."""
 
 
-def paired_test(differences: Sequence[np.ndarray]) -> PairedTest:
-    """For each seed, and each scene: 1 where only the model is right, -1 where only its reference is, and else 0."""
-    pooled, means = np.concatenate(differences), np.array([own.mean() for own in differences])
-    wins, losses = int((pooled > 0).sum()), int((pooled < 0).sum())
+def paired_test(differences: Sequence[Mapping[Hashable, int]]) -> PairedTest:
+    """For each seed, and by scene: 1 where only the model is right, -1 where only its reference is, and else 0.
+
+    A scene that several seeds were asked about counts once, by the sign of its sum.
+    """
+    pooled: Counter[Hashable] = Counter()
+    for own in differences:
+        pooled.update(own)
+    means = np.array([sum(own.values()) / len(own) for own in differences])
+    wins, losses = (sum(sign * total > 0 for total in pooled.values()) for sign in (1, -1))
     return PairedTest(
         len(means),
         len(pooled),

@@ -15,7 +15,7 @@ _PLACE = rf'x(?P<index>{INDEX})\s*=\s*"(?P<x>{NUMBER})"\s*,\s*y{INDEX}\s*=\s*"(?
 
 
 class Undescribed(BracketedPoints):
-    """The same without the shape and the colour, to measure what they add."""
+    """The paper's syntax without the shape and the colour, to measure what they add."""
 
     prompt = Numbered.prompt
     pattern = re.compile(_PLACE)

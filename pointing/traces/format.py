@@ -72,9 +72,9 @@ class TraceFormat(ABC):
         """The trace that `text` states, or None if it is malformed. Never raises."""
 
     @property
-    def points(self) -> bool:
+    def has_points(self) -> bool:
         return self.frame is not None
 
     @property
     def mode(self) -> str:
-        return "point" if self.points else "direct"
+        return "point" if self.has_points else "direct"

@@ -120,7 +120,7 @@ class Conversations:
             raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
         canvas, turns = (self.canvas if example.image else Canvas)(example.size), {}
         for mode, style in self.styles.items():
-            if style.format.points and example.objects is None:
+            if style.format.has_points and example.objects is None:
                 raise UserError("it has a count but no points to learn from; train with --modes direct")
             prompt = fill_prompt(style.prompt, example.query, example.text)
             turns[mode] = (

@@ -119,8 +119,7 @@ def shortfall(footprint: Footprint, device: torch.device) -> str | None:
         f"training {footprint.parameters / 1e9:.1f}B parameters on {world_size} rank(s) needs at least "
         f"{needed / GB:.0f} GB for each, and the {kind} here has {device_memory(device) / GB:.0f} GB. "
         f"What would fit: {gpus} GPU(s) of 80 GB with --deepspeed zero3; or here, "
-        + ", ".join([*here, "a smaller --model_name_or_path"])
-        + " or --config tiny"
+        + " or ".join([*here, "a smaller --model_name_or_path"])
     )
 
 

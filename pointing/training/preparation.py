@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from pointing.atomic import staged
-from pointing.checkpoint import MODES, read_json
-from pointing.config import checked
+from pointing.checkpoint import MODES
+from pointing.config import checked, read_json
 from pointing.console import progress
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT

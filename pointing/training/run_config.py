@@ -65,7 +65,7 @@ class RunConfig:
                 "architecture describes a model built from scratch, so it cannot go with model_name_or_path"
             )
         if not self.model.model_name_or_path:
-            checked(Architecture, self.run.architecture or {}, "architecture")
+            _ = self.architecture
         if self.model.use_peft and not self.model.model_name_or_path:
             raise UserError("LoRA adapts a pretrained model: give --model_name_or_path")
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "save_total_limit", "max_length"):

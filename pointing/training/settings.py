@@ -15,7 +15,7 @@ from pointing.training.aids import Aids
 from pointing.training.conversations import Style
 from pointing.training.schedule import Stage
 
-PARTS: tuple[Part, ...] = ("vision", "projector", "decoder")
+PARTS: tuple[Part, ...] = get_args(Part)
 MOST_FILLERS, MOST_COUNT_TO = 100, 10_000
 
 
@@ -31,7 +31,7 @@ class RunSettings:
     modes: list[str] = setting(list(MODES), "The models to train: point, direct or both.")
     trace: str = setting("numbered", "The trace format of the pointing model: a name, or your own FILE.py.")
     point_order: str = setting("xy", "The order in which points are taught: xy (by x, then y), raster or shuffled.")
-    direct_trace: str = setting("direct", "How the direct model writes its answer: direct, plain or padded.")
+    direct_trace: str = setting("direct", "How the direct model writes its answer: a format without points.")
     prompt: str | None = setting(None, "The pointing model's prompt; {label} is what is counted.")
     direct_prompt: str | None = setting(None, "The direct model's prompt.")
     global_batch_size: int = setting(8, "Examples in a step, over all ranks. Gradient accumulation follows from it.")
@@ -45,7 +45,7 @@ class RunSettings:
     freeze: list[str] = setting([], "Parts that do not train: vision, projector, decoder.")
     vision_learning_rate: float | None = setting(None, "The vision tower's own learning rate.")
     projector_learning_rate: float | None = setting(None, "The projector's own learning rate.")
-    eval_splits: list[str] = setting([], "The splits to test on. By default, all but train.")
+    eval_splits: list[str] = setting([], "The splits to test on. By default, all but the training ones.")
     eval_limit: int | None = setting(None, "Test on only this many rows of each split.")
     max_new_tokens: int | None = setting(None, "The token budget of an answer. By default, room for 50 points or more.")
     fast_path: bool = setting(True, "False: TRL's own collator and transformers' own `generate`.")
@@ -61,9 +61,9 @@ class RunSettings:
             raise UserError("modes must name point, direct or both, once each")
         if set(self.freeze) == set(PARTS):
             raise UserError("every part is frozen, so there is nothing to train")
-        if not trace_format(self.trace).points:
+        if not trace_format(self.trace).has_points:
             raise UserError(f"the {self.trace} trace has no points; for direct answers alone, use --modes direct")
-        if trace_format(self.direct_trace).points:
+        if trace_format(self.direct_trace).has_points:
             raise UserError(f"direct_trace must have no points, and {self.direct_trace} has")
         for prompt in (self.prompt, self.direct_prompt):
             check_prompt(prompt or "")

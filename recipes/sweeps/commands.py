@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pointing.atomic import hold_folder, remove, write_text
-from pointing.config import dump_yaml, find_config
+from pointing.config import dump_yaml, find_config, read_yaml
 from pointing.console import align, note, warn
 from pointing.errors import UserError
 from pointing.flags import CommandParser, positive
-from pointing.reports.conditions import SWEEP_NAME, load_conditions, write_sweep
+from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_figure, write_report
+from pointing.reports.sweep_record import DATA_FOLDER, SWEEP_NAME, read_record, write_sweep
 from pointing.reports.table import terminal_report
 from pointing.results import REPORT_NAME
+from pointing.training.folder import CONFIG_NAME, learning_settings
 
 if TYPE_CHECKING:
     from recipes.sweeps.plan import Cell
@@ -42,7 +44,7 @@ def sweep(argv: list[str]) -> None:
     # These import torch.
     from pointing import ranks
     from recipes.sweeps.jobs import Job, run_jobs
-    from recipes.sweeps.plan import DATA_FOLDER, SWEEPS, plan, read_sweep
+    from recipes.sweeps.plan import SWEEPS, plan, read_sweep
 
     if ranks.world_size() > 1:
         raise UserError("start a sweep once, and give it the launcher with --launcher")
@@ -55,7 +57,8 @@ def sweep(argv: list[str]) -> None:
         return
 
     with hold_folder(folder, [SWEEP_NAME], "--out"):
-        write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells])
+        _refuse_changes(folder, cells, settings.datasets)
+        write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells], settings.datasets)
         imports = [
             Job(name, [sys.executable, "-m", "pointing", *shlex.split(words), "--out", str(data)], Path(f"{data}.log"))
             for name, words in settings.datasets.items()
@@ -68,10 +71,27 @@ def sweep(argv: list[str]) -> None:
                 if failure:
                     failures[job.name] = failure
                     warn(f"{job.name} failed: {failure} (see {job.log})")
-        write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells], failures)
+        write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells], settings.datasets, failures)
         _present(folder, finished=any(cell.path not in failures for cell in cells))
     if failures:
         raise SystemExit("\n".join(f"failed: {name}: {failure}" for name, failure in failures.items()))
+
+
+def _refuse_changes(folder: Path, cells: Sequence["Cell"], datasets: dict[str, str]) -> None:
+    """A sweep may gain or lose cells, but what it has already made keeps its meaning."""
+    if not (folder / SWEEP_NAME).exists():
+        return
+    for name, words in read_record(folder).datasets.items():
+        if datasets.get(name, words) != words and (folder / DATA_FOLDER / name).exists():
+            raise UserError(f"the dataset {name} in {folder} was made by `{words}`; rename it, or choose another --out")
+    for cell in cells:
+        if (folder / cell.path / CONFIG_NAME).exists() and (file := folder / f"{cell.path}.yaml").exists():
+            earlier = read_yaml(file)
+            for key in learning_settings(earlier | cell.values):
+                if earlier.get(key) != cell.values.get(key):
+                    raise UserError(
+                        f"{folder / cell.path} was run with another {key}; rename it, or choose another --out"
+                    )
 
 
 def _launcher(command: str | None) -> list[str]:

@@ -13,16 +13,16 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, StringConstraints
 
-from data_gen.tasks.task import parse_counts
-from pointing.config import FORMAT_VERSION, Settings, Values, check_version, checked, with_bases
+from pointing.config import FORMAT_VERSION, Settings, Values, by_key, check_version, checked, with_bases
+from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
-from recipes.arguments import PRESETS, file_values, overlay, resolve
+from pointing.reports.sweep_record import DATA_FOLDER
 from recipes.commands import RECIPES
+from recipes.presets import PRESETS, file_values, overlay, resolve
 from recipes.scenes import SceneSettings, with_scenes
 
 SWEEPS = PRESETS / "sweeps"
 MAX_CELLS = 1000
-DATA_FOLDER = "data"
 
 _PLAIN_NAME = r"\w[\w .,=+-]{0,99}"
 _NOT_VARIED = {"seed": "list it under `seeds`", "output_dir": "--out sets it", "dry_run": "use --dry-run"}
@@ -34,19 +34,21 @@ def _data_command(text: str) -> str:
     return text
 
 
-def _as_list(value: Any) -> Any:
-    """`1, 2` without brackets is one text to YAML, and `3` is one value."""
-    return (
-        [part.strip() for part in value.split(",")]
-        if isinstance(value, str)
-        else value
-        if isinstance(value, list)
-        else [value]
-    )
+def _choices(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError("put the values in brackets, and in quotes any that holds a comma")
+    return value if isinstance(value, list) else [value]
 
 
 def _seeds(value: Any) -> Any:
-    return parse_counts(value) if isinstance(value, str) else _as_list(value)
+    """A list, `1, 2, 3` or `1-3`."""
+    if isinstance(value, int):
+        raise ValueError(f"write [{value}] for that seed, or 1-{value} for that many")
+    if not isinstance(value, str):
+        return value
+    if span := re.fullmatch(r"([0-9]{1,10}) *[-\N{EN DASH}] *([0-9]{1,10})", value):
+        return list(range(int(span[1]), int(span[2]) + 1)[: MAX_CELLS + 1])
+    return value.replace(",", " ").split()
 
 
 Name = Annotated[str, Field(coerce_numbers_to_str=True), StringConstraints(pattern=f"^{_PLAIN_NAME}$")]
@@ -61,7 +63,7 @@ class SweepFile(Settings):
     """What every cell shares. `config` names the preset or the file that the rest is laid over."""
     variants: dict[Name, Values | None] = Field(default_factory=dict)
     """Each may also have its own `recipe`, and a `panel` of the figure."""
-    grid: dict[str, Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]] = Field(default_factory=dict)
+    grid: dict[str, Annotated[list[Any], BeforeValidator(_choices), Field(min_length=1)]] = Field(default_factory=dict)
     seeds: Annotated[list[NonNegativeInt], BeforeValidator(_seeds), Field(min_length=1)] = Field([0])
     datasets: dict[Name, Annotated[str, AfterValidator(_data_command)]] = Field(default_factory=dict)
     """Made once, inside the sweep's folder. A cell's `dataset` or `ood_dataset` may be one of these names."""
@@ -84,7 +86,7 @@ class Cell:
 
 
 def read_sweep(path: Path) -> SweepFile:
-    values = with_bases({"base": str(path)}, SWEEPS)
+    values = with_bases({"base": str(path)}, SWEEPS, overlay=by_key("settings"))
     values.pop("base", None)
     check_version(values.get("format_version", FORMAT_VERSION), path)
     sweep = checked(SweepFile, values, path)
@@ -102,10 +104,14 @@ def plan(sweep: SweepFile, path: Path, folder: Path) -> list[Cell]:
         condition, own = ",".join(parts) or "all", dict(own or {})
         try:
             recipe, panel = own.pop("recipe", sweep.recipe), own.pop("panel", None)
+            if twice := [key for key in own if key.replace("-", "_") in {it.replace("-", "_") for it in point}]:
+                raise UserError(f"{twice[0]} is set by both the variant and the grid")
             values = _merged([sweep.settings, own, point]) | {"seed": seed}
             for key in ("dataset", "ood_dataset"):
-                if str(values.get(key)) in sweep.datasets:
-                    values[key] = str((folder / DATA_FOLDER / str(values[key])).resolve())
+                if (name := str(values.get(key) or "")) in sweep.datasets:
+                    values[key] = str((folder / DATA_FOLDER / name).resolve())
+                elif name:
+                    values[key] = str(Dataset(name).folder.resolve())
             cells.append(Cell(condition, panel and str(panel), str(recipe), seed, *_checked(recipe, values, path)))
         except UserError as error:
             raise UserError(f"{path}, {condition}: {str(error).removeprefix(f'{path}: ')}") from None
@@ -117,13 +123,15 @@ def plan(sweep: SweepFile, path: Path, folder: Path) -> list[Cell]:
 
 
 def _merged(layers: list[Values]) -> Values:
-    """A key such as `scenes.gradient` sets one value inside a mapping."""
+    """A key such as `scenes.gradient` sets one value inside a mapping, after any layer has set the whole."""
     merged: Values = {}
-    for key, value in itertools.chain.from_iterable(layer.items() for layer in layers):
+    for key, value in sorted((item for layer in layers for item in layer.items()), key=lambda item: "." in item[0]):
         name, *inner = key.split(".")
         name = name.replace("-", "_")
         if name in _NOT_VARIED:
             raise UserError(f"{name} cannot be set here: {_NOT_VARIED[name]}")
+        if name == "config" and not value:
+            raise UserError("config is empty")
         if inner and (name not in ("scenes", "architecture") or len(inner) > 1):
             raise UserError(f"{key}: only scenes and architecture have keys of their own, one level deep")
         merged = overlay(merged, {"base" if name == "config" else name: {inner[0]: value} if inner else value})
@@ -146,5 +154,5 @@ def _checked(recipe: Any, values: Values, path: Path) -> tuple[Values, bool]:
 
 
 def _short(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return re.sub(r"[^\w.+-]+", "_", text).strip("_.")[-60:]

@@ -114,7 +114,7 @@ def test_a_transplant_still_sums_to_one(weights, share, expected):
     assert moved.tolist() == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("trace", [name for name, style in TRACE_FORMATS.items() if style.points])
+@pytest.mark.parametrize("trace", [name for name, style in TRACE_FORMATS.items() if style.has_points])
 def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_alike(pretrained, trace):
     pointer, example = Pointer(pretrained, trace=trace), dotted("a", (1008, 1008))
     canvas = pointer.chat.canvas(example.size)

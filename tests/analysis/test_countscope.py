@@ -19,13 +19,14 @@ from analysis.countscope import (
 )
 from analysis.countscope.experiments import EXPERIMENTS
 from analysis.countscope.experiments.geometry import cross_cosines
-from analysis.countscope.experiments.moving import continued_count, maximum_count, moved
+from analysis.countscope.experiments.moving import _shifted, continued_count, maximum_count, moved
+from analysis.countscope.experiments.trials import Trials
 from analysis.countscope.numerals import Numerals
 from pointing import Pointer, UserError
 from pointing.images import decode_image
 from pointing.models import FAMILIES
 from pointing.models.loading import load_weights
-from tests.samples import command, refusal
+from tests.samples import command, refusal, run_recipe
 from tests.tiny_models import save_tiny_model
 
 SHORT = Wording(
@@ -61,7 +62,7 @@ def close(ours, theirs):
 
 
 def test_a_count_is_as_likely_as_its_spellings_in_the_stock_model(scope, monkeypatch):
-    monkeypatch.setattr(Numerals.probabilities, "__defaults__", (0,))
+    monkeypatch.setattr("analysis.countscope.numerals.NEGLIGIBLE", 0)
     family, model = scope.pointer.chat.family, load_weights(scope.pointer.model, "float32")
     digits = family.tokenizer.convert_tokens_to_ids(list("0123456789"))
 
@@ -131,10 +132,12 @@ def test_offline_keeps_the_rest_of_the_message_and_online_computes_it_anew(llama
 def test_a_vector_is_added_in_its_layers_only(llama):
     context, step = llama.lists.context([0, 0]), torch.ones(3, 1, 64)
     at = context.items[-1][-1:]
-    change = llama.states(context.patched(Patch(at, step, (0.5, 0.5), adds=True)), at) - llama.states(context, at)
+    change = llama.states(context.patched(Patch(at, step, layers=(0.5, 0.5), adds=True)), at) - llama.states(
+        context, at
+    )
     torch.testing.assert_close(change[:2], torch.stack([0 * step[0], step[0]]))
     with pytest.raises(UserError, match="fractions of the depth"):
-        Patch(at, step, (21, 26))
+        Patch(at, step, layers=(21, 26))
 
 
 def test_decoding_a_placeholder_into_itself_is_its_own_answer(scope):
@@ -182,6 +185,13 @@ def test_the_last_items_and_the_separators_between_them_are_moved(llama):
         assert [patch.positions for patch in patches] == [places for _, places in wanted[parts]]
         for patch, (own, _) in zip(patches, wanted[parts], strict=True):
             assert torch.equal(patch.values, llama.states(source, own))
+
+
+def test_additivity_shifts_every_layer_of_its_window_by_one_step(llama):
+    target, means = llama.lists.context([3] * 2), torch.arange(9.0).expand(3, 64, 9).transpose(1, 2)
+    trials = Trials(llama, llama.lists, 1, 1, (0.5, 1), (), (), 0)
+    change = llama.states(_shifted(trials, target, means, 3), target.items[-1]) - llama.states(target, target.items[-1])
+    torch.testing.assert_close(change, torch.tensor([0.0, 3, 3]).view(3, 1, 1).expand_as(change), atol=1e-4, rtol=0)
 
 
 def test_expected_answers_are_those_of_tables_12_and_16():
@@ -261,9 +271,19 @@ def test_mistakes_are_named(llama, tmp_path, capsys):
 
     assert "choose from accuracy" in refused("--experiments", "per_itme")
     assert "needs the modality image" in refused("--experiments", "Background")
+    assert "only the experiment trace" in refused("--limit", 5)
     assert "only countscope" in refused("--experiments", "total", name="rsa")
     assert "cannot see an image" in refused(name="rsa")
     (tmp_path / "few.yaml").write_text("wording: {items: [a, b]}")
     assert "at least 9" in refused("--config", tmp_path / "few.yaml")
     with pytest.raises(UserError, match="no position 999"):
         llama.lists.placeholder.patched(Patch([999], 0.0))
+
+
+@pytest.mark.slow
+def test_the_total_is_read_from_a_model_that_counts(tmp_path):
+    run_recipe(tmp_path / "run", "list_count")
+    results = run_experiments(Pointer(tmp_path / "run" / "direct"), experiments=["total"])
+    assert np.mean([it["accuracy"] for it in results["plain"]]) >= 0.95
+    ends = [it for it in results["experiments"]["total"] if it["moved"] == "with its neighbours"]
+    assert all(it["accuracy"] > 3 * it["shuffled_accuracy"] for it in ends)

@@ -149,7 +149,7 @@ def test_packed_and_stock_batches_give_the_same_loss_and_gradients(prepared, dat
 
 
 def test_a_recipe_trains_every_part_and_its_checkpoint_predicts(checkpoint, dataset, tmp_path):
-    trace = FAMILIES[checkpoint.name].native_trace or "numbered"
+    trace = FAMILIES[checkpoint.name].default_trace
     settings = {"eval_limit": 2, "max_new_tokens": 4, "global_batch_size": 2, "warmup_steps": 0, "trace": trace}
     real_count.main(flags(checkpoint, dataset, tmp_path / "run", **settings))
     lines = [json.loads(line) for line in (tmp_path / "run" / "predictions.jsonl").read_text().splitlines()]

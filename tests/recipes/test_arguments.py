@@ -5,8 +5,9 @@ from pointing.models.published import published_config
 from pointing.training import memory
 from pointing.training.folder import claimed
 from pointing.training.memory import Footprint, should_checkpoint_activations
-from recipes.arguments import PRESETS, read_arguments
+from recipes.arguments import read_arguments
 from recipes.point_count import Settings
+from recipes.presets import PRESETS
 from recipes.scenes import with_scenes
 from tests.samples import prepared_for, refusal, run_recipe
 

@@ -59,6 +59,17 @@ def test_cells_are_variants_by_grid_by_seeds(tmp_path):
     }
 
 
+def test_a_shipped_sweep_can_be_built_on(tmp_path):
+    cells = cells_of("base: ablations\nsettings: {max_steps: 9}\nseeds: 42, 2024\ngrid: {scenes: [large]}", tmp_path)
+    assert cells[-1].values == {
+        "base": "tiny",
+        "modes": ["point"],
+        "max_steps": 9,
+        "scenes": {"base": "large", "gradient": False},
+        "seed": 2024,
+    }
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -67,6 +78,11 @@ def test_cells_are_variants_by_grid_by_seeds(tmp_path):
         ("grid: {scenes.gradeint: [true]}", "gradeint: unknown key"),
         ("grid: {seed: [1, 2]}", "under `seeds`"),
         ("grid: {trace: []}", "grid.trace"),
+        ("grid:\n  prompt: Point, then count.", "in brackets"),
+        ("variants: {a: {counting-on: 0}}\ngrid: {counting_on: [1]}", "both the variant and the grid"),
+        ("settings: {dataset: nope}", "no such dataset"),
+        ("settings: {config: }", "config is empty"),
+        ("seeds: 3", r"write \[3\] for that seed"),
         ("seeds: [1, 1]", "share the folder"),
         ("variants: {a: {}, A: {}}", "share the folder"),
         ("variants: {../up: {}}", "should match"),
@@ -96,7 +112,7 @@ def test_a_failed_cell_is_reported_and_the_rest_go_on_and_resume(tmp_path, monke
     with pytest.raises(SystemExit, match="failed: too short/seed-1: it stopped"):
         command("sweep", file, "--out", out)
     assert "too short/seed-2 is left out" in (out / "report.html").read_text()
-    assert "raster, point  plain, point  test_id      2      20" in capsys.readouterr().out
+    assert "raster, point  plain, point  test_id      2      10" in capsys.readouterr().out
     assert read_yaml(out / "raster" / "seed-2" / "config.yaml").items() >= {"seed": 2, "point_order": "raster"}.items()
 
     weights = out / "plain" / "seed-1" / "point" / "model.safetensors"
@@ -108,10 +124,14 @@ def test_a_failed_cell_is_reported_and_the_rest_go_on_and_resume(tmp_path, monke
 
     # The results of other settings are neither overwritten nor shown under this name.
     file.write_text(QUICK.replace("point_order: raster", "point_order: shuffled").replace("  too short", "#"))
-    with pytest.raises(SystemExit, match="failed: raster/seed-1"):
-        command("sweep", file, "--out", out)
-    assert "raster, point" not in (out / "report.html").read_text()
+    assert "raster/seed-1 was run with another point_order" in refusal(capsys, command, "sweep", file, "--out", out)
+    file.write_text(QUICK.replace("--per-count 2", "--per-count 3"))
+    assert "the dataset few" in refusal(capsys, command, "sweep", file, "--out", out)
+    assert "raster, point" in (out / "report.html").read_text()
     assert "something else" in refusal(capsys, command, "sweep", file, "--out", tmp_path)
+    (tmp_path / "sweep.json").write_text("{}")
+    assert "did not write it" in refusal(capsys, command, "sweep", file, "--out", tmp_path)
+    assert (tmp_path / "sweep.json").read_text() == "{}"
 
 
 def test_a_cell_runs_in_a_process_of_its_own(tmp_path):

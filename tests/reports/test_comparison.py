@@ -1,6 +1,5 @@
 """Comparisons of runs whose answers are written here, so that every figure can be worked out by hand."""
 
-import numpy as np
 import pytest
 
 from pointing import Reply, write_dataset
@@ -50,6 +49,11 @@ def test_scenes_that_only_share_a_name_are_not_paired(tmp_path):
     assert ([it.name for it in conditions], paired_table(conditions)[1:]) == (["two", "three"], [])
 
 
+def test_a_scene_that_seeds_share_counts_once():
+    test = paired_test([{"a": 1, "b": 1, "c": 0}] * 4)
+    assert (test.scenes, test.p_scenes) == (3, 0.5)
+
+
 def test_equal_models_and_single_seeds_claim_nothing():
-    test = paired_test([np.zeros(5, dtype=int)])
+    test = paired_test([{"a": 0, "b": 0}])
     assert (test.difference, test.p_scenes, test.p_seeds) == (0, 1, None)

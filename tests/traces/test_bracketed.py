@@ -28,7 +28,7 @@ def test_parsing_undoes_rendering(name, drawn):
     text = form.render(trace, canvas)
     parsed = form.parse(text, canvas)
     assert (type(parsed.answer), parsed.answer) == (type(trace.answer), trace.answer)
-    assert len(parsed.points) == (len(trace.points) if form.points else 0)
+    assert len(parsed.points) == (len(trace.points) if form.has_points else 0)
     for said, meant in zip(parsed.points, trace.points, strict=False):
         assert abs(said.x - meant.x) <= 0.000501 * canvas.size[0]
         assert abs(said.y - meant.y) <= 0.000501 * canvas.size[1]

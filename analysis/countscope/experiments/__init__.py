@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from analysis.binding.scenes import familiar_scenes
-from analysis.countscope.context import Depths, Patch
+from analysis.countscope.context import Depths, check_depths
 from analysis.countscope.experiments import behaviour, counters, geometry, location, moving, trace
 from analysis.countscope.experiments.trials import Record, Trials
 from analysis.countscope.scope import CountScope
@@ -76,15 +76,23 @@ def run_experiments(
     modality = modality or ("image" if sees else "text")
     if modality == "image" and not sees:
         raise UserError(f"{pointer.model} is a language model, which cannot see an image")
-    Patch((), 0.0, additivity_layers)
+    check_depths(additivity_layers)
     names = _chosen(pointer, experiments, modality)
+    if (examples or pointer.prompt_given) and "trace" not in names:
+        raise UserError("only the experiment trace takes --dataset, --limit or --prompt; see `samples` and `wording`")
     if "trace" in names and not examples:
         examples = familiar_scenes(pointer, TRACED_SCENES, seed)
     scope, text = CountScope(pointer, wording, seed), modality == "text"
     sizes = samples or (2 if text else 1), pairs or (12 if text else 6)
     trials = Trials(scope, scope.lists if text else scope.images, *sizes, additivity_layers, grids, examples, seed)
     plain = trace.plain(trials) if names == ["trace"] else behaviour.plain(trials)
-    results: dict[str, Any] = {"modality": modality, "samples": sizes[0], "pairs": sizes[1], "plain": list(plain)}
+    results: dict[str, Any] = {
+        "rows": len(examples),
+        "modality": modality,
+        "samples": sizes[0],
+        "pairs": sizes[1],
+        "plain": list(plain),
+    }
     results["experiments"] = {}
     for name in (bar := progress(names, "experiments", unit="experiments")):
         bar.set_postfix_str(name)
@@ -94,17 +102,17 @@ def run_experiments(
 
 def traced_scenes(pointer: Pointer, rows: int, seed: int) -> list[Example]:
     """Only `trace` reads examples. The other experiments make their own lists and images."""
-    points = pointer.format.points and (pointer.info or pointer.chat.family.native_trace)
-    return familiar_scenes(pointer, rows, seed) if points else []
+    return familiar_scenes(pointer, rows, seed) if rows else []
 
 
 def _chosen(pointer: Pointer, asked: Sequence[str], modality: Modality) -> list[str]:
     suited = [name for name, experiment in EXPERIMENTS.items() if experiment.only in (None, modality)]
     if not asked:
-        points = modality == "image" and pointer.info and pointer.format.points
+        points = modality == "image" and pointer.info and pointer.format.has_points
         return ["trace"] if points else [name for name in suited if name != "trace"]
     names = [name.lower().replace("_", "-") for name in asked]
     for name in names:
         if (only := look_up("experiment", name, EXPERIMENTS).only) and name not in suited:
             raise UserError(f"the experiment {name} needs the modality {only}, and this is {modality}")
-    return list(dict.fromkeys(names))
+    # A model may turn out to write no trace, which should end the run before the other experiments and not after.
+    return sorted(dict.fromkeys(names), key=lambda name: name != "trace")

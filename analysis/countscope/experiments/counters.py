@@ -41,7 +41,7 @@ def per_separator(trials: Trials) -> Iterator[Record]:
 
 def emergence(trials: Trials) -> Iterator[Record]:
     """Figure 6: only the layers up to a depth are moved, and the placeholder context computes the rest."""
-    layers = trials.scope.pointer.chat.family.config.get_text_config().num_hidden_layers
+    layers = trials.scope.layers
     for layer in np.unique(np.linspace(0, layers, _DEPTHS + 1).round()).tolist():
         for position, counts in enumerate(_by_position(trials, "monotypic", "items", (0, layer / layers)), 1):
             yield {"depth": layer / layers, "position": position, "p_position": counts[position]}
@@ -68,5 +68,5 @@ def _by_position(trials: Trials, mixture: Mixture, part: str, layers: Depths = E
     """(positions, counts): the mean reading of each item or separator in the longest lists."""
     contexts = trials.draw(mixture, counts=[KINDS])
     readings: Sequence[Reading] = [(context, own) for context in contexts for own in getattr(context, part)]
-    counts = trials.scope.decode(readings, layers)
+    counts = trials.scope.decode(readings, layers=layers)
     return counts.reshape(len(contexts), -1, counts.shape[1]).mean(0)

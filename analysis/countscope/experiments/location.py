@@ -68,7 +68,8 @@ def last_item(trials: Trials) -> Iterator[Record]:
 def background(trials: Trials) -> Iterator[Record]:
     """Table 2, over all layers, and Figure 9's windows of layers, on 1 to 5 objects."""
     scope, images = trials.scope, trials.scope.images
-    windows = [EVERY_LAYER, *itertools.pairwise(np.linspace(0, 1, _WINDOWS + 1).tolist())]
+    blocks = np.array_split(np.arange(scope.layers) / scope.layers, min(_WINDOWS, scope.layers))
+    windows = [EVERY_LAYER, *((float(block[0]), float(block[-1])) for block in blocks)]
     for cells, looks in {(it := images.grid(cells))["grid"]: it for cells in trials.grids}.items():
         drawn = itertools.product(range(trials.samples), COUNTS[:5])
         contexts = [images.context(trials.kinds("monotypic", n, sample), "last", **looks) for sample, n in drawn]
@@ -78,6 +79,6 @@ def background(trials: Trials) -> Iterator[Record]:
         }
         for (region, tokens), layers in itertools.product(regions.items(), windows):
             readings = [(context, own) for context, own in zip(contexts, tokens, strict=True) if own]
-            held = probability(scope.decode(readings, layers, online=False), [it.count for it, _ in readings])
+            held = probability(scope.decode(readings, layers=layers, online=False), [it.count for it, _ in readings])
             where = {"grid": f"{cells}x{cells}", "region": region, "from_depth": layers[0], "to_depth": layers[1]}
             yield where | {"n": len(held), "p_true": held.mean()}

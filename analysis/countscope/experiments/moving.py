@@ -66,7 +66,7 @@ def _conditions(
     """Pairs in which the hypothesis expects the target's own answer are left out: their CI is 0 whatever happens."""
     for question, k in itertools.product(PLACES, (1, 2, 3)):
         pairs = trials.draw_pairs(question, lambda s, t, k=k: min(s, t) >= k and hypothesis(s, t, k) != t)  # type: ignore[misc]
-        for patched in _PATCHED if k > 1 and trials.stimuli.name == "text" else ["both"]:
+        for patched in _PATCHED if k > 1 and trials.stimuli is trials.scope.lists else ["both"]:
             yield {"question": question, "patched": patched, "k": k}, pairs
 
 
@@ -80,14 +80,16 @@ def additivity(trials: Trials) -> Iterator[Record]:
     for (items, make), k in itertools.product(tasks.items(), (1, 2, 3, 4)):
         drawn = itertools.product(range(trials.samples), COUNTS[:-k])
         targets = [make(trials.kinds("monotypic", count, sample)) for sample, count in drawn]
-        steps = [means[:, [it.count - 1 + k]] - means[:, [it.count - 1]] for it in targets]
-        patched = scope.counts(
-            it.patched(Patch(it.items[-1], step, trials.additivity_layers, adds=True))
-            for it, step in zip(targets, steps, strict=True)
-        )
+        patched = scope.counts(_shifted(trials, target, means, k) for target in targets)
         expected = [target.count + k for target in targets]
         scores = trials.influence(targets, patched, expected) | {"accuracy": accuracy(patched, expected)["accuracy"]}
         yield {"items": items, "k": k} | scores
+
+
+def _shifted(trials: Trials, target: Context, means: torch.Tensor, k: int) -> Context:
+    """Each layer gets its unpatched activation plus the step. Added at every layer, the steps would pile up."""
+    item, step = target.items[-1], means[:, [target.count - 1 + k]] - means[:, [target.count - 1]]
+    return target.patched(Patch(item, trials.scope.states(target, item) + step, layers=trials.additivity_layers))
 
 
 def separator_shortcut(trials: Trials) -> Iterator[Record]:
