@@ -43,7 +43,7 @@ class Findings:
 
 
 def cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
+    return "-" if value is None else f"{value:z.2f}" if abs(value) < 1e6 else f"{value:.0e}"
 
 
 def save_findings(folder: Path, results: dict[str, Any], findings: Findings) -> None:

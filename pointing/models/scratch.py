@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from tokenizers import Tokenizer, decoders, models
 from transformers import (
     AutoConfig,
@@ -60,7 +60,8 @@ class Architecture(Settings):
     mlp_width: PositiveInt = 128
     rope_theta: PositiveFloat = 10_000
     """Large enough that some channels barely turn over a trace, so a long trace finds the image as a short one does."""
-    vision_layers: PositiveInt = 1
+    vision_layers: NonNegativeInt = 1
+    """With 0, an image token is made from its own pixels alone."""
     vision_width: PositiveInt = 32
     vision_heads: PositiveInt = 2
     patch_size: PositiveInt = 14

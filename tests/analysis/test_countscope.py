@@ -240,6 +240,8 @@ def test_the_experiments_find_a_planted_counter(llama, monkeypatch):
         assert {(it["patched"], it["ci"]) for it in found[name]} == {("both", 1), ("elements", 1), ("separators", 0)}
     assert {it["p_next"] for it in found["continued"]} == {1, None}
     assert {it["ci"] for it in found["additivity"]} == {1}
+    elsewhere = run_experiments(llama.pointer, experiments=["types"], wording=SHORT, carrier="separator")
+    assert {it["p_all"] for it in elsewhere["experiments"]["types"]} == {0}
     assert {(it["p_all"], it["p_kind"], it["p_group"]) for it in found["types"]} == {(1, 0, 0)}
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 from analysis.binding.scenes import familiar_scenes
 from analysis.countscope.context import Depths, check_depths
 from analysis.countscope.experiments import behaviour, counters, geometry, location, moving, trace
-from analysis.countscope.experiments.trials import Record, Trials
+from analysis.countscope.experiments.trials import Carrier, Record, Trials
 from analysis.countscope.scope import CountScope
 from analysis.countscope.stimuli import Wording
 from data_gen.tasks.task import listed
@@ -63,6 +63,7 @@ def run_experiments(
         10,
     ),
     additivity_layers: Depths = (0.75, 0.93),
+    carrier: Carrier = "item",
     wording: Wording | None = None,
     seed: NonNegativeInt = 0,
 ) -> dict[str, Any]:
@@ -76,6 +77,8 @@ def run_experiments(
     modality = modality or ("image" if sees else "text")
     if modality == "image" and not sees:
         raise UserError(f"{pointer.model} is a language model, which cannot see an image")
+    if modality == "image" and carrier == "separator":
+        raise UserError("an image has no separators")
     check_depths(additivity_layers)
     names = _chosen(pointer, experiments, modality)
     if (examples or pointer.prompt_given) and "trace" not in names:
@@ -84,7 +87,9 @@ def run_experiments(
         examples = familiar_scenes(pointer, TRACED_SCENES, seed)
     scope, text = CountScope(pointer, wording, seed), modality == "text"
     sizes = samples or (2 if text else 1), pairs or (12 if text else 6)
-    trials = Trials(scope, scope.lists if text else scope.images, *sizes, additivity_layers, grids, examples, seed)
+    trials = Trials(
+        scope, scope.lists if text else scope.images, *sizes, additivity_layers, grids, examples, seed, carrier
+    )
     plain = trace.plain(trials) if names == ["trace"] else behaviour.plain(trials)
     results: dict[str, Any] = {
         "rows": len(examples),

@@ -1,14 +1,12 @@
 """What count each item holds, as CountScope decodes it (4.3.1, 4.3.3, 4.5 and 4.7)."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from analysis.countscope.context import EVERY_LAYER, Depths
 from analysis.countscope.experiments.trials import COUNTS, PLACES, Record, Trials, accuracy
 from analysis.countscope.metrics import probability
-from analysis.countscope.scope import Reading
 from analysis.countscope.stimuli import KINDS
 from data_gen.tasks.lists import Mixture
 
@@ -30,7 +28,8 @@ def total(trials: Trials) -> Iterator[Record]:
 def per_item(trials: Trials, part: str = "items") -> Iterator[Record]:
     """Figure 4."""
     for mixture in _MIXTURES:
-        for position, counts in enumerate(_by_position(trials, mixture, part), 1):
+        readings = [(it, own) for it in trials.draw(mixture, counts=[KINDS]) for own in getattr(it, part)]
+        for position, counts in _by_position(trials, trials.scope.decode(readings)):
             yield {"mixture": mixture, "position": position, "counts": counts.tolist()}
 
 
@@ -42,8 +41,10 @@ def per_separator(trials: Trials) -> Iterator[Record]:
 def emergence(trials: Trials) -> Iterator[Record]:
     """Figure 6: only the layers up to a depth are moved, and the placeholder context computes the rest."""
     layers = trials.scope.layers
+    contexts = trials.draw(counts=[KINDS])
+    readings = [(context, trials.held(context, item)) for context in contexts for item in range(KINDS)]
     for layer in np.unique(np.linspace(0, layers, _DEPTHS + 1).round()).tolist():
-        for position, counts in enumerate(_by_position(trials, "monotypic", "items", (0, layer / layers)), 1):
+        for position, counts in _by_position(trials, trials.scope.decode(readings, layers=(0, layer / layers))):
             yield {"depth": layer / layers, "position": position, "p_position": counts[position]}
 
 
@@ -59,14 +60,11 @@ def types(trials: Trials) -> Iterator[Record]:
         rng = trials.rng()
         sizes = np.array(choices)[rng.integers(len(choices), size=trials.pairs)]
         lists = [rng.permutation(KINDS)[[0, 1, last]].repeat(own).tolist() for own in sizes]
-        counts = trials.scope.decode((it, it.items[-1]) for it in map(trials.stimuli.context, lists))
+        counts = trials.scope.decode((it, trials.held(it, -1)) for it in map(trials.stimuli.context, lists))
         rivals = {"p_all": sizes.sum(1), "p_kind": [it.count(it[-1]) for it in lists], "p_group": sizes[:, 2]}
         yield {"layout": layout, "n": len(lists)} | {key: probability(counts, it).mean() for key, it in rivals.items()}
 
 
-def _by_position(trials: Trials, mixture: Mixture, part: str, layers: Depths = EVERY_LAYER) -> np.ndarray:
-    """(positions, counts): the mean reading of each item or separator in the longest lists."""
-    contexts = trials.draw(mixture, counts=[KINDS])
-    readings: Sequence[Reading] = [(context, own) for context in contexts for own in getattr(context, part)]
-    counts = trials.scope.decode(readings, layers=layers)
-    return counts.reshape(len(contexts), -1, counts.shape[1]).mean(0)
+def _by_position(trials: Trials, counts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each position, and its mean reading over the samples."""
+    return enumerate(counts.reshape(trials.samples, -1, counts.shape[1]).mean(0), 1)

@@ -44,7 +44,7 @@ def continued(trials: Trials) -> Iterator[Record]:
         expected = [continued_count(source.count, target.count, k) for source, target in pairs]
         record = condition | trials.influence([target for _, target in pairs], patched, expected) | {"p_next": None}
         if condition["patched"] == "both" and (longer := [pair for pair in pairs if pair[1].count > k]):
-            held = trials.scope.decode((move(source, target), target.items[k]) for source, target in longer)
+            held = trials.scope.decode((move(source, target), trials.held(target, k)) for source, target in longer)
             record["p_next"] = probability(held, [source.count + 1 for source, _ in longer]).mean()
         yield record
 
@@ -73,7 +73,9 @@ def _conditions(
 def additivity(trials: Trials) -> Iterator[Record]:
     """Tables 5 and 20: add to the last item the mean difference between its position and one `k` further on."""
     scope, longest = trials.scope, trials.draw(counts=[KINDS])
-    means = torch.stack([scope.states(it, [item[-1] for item in it.items]).float() for it in longest]).mean(0)
+    means = torch.stack(
+        [scope.states(it, [trials.held(it, at)[-1] for at in range(KINDS)]).float() for it in longest]
+    ).mean(0)
     tasks = {"same": trials.stimuli.context}
     if trials.stimuli is scope.lists:
         tasks["other"] = partial(scope.lists.context, words=scope.wording.other_items)
@@ -88,7 +90,7 @@ def additivity(trials: Trials) -> Iterator[Record]:
 
 def _shifted(trials: Trials, target: Context, means: torch.Tensor, k: int) -> Context:
     """Each layer gets its unpatched activation plus the step. Added at every layer, the steps would pile up."""
-    item, step = target.items[-1], means[:, [target.count - 1 + k]] - means[:, [target.count - 1]]
+    item, step = trials.held(target, -1), means[:, [target.count - 1 + k]] - means[:, [target.count - 1]]
     return target.patched(Patch(item, trials.scope.states(target, item) + step, layers=trials.additivity_layers))
 
 

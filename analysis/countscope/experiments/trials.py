@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,13 +18,15 @@ from pointing.example import Example
 Record = dict[str, Any]
 """One line of an experiment's results."""
 
+Carrier = Literal["item", "separator"]
+
 COUNTS = range(1, KINDS + 1)
 PLACES: tuple[Place, ...] = ("first", "last")
 
 
 @dataclass(frozen=True)
 class Trials:
-    """`samples`, `pairs`, `additivity_layers` and `grids` are the settings of `run_experiments`."""
+    """`samples`, `pairs`, `additivity_layers`, `grids` and `carrier` are settings of `run_experiments`."""
 
     scope: CountScope
     stimuli: Stimuli
@@ -34,6 +36,11 @@ class Trials:
     grids: Sequence[int]
     scenes: Sequence[Example]
     seed: int
+    carrier: Carrier = "item"
+
+    def held(self, context: Context, item: int) -> Positions:
+        """Where an item's count is looked for: in its own tokens, or in the one before them."""
+        return (context.items[item][0] - 1,) if self.carrier == "separator" else context.items[item]
 
     def rng(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *key])

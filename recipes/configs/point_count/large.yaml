@@ -3,8 +3,9 @@ base: tiny
 scenes: large
 modes: [point]
 count_to: 32
+# Attention in the vision tower mixes the number of objects into every token, and crowds then mislead the model.
+architecture: {vision_layers: 0}
 max_steps: 5000
-# Weight decay keeps attention soft, and soft attention is led astray by many objects.
 weight_decay: 0
 lr_scheduler_kwargs: {num_decay_steps: 0.4, decay_type: linear}
 save_steps: 500

@@ -4,5 +4,4 @@ modes: [point]
 scenes: {base: tiny, gradient: false}
 text_replay: 0
 counting_on: 0
-# As many images in a step as `tiny` has beside its text.
-global_batch_size: 28
+global_batch_size: 24
