@@ -2,3 +2,5 @@
 modality: text
 carrier: separator
 experiments: [types, emergence, additivity]
+# Where the control of `list_count` reads its count, as `emergence` shows.
+additivity_layers: [0.3, 0.7]

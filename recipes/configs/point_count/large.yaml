@@ -3,7 +3,7 @@ base: tiny
 scenes: large
 modes: [point]
 count_to: 32
-# Attention in the vision tower mixes the number of objects into every token, and crowds then mislead the model.
+# Attention in the vision tower mixes the number of objects into every token.
 architecture: {vision_layers: 0}
 max_steps: 5000
 weight_decay: 0
