@@ -43,19 +43,22 @@ def _as_context(transcript: Transcript, numerals: Numerals) -> Context:
 
 
 def _placeholder(transcript: Transcript, tokens: str) -> Context | None:
-    """A trace of one point, in a scene that is no source, up to its total. None for a format that states no total."""
+    """The whole trace of a scene that is no source, up to its total. Its last point is the placeholder.
+
+    A trace of one point would be unlike any that the model knows. None for a format that states no total.
+    """
     pointer = transcript.pointer
     if isinstance(pointer.format, NativePoints):
         return None
     assert transcript.reply
-    canvas, points = pointer.chat.canvas(transcript.example.size), transcript.reply.points[:1]
+    canvas, points = pointer.chat.canvas(transcript.example.size), transcript.reply.points
 
     def spell(count: int) -> list[str]:
         return [pointer.format.render(Trace(points, count), canvas)]
 
     numerals, ids = Numerals(pointer.chat, spell), tuple(pointer.chat.answer_ids(*spell(1))[:-1].tolist())
     reply = replace(read_reply(pointer.chat.decode(ids), False, pointer.format, canvas), tokens=ids)
-    point: SpokenPoint = spoken_points(replace(transcript, reply=reply))[0]
+    point: SpokenPoint = spoken_points(replace(transcript, reply=reply))[-1]
     own = getattr(point, tokens)
     slot = tuple(range(own[0], own[-1] + 1))
-    return Context((*transcript.prompt_ids.tolist(), *numerals.lead), numerals, 1, (slot,), scene=transcript.example)
+    return Context((*transcript.prompt_ids.tolist(), *numerals.lead), numerals, len(points), (slot,), scene=transcript.example)
