@@ -67,7 +67,8 @@ def analyze(argv: list[str]) -> None:
     settings = _read_settings(measure, PRESETS / name, flags)
 
     model = first_checkpoint(flags.model)
-    flags.trace = flags.trace or (entry.trace if load_info(model) is None else None)
+    if entry.trace and not flags.trace and load_info(model) is None:
+        flags.trace = entry.trace
     pointer = load_pointer(model, flags)
     if pointer.info is None and flags.max_pixels is None:
         pointer.limit_pixels(DEFAULT_MAX_PIXELS)

@@ -96,7 +96,7 @@ def test_seeds_and_splits_share_no_scene():
 
 def test_the_same_seed_gives_the_same_data_with_any_number_of_workers(tmp_path):
     task = load_task("counting", {"base": "tiny", "splits": {"train": {"counts": "1-2", "per_count": 650}}})
-    alone, shared = (generate_dataset(task, tmp_path / str(workers), 3, workers) for workers in (1, 2))
+    alone, shared = (generate_dataset(task, tmp_path / str(workers), 3, workers=workers) for workers in (1, 2))
     assert list(alone.examples("train")) == list(shared.examples("train"))
     assert alone.card == shared.card
 

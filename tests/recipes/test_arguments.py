@@ -51,14 +51,14 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
         0.05,
         ["point"],
     )
-    assert config.schedule(240).steps == 20
+    assert config.schedule(280).steps == 20
 
 
 def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):
     (tmp_path / "a.yaml").write_text("base: b.yaml\ngradient_accumulation_steps: 2")
     (tmp_path / "b.yaml").write_text("base: tiny\nnum_train_epochs: 1\nlr_scheduler_type: cosine")
     config = read(f"--config {tmp_path / 'a.yaml'} --direct_prompt null")
-    assert (config.micro_batch(1), config.schedule(480).steps, config["lr_scheduler_kwargs"]) == ((32, 2), 10, None)
+    assert (config.micro_batch(1), config.schedule(560).steps, config["lr_scheduler_kwargs"]) == ((32, 2), 10, None)
     assert config.run.style("direct").prompt.startswith("How many")
 
 

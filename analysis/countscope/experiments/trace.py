@@ -61,4 +61,6 @@ def _placeholder(transcript: Transcript, tokens: str) -> Context | None:
     point: SpokenPoint = spoken_points(replace(transcript, reply=reply))[-1]
     own = getattr(point, tokens)
     slot = tuple(range(own[0], own[-1] + 1))
-    return Context((*transcript.prompt_ids.tolist(), *numerals.lead), numerals, len(points), (slot,), scene=transcript.example)
+    return Context(
+        (*transcript.prompt_ids.tolist(), *numerals.lead), numerals, len(points), (slot,), scene=transcript.example
+    )
