@@ -19,7 +19,7 @@ _20M = (
 CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "tiny": (
         {"base": "tiny", "splits": {"train": {"counts": "6-10", "per_count": 480}}},
-        {"max_steps": 100},
+        {"max_steps": 100, "text_replay": 0.25, "fillers": 1.4},
     ),
     "described": (
         {"size": 20, "diversity": "low", "splits": {"train": {"counts": "1-50", "per_count": 2}}},

@@ -4,7 +4,9 @@ variants:
   search:
     panel: a) visual search
     recipe: point_search
-    eval_splits: [test_id, test_ood_targets]
+    scenes.splits:
+      train: {counts: 1, per_count: 30000, set_size: 1-12}
+      test_ood_targets: {counts: [1, 2, 4, 8, 12], per_count: 50}
   medium to high:
     panel: b) counting, from medium to high diversity
     recipe: point_count

@@ -7,7 +7,9 @@ variants:
     panel: a) visual search
     recipe: point_search
     config: paper
-    eval_splits: [test_id, test_ood_targets]
+    scenes.splits:
+      train: {counts: 1, per_count: 1000}
+      test_ood_targets: {counts: [1, 2, 10, 30, 40, 50], per_count: 50}
   medium to high:
     panel: b) counting, from medium to high diversity
     recipe: point_count
