@@ -109,6 +109,14 @@ def read(
     return pointer.network.base_model(**inputs, cache=cache, use_cache=cache is not None).last_hidden_state
 
 
+def shared_start(cache: DynamicCache, tokens: int, copies: int) -> DynamicCache:
+    """A new cache for `copies` rows that all go on from the first `tokens` of one example's `cache`."""
+    shared = DynamicCache()
+    for number, layer in enumerate(cache.layers):
+        shared.update(*(it[:, :, :tokens].expand(copies, -1, -1, -1) for it in (layer.keys, layer.values)), number)
+    return shared
+
+
 @torch.inference_mode()
 def reread(
     transcript: Transcript, cache: DynamicCache, start: int, stop: int, copies: int, tokens: list[int]
@@ -118,16 +126,11 @@ def reread(
     `cache` is from a `read` of this transcript alone. `start` must come after the image.
     """
     pointer, family = transcript.pointer, transcript.pointer.chat.family
-    before = DynamicCache()
-    for number, layer in enumerate(cache.layers):
-        before.update(
-            *(states[:, :, :start].expand(copies, -1, -1, -1) for states in (layer.keys, layer.values)), number
-        )
     positions = family.positions(transcript.ids, transcript.example.size)
     hidden = family.decoder(pointer.network)(
         input_ids=pad_rows([transcript.ids[start:stop]] * copies, 0).to(pointer.device),
         position_ids=pad_rows([positions[..., start:stop]] * copies, 0).to(pointer.device),
-        cache=before,
+        cache=shared_start(cache, start, copies),
         use_cache=True,
     ).last_hidden_state
     # Half precision would round a large logit to an eighth, which is more than most heads move it.

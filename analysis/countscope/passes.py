@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from transformers import DynamicCache
 
 from analysis.countscope.context import Context
 from analysis.countscope.numerals import Tokens
 from analysis.taps import Rows, Tap
+from analysis.transcripts import shared_start
 from pointing.images import decode_image
 from pointing.inference.decoding import prompt_inputs
 from pointing.inference.pointer import Pointer
@@ -36,10 +36,8 @@ class Passes:
         `clean` holds the unpatched states of each context that is patched offline.
         """
         start = _shared_opening(batch)
-        opening, layers = self._opening(batch[0].ids[:start]) if start else (None, [])
-        cache = DynamicCache()
-        for number, pair in enumerate(layers):
-            cache.update(*(states.expand(len(batch), -1, -1, -1) for states in pair), number)
+        opening, read = self._opening(batch[0].ids[:start]) if start else (None, DynamicCache())
+        cache = shared_start(read, start, len(batch))
         states, hidden = self._read(batch, clean, start, cache)
         if opening is not None:
             states = torch.cat([opening.expand(len(batch), -1, -1, -1), states], dim=2)
@@ -74,15 +72,14 @@ class Passes:
             hidden = reader(**inputs, cache=cache, use_cache=True).last_hidden_state
         return torch.stack(kept, dim=1), hidden
 
-    def _read_opening(self, ids: Tokens) -> tuple[torch.Tensor, list[tuple[torch.Tensor, torch.Tensor]]]:
+    def _read_opening(self, ids: Tokens) -> tuple[torch.Tensor, DynamicCache]:
         cache = DynamicCache()
         anything: Any = None
         states, _ = self._read([Context(ids, anything, 0, ())], [None], 0, cache)
-        return states, [(layer.keys, layer.values) for layer in cache.layers]
+        return states, cache
 
     def _run_tower(self, file: bytes) -> torch.Tensor:
-        image: Image.Image = decode_image(file)
-        return self._family.tower_features(self._pointer.network, image)
+        return self._family.tower_features(self._pointer.network, decode_image(file))
 
     @torch.inference_mode()
     def _counts(self, batch: Sequence[Context], last: torch.Tensor, cache: DynamicCache) -> np.ndarray:

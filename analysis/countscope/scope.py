@@ -3,6 +3,7 @@
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class CountScope:
         self.pointer, self.wording = pointer, wording or Wording()
         self.lists, self.images = Lists(pointer, self.wording, seed), Images(pointer, self.wording, seed)
         self.layers: int = pointer.chat.family.config.get_text_config().num_hidden_layers
-        self._passes = Passes(pointer)
+        self._passes, self._blank = Passes(pointer), cache(self.images.blank)
         self._counts: dict[Context, np.ndarray] = {}
         self._states: OrderedDict[Context, torch.Tensor] = OrderedDict()
 
@@ -76,7 +77,7 @@ class CountScope:
             if not positions:
                 raise UserError("there is no token to decode: does the tokenizer join separators to their items?")
             if into is None and source.scene and set(positions) <= set(source.content):
-                blank = self.images.blank(source.scene.size)
+                blank = self._blank(source.scene.size)
                 places = [blank.content[source.content.index(position)] for position in positions]
             else:
                 positions = [*positions] * (1 if into else self.wording.copies)

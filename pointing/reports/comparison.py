@@ -29,8 +29,10 @@ def seed_table(conditions: Sequence[Condition]) -> list[list[str]]:
 def paired_table(conditions: Sequence[Condition]) -> list[list[str]]:
     """Each model against the same mode of its panel's first condition, or else against its own first mode."""
     rows = [["model", "against", "split", "seeds", "scenes", "difference", "p, scenes", "p, seeds"]]
+    if not (comparisons := list(_comparisons([it for it in conditions if it.runs]))):
+        return rows
     marks: dict[Path, Marks] = {run.folder: _marks(run) for condition in conditions for run in condition.runs}
-    for condition, mode, reference, other in _comparisons([it for it in conditions if it.runs]):
+    for condition, mode, reference, other in comparisons:
         for split in [split for own, split in condition.entries() if own == mode]:
             differences = []
             for run, twin in _same_seeds(condition, reference):
