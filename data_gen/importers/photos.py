@@ -12,6 +12,7 @@ from data_gen.importers.files import files_in
 from data_gen.importers.labels import kept_labels, with_settled_labels
 from data_gen.importers.rows import MAX_OBJECTS_PER_IMAGE, InvalidImage, questions_about, rows_of
 from data_gen.importers.source import Source
+from data_gen.importers.split_lists import with_listed_splits
 from data_gen.importers.splits import UNLISTED, in_order, split_in
 from pointing.console import progress, warn
 from pointing.errors import UserError
@@ -22,7 +23,7 @@ from pointing.images import IMAGE_SUFFIXES
 def splits_of(labelled: list[LabelledImage], source: Source) -> dict[str, Iterator[Example]]:
     """All that can be checked without opening an image is checked at once. Images are read as the rows are drawn."""
     _check_objects(labelled, source)
-    labelled = with_settled_labels(labelled, source.labels)
+    labelled = with_settled_labels(with_listed_splits(labelled, source), source.labels)
     labels = kept_labels(labelled, source.labels)
     labelled = _without_missing(labelled, source)
     _refuse_shared_files(labelled)

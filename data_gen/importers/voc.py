@@ -4,17 +4,17 @@ Coordinates are taken as the file gives them. Objects marked `difficult` are kep
 """
 
 import itertools
-import re
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from data_gen.importers.annotations import Importer, LabelledImage
-from data_gen.importers.files import child, files_in, read_lines, read_xml
+from data_gen.importers.files import child, files_in, read_xml
 from data_gen.importers.finder import ImageFinder, stem_of
 from data_gen.importers.geometry import boxed
 from data_gen.importers.source import Source
-from data_gen.importers.splits import SPLIT_WORDS, UNLISTED, folder_split
+from data_gen.importers.split_lists import read_split_lists
+from data_gen.importers.splits import UNLISTED, folder_split
 from data_gen.importers.values import declared_size, number
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
@@ -35,10 +35,12 @@ def read(source: Source) -> list[LabelledImage]:
         if files_in(photos, *IMAGE_SUFFIXES) and not source.images:
             finder = ImageFinder(source, [(file, file.stem) for file in files_in(folder, ".xml")], photos)
         images = [_read_file(file, element, finder, folder_split(file, source.folder)) for file, element in group]
-        splits = _read_splits(child(child(root, "ImageSets"), "Main")) if source.path.is_dir() else {}
-        if unlabelled := sorted(splits.keys() - {image.id for image in images}):
-            raise UserError(f"ImageSets/Main lists {unlabelled[0]}, but {folder} has no {unlabelled[0]}.xml")
-        labelled += [replace(image, split=splits.get(image.id, UNLISTED)) for image in images] if splits else images
+        splits, unmatched = read_split_lists([child(child(root, "ImageSets"), "Main")] * source.path.is_dir(), images)
+        if unmatched:
+            raise UserError(f"{unmatched[0]}, but {folder} has no XML file of that name")
+        if splits:
+            images = [replace(image, split=splits.get(index, UNLISTED)) for index, image in enumerate(images)]
+        labelled += images
     return labelled
 
 
@@ -47,19 +49,6 @@ VOC = Importer(recognises, read)
 
 def _fits(root: Element) -> bool:
     return root.tag == "annotation"
-
-
-def _read_splits(folder: Path) -> dict[str, str]:
-    """Each listed image's split. `trainval` gives `train` to those that no other list places."""
-    lists = {file.stem.lower(): file for file in files_in(folder, ".txt")}
-    splits: dict[str, str] = {}
-    for name, split in [*SPLIT_WORDS.items(), ("trainval", "train")]:
-        for line in read_lines(lists[name]).values() if name in lists else ():
-            image = re.sub(r"\.(jpe?g|png|xml)$", "", PureWindowsPath(line).name, flags=re.IGNORECASE)
-            earlier = splits.setdefault(image, split)
-            if earlier != split and (name, earlier) != ("trainval", "val"):
-                raise UserError(f"{lists[name]}: {image} is also in the {earlier} split")
-    return splits
 
 
 def _read_file(file: Path, root: Element, finder: ImageFinder, split: str | None) -> LabelledImage:
