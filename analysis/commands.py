@@ -18,6 +18,7 @@ from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
 from pointing.flags import CommandParser, positive
 from pointing.images import decode_image
+from pointing.inference.familiarity import unfamiliar_image
 from pointing.inference.model_flags import add_model_flags, load_pointer
 from pointing.results import REPORT_NAME
 
@@ -32,7 +33,7 @@ def analyze(argv: list[str]) -> None:
         "analyze", f"Look inside a model.\n\nanalyses:\n{listing}", "search-heads runs/demo/point --out runs/heads"
     )
     parser.add_argument("name", metavar="NAME", help="one of the analyses above")
-    add_model_flags(parser)
+    add_model_flags(parser, tiles=False)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--dataset", type=Path, metavar="DIR", help="default: scenes generated for the model")
     parser.add_argument(
@@ -76,8 +77,8 @@ def analyze(argv: list[str]) -> None:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     first = next((example for example in examples if example.image), None)
-    unlike = first and pointer.unfamiliar(decode_image(first.image or b"", first.id), first.query)
-    if caveat := unlike and f"The scenes are {unlike}, so these results may mean little.":
+    unlike = first and unfamiliar_image(pointer, decode_image(first.image or b"", first.id))
+    if caveat := unlike and f"These results may mean little: the first scene is {unlike}.":
         warn(caveat)
 
     about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}

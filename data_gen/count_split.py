@@ -1,13 +1,14 @@
 """Any dataset split by count, to train on few objects and test on more (binding paper, A.2.3)."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from data_gen.holdout import image_key, validation_images
 from pointing.console import note, progress, warn
 from pointing.dataset import Dataset, write_dataset
+from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example
 
@@ -16,16 +17,26 @@ HELD_OUT_SHARE = 10
 
 
 def split_by_count(
-    dataset: Dataset, folder: str | Path, trained: range, most: int | None = None, more: Dataset | None = None
+    dataset: Dataset,
+    folder: str | Path,
+    trained: range,
+    most: int | None = None,
+    more: Dataset | None = None,
+    validation: bool = False,
 ) -> Dataset:
     """Write `train` and `test_id` with counts in `trained`, and `test_ood` with higher ones, up to `most`.
 
     An image goes to one split, and is known by its content. If any of its labels has a higher count, it is kept out
-    of training. `more` adds to `test_ood` only, and only images that `dataset` lacks.
+    of training. `more` adds to `test_ood` only, and only images that `dataset` lacks. With `validation`, some
+    training images become `val`.
     """
     if next(dataset.examples(dataset.splits[0], images=False)).is_search:
         raise UserError(f"{dataset.folder} holds searches, which have no count to split by")
     places = _place_images(dataset, trained)
+    if validation:
+        keyed = _keyed(dataset, "hold out images")
+        held = validation_images((key, row) for _, key, row in keyed if places[key] == "train" and row.count in trained)
+        places |= dict.fromkeys(held, VALIDATION_SPLIT)
 
     def is_higher(row: Example) -> bool:
         return row.count >= trained.stop and (most is None or row.count <= most)
@@ -43,7 +54,7 @@ def split_by_count(
         for row in rows(split):
             kept[split] += 1
             if split == "test_ood":
-                asked.add((_key(row), row.query))
+                asked.add((image_key(row), row.query))
             yield row
         if not kept[split]:
             raise UserError(f"{split} would be empty: {problem} (counts run from {_span(dataset)})")
@@ -53,6 +64,7 @@ def split_by_count(
     counts = f"{trained.start}-{trained[-1]}"
     splits = {
         "train": required("train", f"no training image of {dataset.folder} has only counts of {counts}"),
+        **({VALIDATION_SPLIT: rows(VALIDATION_SPLIT)} if validation else {}),
         "test_id": rows("test_id"),
         "test_ood": required("test_ood", f"no image to test on has a count above {trained[-1]}"),
     }
@@ -77,12 +89,8 @@ def _place_images(dataset: Dataset, trained: range) -> dict[bytes, str]:
 
 
 def _keyed(dataset: Dataset, title: str) -> Iterator[tuple[str, bytes, Example]]:
-    rows = ((split, _key(row), row) for split in dataset.splits for row in dataset.examples(split))
+    rows = ((split, image_key(row), row) for split in dataset.splits for row in dataset.examples(split))
     return iter(progress(rows, title, total=sum(map(dataset.rows, dataset.splits)), unit="rows"))
-
-
-def _key(row: Example) -> bytes:
-    return hashlib.sha256(row.image or row.image_id.encode()).digest()
 
 
 def _span(dataset: Dataset) -> str:

@@ -2,13 +2,36 @@
 
 from pathlib import Path
 
+from pydantic import PositiveFloat, PositiveInt
+
 from pointing.atomic import write_json
 from pointing.config import FORMAT_VERSION, Settings, checked, read_versioned_json
 from pointing.training_data import TrainingData
+from pointing.transforms import Flips
 
 INFO_NAME = "pointing.json"
 LOG_NAME = "training_log.json"
 MODES = ("point", "direct")
+MAX_VIEWS = 32
+
+
+class CropSettings(Settings):
+    """How a model that was trained on crops sees a photo. Prediction cuts its tiles in the same way."""
+
+    scale: PositiveFloat
+    """Pixels of the model's input for each pixel of the photo."""
+    crop_size: PositiveInt
+    """The side of a crop, in pixels of the model's input."""
+    object_sizes: dict[str, PositiveFloat]
+    """The typical side of each label's objects, in pixels of the photo."""
+    flips: Flips = "none"
+    """The mirrors that the model saw in training, and so may be shown as views."""
+    views: PositiveInt = 1
+
+    @property
+    def tile(self) -> float:
+        """The side of a crop, in pixels of the photo."""
+        return self.crop_size / self.scale
 
 
 class CheckpointInfo(Settings):
@@ -26,6 +49,10 @@ class CheckpointInfo(Settings):
     """None for a model trained from scratch."""
     aids: dict[str, float]
     training_data: TrainingData
+    crops: CropSettings | None = None
+    """None for a model that was trained on whole images."""
+    min_confidence: dict[str, float] | None = None
+    """For each label, the confidence threshold that did best on the validation split."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / INFO_NAME, self.model_dump(mode="json"))

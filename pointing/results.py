@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from pointing.atomic import write_json
-from pointing.config import FORMAT_VERSION, read_versioned_json
+from pointing.config import FORMAT_VERSION, checked, read_versioned_json
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.replies import Reply
+from pointing.scoring.baseline import MEAN_COUNT
+from pointing.scoring.matching import DEFAULT_RULE, HitRule
 
 PREDICTIONS_NAME = "predictions.jsonl"
 RESULTS_NAME = "results.json"
@@ -27,6 +29,7 @@ def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> st
         "id": example.id,
         "mode": mode,
         "split": split,
+        "label": example.query,
         "expected": example.answer,
     }
     return json.dumps(line | reply.to_json() | {"correct": reply.is_correct(example.answer)}) + "\n"
@@ -50,6 +53,10 @@ class Results:
     """An entry for each mode and split."""
     baselines: list[dict[str, Any]] = field(default_factory=list)
     """Entries of the same kind, for answering without looking at the image."""
+    hit_rule: HitRule = DEFAULT_RULE
+    """How points were matched with objects. Results that do not record it used the default."""
+    photos: bool = False
+    """Whether the images are a user's own, and not generated scenes."""
 
     @property
     def seed(self) -> int | None:
@@ -74,7 +81,12 @@ class Results:
     def save(self) -> None:
         dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())
         values: dict[str, Any] = {"results": self.results, "baselines": self.baselines, "dataset": dataset}
-        values |= {"evaluation": self.evaluation, "models": self.models}
+        values |= {
+            "evaluation": self.evaluation,
+            "models": self.models,
+            "hit_rule": self.hit_rule.model_dump(),
+            "photos": self.photos,
+        }
         write_json(self.folder / RESULTS_NAME, {"format_version": FORMAT_VERSION} | values)
 
     @classmethod
@@ -84,6 +96,8 @@ class Results:
         values = read_versioned_json(folder / RESULTS_NAME)
         try:
             parts = values["evaluation"], values["models"], values["results"], values["baselines"]
-            return cls(folder, folder / values["dataset"], *parts)
+            rule = checked(HitRule, values.get("hit_rule", {}), folder / RESULTS_NAME)
+            photos = values.get("photos", any(entry["mode"] == MEAN_COUNT for entry in values["baselines"]))
+            return cls(folder, folder / values["dataset"], *parts, rule, photos)
         except KeyError as key:
             raise UserError(f"{folder / RESULTS_NAME} is not from a run or an evaluation: it has no {key}") from None

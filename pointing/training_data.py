@@ -49,11 +49,9 @@ class TrainingData(Settings):
             **dataset.card.splits[split].model_dump(),
         )
 
-    def differences(self, image: Image.Image, label: str) -> list[str]:
-        """The ways in which a question is unlike the training data, as phrases. Empty if none shows."""
+    def differences(self, image: Image.Image) -> list[str]:
+        """The ways in which an image is unlike the training scenes, as phrases. Empty if none shows."""
         found = []
-        if label not in self.labels:
-            found.append(f"it was never asked about {label!r}")
         if self.sizes and image.size not in self.sizes:
             found.append("the image is {}x{}, not {}x{}".format(*image.size, *self.sizes[0]))
         low, high = np.array(self.backdrop)

@@ -31,7 +31,7 @@ _SHADOWS = {
 
 
 def resolve(recipe: str, settings: type[RunSettings], values: dict[str, Any]) -> RunConfig:
-    """With no `base`, the preset is `finetune` for a pretrained model, and else `tiny` or its pointing twin."""
+    """With no `base`, the preset is `finetune` for a pretrained model, and else the recipe's model from scratch."""
     presets = PRESETS / recipe
 
     def on_bases(upper: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def resolve(recipe: str, settings: type[RunSettings], values: dict[str, Any]) ->
     values = on_bases(values)
     if "base" not in values:
         wanted = {"finetune": values.get("model_name_or_path"), "tiny-point": "point" in values.get("modes", ())}
-        names = [*(name for name, applies in wanted.items() if applies), "tiny", "finetune"]
+        names = [*(name for name, applies in wanted.items() if applies), "tiny", "compact", "finetune"]
         values = on_bases(values | {"base": next(name for name in names if (presets / f"{name}.yaml").exists())})
     del values["base"]
     values.setdefault("output_dir", f"runs/{recipe}")

@@ -1,24 +1,32 @@
-"""Fine-tune a pretrained model to count in photos, by pointing and by direct answer, and test it on held-out ones.
+"""Train a model to count in your photos, and test it on held-out ones. With no model named, it is the compact one.
 
 examples:
-  pointing run real_count --config laptop --dataset data/cells
+  pointing run real_count --dataset data/cells --output_dir runs/cells
   accelerate launch recipes/real_count.py --dataset data/cells --model_name_or_path MODEL --max_train_count 10
 """
 
+import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from pointing.console import quiet_libraries
+from pointing.console import note, quiet_libraries
 from pointing.errors import UserError, exit_on_user_error
 
 quiet_libraries()
 
 from data_gen.count_split import split_by_count
+from data_gen.holdout import with_validation_split
 from pointing.dataset import Dataset
-from pointing.training.run import open_run
+from pointing.dataset.reading import VALIDATION_SPLIT
+from pointing.training.run import MakeData, open_run
+from pointing.training.run_config import RunConfig
 from pointing.training.settings import RunSettings, setting
 from recipes.arguments import read_arguments
+
+_TOKENS_PER_POINT = 16
+"""About what a numbered point takes where each digit is a token."""
 
 
 @dataclass
@@ -40,17 +48,36 @@ class Settings(RunSettings):
         assert self.dataset and self.max_train_count is not None
         trained = range(self.min_train_count, self.max_train_count + 1)
         more = Dataset(self.ood_dataset) if self.ood_dataset else None
-        return split_by_count(Dataset(self.dataset), folder, trained, self.max_test_count, more)
+        return split_by_count(Dataset(self.dataset), folder, trained, self.max_test_count, more, self.uses_crops)
 
 
 def main(argv: list[str]) -> None:
     config = read_arguments("real_count", __doc__, Settings, argv)
-    if not config.run.dataset or not config.model.model_name_or_path:
-        raise UserError("give --dataset (a folder from `pointing import`) and --model_name_or_path")
-    with open_run(config, None if config.run.max_train_count is None else config.run.split) as run:
+    if not config.run.dataset:
+        raise UserError("give --dataset, a folder from `pointing import`")
+    dataset = Dataset(config.run.dataset)
+    config = _with_crops_if_crowded(config, dataset)
+    make_data: MakeData | None = None
+    if config.run.max_train_count is not None:
+        make_data = config.run.split
+    elif config.run.uses_crops and VALIDATION_SPLIT not in dataset.splits:
+        make_data = partial(with_validation_split, dataset)
+    with open_run(config, make_data) as run:
         for mode in config.run.modes:
             run.train(mode)
         run.evaluate()
+
+
+def _with_crops_if_crowded(config: RunConfig, dataset: Dataset) -> RunConfig:
+    """Turn crops on, unless they were turned off, if a photo's trace would be too long to train on whole."""
+    run = config.run
+    dataset.rows("train")
+    most = dataset.card.splits["train"].max_count if run.max_train_count is None else run.max_train_count
+    fits = "point" not in run.modes or _TOKENS_PER_POINT * most <= (config["max_length"] or math.inf)
+    if fits or run.uses_crops or run.crops is False:
+        return config
+    note(f"a photo has {most} points, too many for one trace, so the model trains on crops and predicts in tiles")
+    return replace(config, values=config.values | {"crops": True})
 
 
 if __name__ == "__main__":

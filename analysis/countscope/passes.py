@@ -79,7 +79,7 @@ class Passes:
         return states, cache
 
     def _run_tower(self, file: bytes) -> torch.Tensor:
-        return self._family.tower_features(self._pointer.network, decode_image(file))
+        return self._family.tower_features(self._pointer.network, [decode_image(file)])[0]
 
     @torch.inference_mode()
     def _counts(self, batch: Sequence[Context], last: torch.Tensor, cache: DynamicCache) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.timing import report
 from pointing.dataset import Dataset
 from pointing.training import preparation
-from pointing.training.feature_cache import FeatureCache
+from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
 from pointing.training.preparation import Prepared, TrainingRows, prepare
 from recipes.arguments import read_arguments

@@ -1,6 +1,7 @@
 """Reading a dataset as a stream of examples."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from pointing.prompts import PROMPT_KEYS
 
 TEXT_SPLIT = "train_text"
 """Text-only training rows. If a dataset has them, they are its text replay."""
+VALIDATION_SPLIT = "val"
 TRAINING_SPLITS = ("train", TEXT_SPLIT)
 
 
@@ -39,8 +41,12 @@ class Dataset:
 
     def labels(self, split: str) -> set[str]:
         """What the rows of a split ask about."""
+        return set(self.label_counts(split))
+
+    def label_counts(self, split: str) -> Counter[str]:
+        """How many rows of a split ask about each label, in order of first appearance."""
         columns = (_open_shard(path).read(["query"], use_threads=False)["query"] for path in self._shards(split))
-        return {label for column in columns for label in column.unique().to_pylist()}
+        return Counter(label for column in columns for label in column.to_pylist())
 
     def test_splits(self, asked: Sequence[str] = (), *, or_train: bool = False) -> list[str]:
         """The splits `asked` for, or else all but the training ones. With `or_train`, `train` if there is no other."""

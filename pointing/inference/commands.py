@@ -8,9 +8,10 @@ from pointing.checkpoint import checkpoints_of, first_checkpoint
 from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
-from pointing.flags import CommandParser, positive
+from pointing.flags import CommandParser, positive, positive_number
 from pointing.inference.model_flags import add_model_flags, load_pointer
-from pointing.inference.prediction import COUNTS_NAME, find_images, report_files
+from pointing.inference.prediction import find_images, report_files
+from pointing.inference.prediction_folder import COUNTS_NAME, POINTS_NAME
 
 
 def evaluate(argv: list[str]) -> None:
@@ -22,13 +23,19 @@ def evaluate(argv: list[str]) -> None:
         "--split", action="append", metavar="NAME", help="repeatable (default: all but the training ones)"
     )
     parser.add_argument("--limit", type=positive, metavar="N", help="only the first N rows of each split")
+    parser.add_argument(
+        "--radius",
+        type=positive_number,
+        metavar="PIXELS",
+        help="a point hits an object this near its centre (default: inside its box, or else by the objects' spacing)",
+    )
     flags = parser.read(argv)
 
     dataset = Dataset(flags.dataset)
     splits = dataset.test_splits(flags.split or (), or_train=True)
     models = checkpoints_of(flags.model) or [flags.model]
-    if len(models) > 1 and (flags.trace or flags.prompt is not None):
-        raise UserError(f"--trace and --prompt apply to one model: name one, such as {models[0]}")
+    if len(models) > 1 and (flags.trace or flags.prompt is not None or flags.min_confidence is not None):
+        raise UserError(f"--trace, --prompt and --min-confidence apply to one model: name one, such as {models[0]}")
 
     from pointing import ranks
     from pointing.inference import evaluation
@@ -36,30 +43,34 @@ def evaluate(argv: list[str]) -> None:
     pointers = [load_pointer(model, flags) for model in models]
     with ranks.joined(pointers[0].device), ExitStack() as stack:
         ranks.on_first_rank(lambda: stack.enter_context(hold_folder(flags.out, evaluation.SIGNS, "--out")))
-        evaluation.evaluate(pointers, dataset, splits, flags.limit, flags.out)
+        evaluation.evaluate(pointers, dataset, splits, flags.limit, flags.out, radius=flags.radius)
 
 
 def predict(argv: list[str]) -> None:
     parser = CommandParser(
-        "predict", "Print a line of JSON for each image.", "runs/cells smears --label RBC --out drawn"
+        "predict", "Print a line of JSON for each image and label.", "runs/cells smears --out counted"
     )
     add_model_flags(parser)
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
-    parser.add_argument("--label", metavar="L", help="what to look for (default: what the model was trained on)")
-    parser.add_argument("--out", type=Path, metavar="DIR", help=f"a new folder for overlays and {COUNTS_NAME}")
+    parser.add_argument(
+        "--label", action="append", metavar="L", help="repeatable (default: every label that the model was trained on)"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help=f"a new folder for overlays, {COUNTS_NAME} and {POINTS_NAME}"
+    )
     flags = parser.read(argv)
 
     if flags.out:
         refuse_existing(flags.out)
     paths = find_images(flags.images)
     pointer = load_pointer(first_checkpoint(flags.model), flags)
-    label = flags.label or pointer.default_label
+    labels = list(dict.fromkeys(filter(None, flags.label or ()))) or pointer.labels
     if flags.label and "{label}" not in pointer.prompt:
-        warn(f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {label}")
+        warn(f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {', '.join(labels)}")
     with staged(flags.out) if flags.out else nullcontext() as draft:
         if draft:
             draft.mkdir()
-        report_files(pointer, paths, label, draft)
+        report_files(pointer, paths, labels, draft)
 
 
 def merge(argv: list[str]) -> None:

@@ -4,19 +4,24 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from pointing.inference.confidence import Alternatives
 from pointing.inference.slots import Prompts, Slots
 from pointing.models.batching import pad_rows
 from pointing.models.chat import Chat
 from pointing.models.family import Family
 
 _MOST_PIXELS_AT_ONCE = 40_000_000
+_RIVALS, _LEAST_PROBABILITY = 7, 0.005
+
+Choices = list[tuple[int, float]]
+"""Token ids with their probabilities, starting with the one that was chosen."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Completion:
     text: str
     truncated: bool
     tokens: tuple[int, ...]
+    alternatives: list[Alternatives]
+    """For each token, the likeliest ones at its position, starting with itself."""
 
 
 @dataclass
@@ -46,7 +53,7 @@ class _Row:
     """Tokens in the cache."""
     position: int
     """The position id of the next token to be read."""
-    tokens: list[int] = field(default_factory=list)
+    choices: list[Choices]
 
 
 def stop_tokens(model: Any, chat: Chat) -> set[int]:
@@ -54,9 +61,23 @@ def stop_tokens(model: Any, chat: Chat) -> set[int]:
     return {chat.terminator, *(declared if isinstance(declared, list) else [declared])} - {None}
 
 
-def completion(index: int, tokens: list[int], stops: set[int], chat: Chat) -> Completion:
-    answer = list(itertools.takewhile(lambda token: token not in stops, tokens))
-    return Completion(index, chat.decode(answer), len(answer) == len(tokens), tuple(answer))
+def likeliest(logits: torch.Tensor) -> list[Choices]:
+    """For each row of (rows, vocabulary) logits, the greedy token and then its likeliest rivals."""
+    probabilities = logits.float().softmax(-1)
+    # Not from `topk`, which breaks ties in no stated order.
+    best = logits.argmax(-1, keepdim=True)
+    rivals = probabilities.scatter(-1, best, 0).topk(_RIVALS)
+    shares = torch.cat([probabilities.gather(-1, best), rivals.values], dim=-1)
+    counts = 1 + (rivals.values >= _LEAST_PROBABILITY).sum(-1)
+    rows = zip(torch.cat([best, rivals.indices], dim=-1).tolist(), shares.tolist(), counts.tolist(), strict=True)
+    return [list(zip(tokens[:count], own, strict=False)) for tokens, own, count in rows]
+
+
+def completion(index: int, choices: list[Choices], stops: set[int], chat: Chat) -> Completion:
+    kept = list(itertools.takewhile(lambda step: step[0][0] not in stops, choices))
+    answer = [step[0][0] for step in kept]
+    alternatives: list[Alternatives] = [[(chat.piece(token), share) for token, share in step] for step in kept]
+    return Completion(index, chat.decode(answer), len(kept) == len(choices), tuple(answer), alternatives)
 
 
 @torch.inference_mode()
@@ -71,7 +92,7 @@ def decode(
     waiting: deque[tuple[_Row, torch.Tensor]] = deque()
 
     def is_done(row: _Row) -> bool:
-        return row.tokens[-1] in stops or len(row.tokens) >= max_new_tokens
+        return row.choices[-1][0][0] in stops or len(row.choices) >= max_new_tokens
 
     while True:
         while len(active) < batch_size:
@@ -81,7 +102,7 @@ def decode(
                 break
             row, states = waiting.popleft()
             if is_done(row):
-                yield completion(row.index, row.tokens, stops, chat)
+                yield completion(row.index, row.choices, stops, chat)
             else:
                 slots.fill(len(active), states)
                 active.append(row)
@@ -89,18 +110,20 @@ def decode(
             return
 
         mask = slots.next_step([row.length for row in active], [row.index for row in active])
-        tokens, positions = torch.tensor([(row.tokens[-1], row.position) for row in active], device=model.device).T
+        tokens, positions = torch.tensor(
+            [(row.choices[-1][0][0], row.position) for row in active], device=model.device
+        ).T
         hidden = decoder(
             input_ids=tokens[:, None], position_ids=positions[:, None], attention_mask=mask, cache=slots, use_cache=True
         ).last_hidden_state
-        for row, token in zip(active, head(hidden[:, 0]).argmax(-1).tolist(), strict=True):
-            row.tokens.append(token)
+        for row, choices in zip(active, likeliest(head(hidden[:, 0])), strict=True):
+            row.choices.append(choices)
             row.length += 1
             row.position += 1
 
         for slot in reversed(range(len(active))):
             if is_done(row := active[slot]):
-                yield completion(row.index, row.tokens, stops, chat)
+                yield completion(row.index, row.choices, stops, chat)
                 last = active.pop()
                 if last is not row:
                     slots.move(len(active), slot, last.length)
@@ -128,13 +151,13 @@ def _read_prompts(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> l
     cache = Prompts([(index, 0, len(row)) for (index, _), row in zip(batch, ids, strict=True)])
     hidden = model.base_model(**inputs, cache=cache, use_cache=True).last_hidden_state
     last = hidden[list(range(len(ids))), [len(row) - 1 for row in ids]]
-    first_tokens = model.get_output_embeddings()(last).argmax(-1).tolist()
+    first_choices = likeliest(model.get_output_embeddings()(last))
     states = torch.stack([tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]).unflatten(
         0, (-1, 2)
     )
     return [
         (
-            _Row(index, len(ids[at]), last_positions[at] + 1, [first_tokens[at]]),
+            _Row(index, len(ids[at]), last_positions[at] + 1, [first_choices[at]]),
             states[:, :, at, :, : len(ids[at])],
         )
         for at, (index, _) in enumerate(batch)
@@ -170,5 +193,5 @@ def _shared_features(model: Any, family: Family, images: list[Image.Image]) -> l
     distinct = {id(image): image for image in images}
     if len(distinct) == len(images) or not family.caches_tower:
         return None
-    features = {key: family.tower_features(model, image) for key, image in distinct.items()}
+    features = dict(zip(distinct, family.tower_features(model, list(distinct.values())), strict=True))
     return [features[id(image)] for image in images]

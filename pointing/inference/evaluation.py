@@ -3,10 +3,9 @@
 import itertools
 import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-from PIL import Image
 
 from pointing import ranks
 from pointing.atomic import remove, staged, write_json
@@ -14,10 +13,11 @@ from pointing.checkpoint import LOG_NAME
 from pointing.config import read_json
 from pointing.console import note, progress, warn
 from pointing.dataset import Dataset
+from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError
-from pointing.example import Example, Size
 from pointing.images import decode_image
-from pointing.inference.pointer import Pointer
+from pointing.inference.familiarity import FamiliarityCheck
+from pointing.inference.pointer import Pointer, photos_of
 from pointing.replies import Reply
 from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_report
@@ -25,6 +25,7 @@ from pointing.reports.table import terminal_report
 from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Results, prediction_line, read_predictions
 from pointing.scoring import score_split
 from pointing.scoring.baseline import Baselines, score_baselines, usual_baselines
+from pointing.scoring.matching import HitRule
 
 PARTIAL_NAME = ".evaluating"
 SIGNS = (PARTIAL_NAME, RESULTS_NAME)
@@ -38,6 +39,7 @@ def evaluate(
     limit: int | None,
     folder: Path,
     baselines: Baselines | None = None,
+    radius: float | None = None,
 ) -> None:
     """Write the predictions, the results and the report in `folder`, and print the table."""
     for pointer in pointers:
@@ -46,7 +48,7 @@ def evaluate(
         "dataset": dataset.card.content_hash,
         "rows": {split: dataset.rows(split, limit) for split in splits},
         "models": {pointer.mode: pointer.fingerprint() for pointer in pointers},
-    }
+    } | ({"radius": radius} if radius else {})
     if not ranks.on_first_rank(lambda: _take_up(folder, evaluation)):
         for pointer in pointers:
             _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
@@ -77,37 +79,35 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
     if not share:
         return
     _warn_of_mismatch(pointer, dataset, rows)
-
-    def questions() -> Iterator[tuple[tuple[str, Example], Image.Image | None, str, Size]]:
-        examples = ((split, example) for split, limit in rows.items() for example in dataset.examples(split, limit))
-        to_do = ((split, example) for split, example in examples if example.id not in done)
-        file, image = None, None
-        for split, example in itertools.islice(to_do, share.start, None, share.step):
-            # Rows about one image share one object, by which decoding knows them.
-            if example.image != file:
-                file, image = example.image, decode_image(example.image, f"row {example.id}") if example.image else None
-            yield (split, example), image, pointer.question(example.query, example.text), example.size
-
+    examples = ((split, example) for split, limit in rows.items() for example in dataset.examples(split, limit))
+    remaining = (
+        ((split, replace(example, image=None)), example) for split, example in examples if example.id not in done
+    )
+    to_do = itertools.islice(remaining, share.start, None, share.step)
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
     with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
-        replies = progress(pointer.stream(questions()), f"test {pointer.mode}", total=len(share), unit="rows")
+        replies = progress(pointer.answer(photos_of(to_do)), f"test {pointer.mode}", total=len(share), unit="rows")
         for (split, example), reply in replies:
             file.write(prediction_line(pointer.mode, split, example, reply))
 
 
 def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) -> None:
     first = next((row for split in rows for row in dataset.examples(split, 1) if row.image), None)
-    if first and first.image and (unlike := pointer.unfamiliar(decode_image(first.image, first.id), first.query)):
-        warn(f"{dataset.folder} is {unlike}")
-    most = max(dataset.card.splits[split].max_count for split in rows)
-    if pointer.format.has_points and pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
-        warn(f"{pointer.max_new_tokens} new tokens may not hold {most} points; raise --max_new_tokens")
+    if first and first.image:
+        labels = sorted(set().union(*map(dataset.labels, rows))) if not first.is_search else []
+        FamiliarityCheck(pointer).check(dataset.folder, decode_image(first.image, first.id), labels)
+    if pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
+        most = max(dataset.card.splits[split].max_count for split in rows)
+        if pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
+            warn(
+                f"{pointer.max_new_tokens} new tokens may not hold {most} points; raise --max_new_tokens, or use --tile"
+            )
 
 
 def _score(
     pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path, baselines: Baselines
 ) -> None:
-    entries = []
+    entries, rule = [], HitRule.of(dataset, evaluation.get("radius"))
     with staged(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for pointer in pointers:
             replies = {
@@ -118,14 +118,19 @@ def _score(
                 file.writelines(prediction_line(pointer.mode, split, *pair) for pair in answered)
                 seed = pointer.info.seed if pointer.info else None
                 names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
-                entries.append(names | score_split(answered, pointer.format))
+                entries.append(names | score_split(answered, pointer.format, rule))
+                if failed := sum(reply.failed_tiles for _, reply in answered):
+                    note(f"{pointer.mode}, {split}: {failed} tiles were malformed or truncated, and had no vote")
     models = {pointer.mode: _describe(pointer) for pointer in pointers}
     guesses = score_baselines(baselines, dataset, evaluation["rows"])
-    Results(folder, dataset.folder, evaluation, models, entries, guesses).save()
+    Results(
+        folder, dataset.folder, evaluation, models, entries, guesses, rule, photos="scenes" not in dataset.card.source
+    ).save()
 
 
 def _describe(pointer: Pointer) -> dict[str, Any]:
-    described = {"name": str(pointer.model), "trace": pointer.trace, "prompt": pointer.prompt}
+    described: dict[str, Any] = {"name": str(pointer.model), "trace": pointer.trace, "prompt": pointer.prompt}
+    described["counted_by"] = pointer.counted_by
     if (info := pointer.info) is None:
         return described
     log, data = Path(pointer.model, LOG_NAME), info.training_data
@@ -133,6 +138,8 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
     dense = scenes.get("splits", {}).get("train", {}).get("dense")
     in_scenes = {"background_gradient": scenes.get("gradient"), "dense_scenes": dense and not scenes.get("dense")}
     return described | {
+        "thresholds_chosen_on": VALIDATION_SPLIT if info.min_confidence and pointer.tiling else None,
+        "backbone": getattr(getattr(pointer.chat.family.config, "vision_config", None), "backbone", None),
         "base_model": info.base_model,
         "aids": [*info.aids, *(aid for aid, used in in_scenes.items() if used)],
         "generated_data": "scenes" in data.source,

@@ -1,31 +1,26 @@
-"""Answering for a user's own image files: a line of JSON for each, and overlays and a table of counts."""
+"""Answering for a user's own image files, with a line of JSON for each image and label."""
 
-import csv
+import itertools
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PIL import Image
-
-from pointing.console import progress, warn
+from pointing.console import note, progress, warn
 from pointing.errors import UserError
-from pointing.example import Size
 from pointing.images import IMAGE_SUFFIXES, decode_image, is_stack, read_image_file
-from pointing.replies import Reply
-from pointing.reports.overlay import draw_points
+from pointing.inference.familiarity import FamiliarityCheck
+from pointing.inference.prediction_folder import PredictionFolder, holds_predictions
+from pointing.replies import COUNTED_BY, Reply
 
 if TYPE_CHECKING:
     from pointing.inference.pointer import Pointer
 
-COUNTS_NAME = "counts.csv"
 UNREADABLE = Reply("", "unreadable")
-
-_COLUMNS = "image", "label", "status", "count", "points", "overlay"
-_OVERLAY_SIDES = 336, 2048
-_MOST_WARNINGS = 5
 
 
 def find_images(paths: Sequence[Path]) -> list[Path]:
@@ -41,12 +36,16 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
     return found
 
 
-def predict_files(pointer: "Pointer", paths: Sequence[Path], label: str) -> Iterator[tuple[Path, Reply]]:
-    """Each file's reply, in order. One that cannot be read is reported, and its status is `unreadable`."""
-    replies: dict[int, Reply] = {}
+def predict_files(
+    pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str]
+) -> Iterator[tuple[Path, dict[str, Reply]]]:
+    """Each file's reply for each label, in order. One that cannot be read is reported, and is `unreadable`."""
+    from pointing.inference.pointer import Photo, Question  # It imports torch.
 
-    def questions() -> Iterator[tuple[int, Image.Image, str, Size]]:
-        unfamiliar = 0
+    replies: defaultdict[int, dict[str, Reply]] = defaultdict(dict)
+    familiarity = FamiliarityCheck(pointer)
+
+    def photos() -> Iterator[Photo[tuple[int, str]]]:
         for index, path in enumerate(paths):
             try:
                 image = decode_image(data := read_image_file(path), path)
@@ -57,64 +56,52 @@ def predict_files(pointer: "Pointer", paths: Sequence[Path], label: str) -> Iter
                 if len(paths) == 1:
                     raise
                 warn(str(error))
-                replies[index] = UNREADABLE
+                replies[index] = dict.fromkeys(labels, UNREADABLE)
                 continue
-            if unfamiliar < _MOST_WARNINGS and (unlike := pointer.unfamiliar(image, label)):
-                unfamiliar += 1
-                warn(f"{path} is {unlike}, so the answer means little")
-            yield index, image, pointer.question(label), image.size
+            familiarity.check(path, image, labels)
+            yield Photo(image, image.size, [Question((index, label), label) for label in labels])
 
-    answers = pointer.stream(questions())
+    answers = pointer.answer(photos())
     for index, path in enumerate(paths):
-        while index not in replies:
-            replies.update([answer] if (answer := next(answers, None)) else [])
-        yield path, replies.pop(index)
+        while len(replies[index]) < len(labels):
+            for (answered, label), reply in itertools.islice(answers, 1):
+                replies[answered][label] = reply
+        finished = replies.pop(index)
+        yield path, {label: finished[label] for label in labels}
 
 
-def report_files(pointer: "Pointer", paths: Sequence[Path], label: str, folder: Path | None) -> None:
-    """Print each reply as it comes. `folder` gets the overlays and the table."""
-    rows, replies = [], predict_files(pointer, paths, label)
-    shown = progress(replies, "predict", total=len(paths), unit="images") if len(paths) > 1 else replies
-    for number, (path, reply) in enumerate(shown, 1):
-        print(json.dumps({"image": str(path)} | reply.to_json()), flush=True)
-        # The number keeps apart images that share a name.
-        overlay = f"{number}-{path.stem[:50]}.png" if folder and reply is not UNREADABLE else ""
-        if folder and overlay:
-            image = decode_image(read_image_file(path), path)
-            side = min(max(_OVERLAY_SIDES[0], *image.size), _OVERLAY_SIDES[1])
-            draw_points(image, reply.points, side=side).save(folder / overlay, compress_level=1)
-        points = len(reply.points) if reply.status == "ok" and pointer.format.has_points else None
-        rows.append([_as_text(str(path)), _as_text(label), reply.status, reply.answer, points, overlay])
-    if unread := sum(row[2] == UNREADABLE.status for row in rows):
-        if unread == len(rows):
-            raise UserError(f"none of the {unread} images could be read")
-        warn(f"{unread} of {len(rows)} images could not be read")
-    if folder:
-        with (folder / COUNTS_NAME).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            csv.writer(file).writerows([_COLUMNS, *rows])
+def report_files(pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], folder: Path | None) -> None:
+    """Print each reply as it comes. `folder` gets the overlays, the table of counts and the table of points."""
+    results, unread = predict_files(pointer, paths, labels), 0
+    shown = progress(results, "predict", total=len(paths), unit="images") if len(paths) > 1 else results
+    with PredictionFolder(folder, labels, pointer.format.has_points) if folder else nullcontext() as output:
+        for path, replies in shown:
+            for label, reply in replies.items():
+                line = {"image": str(path), "label": label} | reply.to_json() | {"counted_by": pointer.counted_by}
+                print(json.dumps(line), flush=True)
+                if reply.failed_tiles and reply.status == "ok" and pointer.tiling and pointer.tiling.views == 1:
+                    warn(f"{path}: {reply.failed_tiles} tiles had no readable reply for {label}; --views 2 covers them")
+            unread += UNREADABLE in replies.values()
+            if output:
+                output.add(path, replies)
+    if unread == len(paths):
+        raise UserError(f"none of the {unread} images could be read")
+    if unread:
+        warn(f"{unread} of {len(paths)} images could not be read")
+    if pointer.counted_by in COUNTED_BY:
+        note(f"each count is {COUNTED_BY[pointer.counted_by]}")
 
 
 def _images_in(folder: Path) -> Iterator[Path]:
     """Hidden files are left out, and so are the overlays of an earlier prediction."""
     seen: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        again = os.path.realpath(parent) in seen or (bool(seen) and _holds_overlays(Path(parent)))
+        again = os.path.realpath(parent) in seen or (bool(seen) and holds_predictions(Path(parent)))
         seen.add(os.path.realpath(parent))
         folders[:] = [] if again else sorted(name for name in folders if not name.startswith("."))
         names = [] if again else [name for name in files if not name.startswith(".")]
         yield from (Path(parent, name) for name in names if Path(name).suffix.lower() in IMAGE_SUFFIXES)
 
 
-def _holds_overlays(folder: Path) -> bool:
-    return (folder / COUNTS_NAME).is_file() and (folder / COUNTS_NAME).read_bytes().startswith(
-        ",".join(_COLUMNS).encode()
-    )
-
-
 def _natural_order(path: Path) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", str(path).casefold())]
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + cell if cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -4,10 +4,22 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from transformers import GenerationConfig
+import torch
+from transformers import GenerationConfig, LogitsProcessor
 
-from pointing.inference.decoding import Completion, Request, completion, stop_tokens
+from pointing.inference.decoding import Choices, Completion, Request, completion, likeliest, stop_tokens
 from pointing.models.chat import Chat
+
+
+class _ChoiceRecorder(LogitsProcessor):
+    """Keeps each step's likeliest tokens, and changes nothing."""
+
+    def __init__(self) -> None:
+        self.steps: list[list[Choices]] = []
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        self.steps.append(likeliest(scores))
+        return scores
 
 
 def decode_stock(
@@ -29,6 +41,7 @@ def decode_stock(
             add_special_tokens=False,
             return_tensors="pt",
         ).to(model.device)
-        output = model.generate(**inputs, max_new_tokens=max_new_tokens, use_cache=True)
-        for (index, _), tokens in zip(batch, output[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
-            yield completion(index, tokens, stops, chat)
+        recorder = _ChoiceRecorder()
+        model.generate(**inputs, max_new_tokens=max_new_tokens, use_cache=True, logits_processor=[recorder])
+        for (index, _), choices in zip(batch, zip(*recorder.steps, strict=True), strict=True):
+            yield completion(index, list(choices), stops, chat)

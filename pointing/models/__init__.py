@@ -1,5 +1,6 @@
 """Model families. To add one, write its file and list it here under its `model_type`."""
 
+from pointing.models.compact import Compact
 from pointing.models.family import Family
 from pointing.models.idefics3 import Idefics3
 from pointing.models.internvl import InternVL
@@ -18,6 +19,7 @@ FAMILIES: dict[str, type[Family]] = {
     "molmo2": Molmo2,
     "internvl": InternVL,
     "toy_vlm": ToyVLM,
+    "compact": Compact,
     "llama": LanguageModel,
     "qwen2": LanguageModel,
     "qwen3": LanguageModel,

@@ -34,6 +34,10 @@ class Chat:
         self._special = re.compile("|".join(map(re.escape, [*special, family.image_token])))
         self._plain(system or "")
         self.prompt_ids = lru_cache(maxsize=1024)(self._prompt_ids)
+        self.piece = lru_cache(maxsize=4096)(
+            lambda token: self._tokenizer.decode([token], clean_up_tokenization_spaces=False)
+        )
+        """The text of one token."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Chat, (self.family, self._system)

@@ -13,6 +13,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from pointing.example import Size
 from pointing.models.attention import BLOCK_ATTENTION
+from pointing.models.coordinates import CoordinateTokens
 
 Part = Literal["vision", "projector", "decoder"]
 
@@ -39,6 +40,8 @@ class Family(ABC):
     """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
     caches_tower: ClassVar[bool] = False
     """Whether `tower_features` and `project` are implemented."""
+    coordinate_tokens: CoordinateTokens | None = None
+    """Set if the vocabulary has one token for each coordinate, so that points must be snapped to those."""
 
     def __init__(self, config: Any, processor: Any) -> None:
         self.config = config
@@ -58,6 +61,11 @@ class Family(ABC):
     @abstractmethod
     def token_boxes(self, size: Size) -> np.ndarray:
         """(image tokens, 4): the left, top, right and bottom of what each covers, in original pixels."""
+
+    def token_width(self, size: Size) -> float:
+        """The width of the finest image tokens, in original pixels."""
+        boxes = self.token_boxes(size)
+        return float(np.quantile(boxes[:, 2] - boxes[:, 0], 0.25))
 
     def resized(self, size: Size) -> Size | None:
         """The size at which the model sees the image, if it sees it as one picture."""
@@ -131,8 +139,8 @@ class Family(ABC):
         """`image_inputs` for a model that went through `speed_up`."""
         return self.image_inputs(images)
 
-    def tower_features(self, model: Any, image: Image.Image) -> torch.Tensor:
-        """What the vision tower hands to the projector for one image."""
+    def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
+        """What the vision tower hands to the projector, for each image."""
         raise NotImplementedError
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:

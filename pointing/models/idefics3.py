@@ -55,9 +55,10 @@ class Idefics3(Family):
         side, pool = math.isqrt(self.processor.image_seq_len), self.config.scale_factor
         return patches.unflatten(1, (side, pool, side, pool)).mean((2, 4)).flatten(0, 2)
 
-    def tower_features(self, model: Any, image: Image.Image) -> torch.Tensor:
-        views = self.image_inputs([image])["pixel_values"][0]
-        return model.get_submodule(self.vision_path)(views.to(model.device, model.dtype)).last_hidden_state
+    def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
+        tower = model.get_submodule(self.vision_path)
+        views = (self.image_inputs([image])["pixel_values"][0] for image in images)
+        return [tower(pixels.to(model.device, model.dtype)).last_hidden_state for pixels in views]
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
         tokens = model.get_submodule(self.projector_paths[0])(features)

@@ -91,9 +91,10 @@ class Qwen2VL(Family):
             "image_position_ids": torch.cat([_patch_positions(grid, merge) for grid in grids]),
         }
 
-    def tower_features(self, model: Any, image: Image.Image) -> torch.Tensor:
-        inputs = {name: tensor.to(model.device) for name, tensor in self.image_inputs([image]).items()}
-        return model.get_image_features(**inputs, return_dict=True).last_hidden_state
+    def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
+        inputs = {name: tensor.to(model.device) for name, tensor in self.image_inputs(images).items()}
+        features = model.get_image_features(**inputs, return_dict=True).last_hidden_state
+        return list(features.split(inputs["image_grid_thw"].prod(1).tolist()))
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
         return BaseModelOutputWithPooling(pooler_output=[model.get_submodule(self.projector_paths[0])(features)])

@@ -27,15 +27,6 @@ _CONTROL_TOKENS = [
     *("<|endoftext|>", "<|unknown|>", "<|im_end|>"),
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
 ]
-# No token marks where the answer starts: a model would measure its distance from it, and stop after ten points.
-_CHAT_TEMPLATE = (
-    "{% for message in messages %}"
-    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
-    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
-    "{% endfor %}{% endif %}"
-    "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
-    "{% endfor %}"
-)
 # A piece carries its punctuation, so that a numbered point is three tokens: `, 2:(` and `8.3, ` and `25.0)`.
 _PIECE = re.compile(
     r"""(?:,\ )?\d+:\( | \d+\.\d(?:,\ |\)) | \[\w+\] | \.\ (?=\[) | (?:,\ )?\(
@@ -51,7 +42,7 @@ _MOST_PIXELS = 280 * 280
 class Architecture(Settings):
     """The size of a model trained from scratch. The defaults are the demo's."""
 
-    family: Literal["qwen2_vl", "toy_vlm"] = "qwen2_vl"
+    family: Literal["qwen2_vl", "toy_vlm", "compact"] = "qwen2_vl"
     tokens: Literal["pieces", "words"] = "pieces"
     """`pieces` makes each number of a trace one token. `words` leaves every digit a token of its own."""
     layers: PositiveInt = 3
@@ -67,19 +58,42 @@ class Architecture(Settings):
     patch_size: PositiveInt = 14
     merge_size: PositiveInt = 1
     initializer_range: PositiveFloat = 0.05
+    backbone: str | None = None
+    """`compact` only: a pretrained timm model, by its Hub name or folder. None trains a small tower."""
+    image_size: PositiveInt = 128
+    """`compact` only: the side that whole images are resized to. With crops, the crop size takes its place."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
         if self.width % (8 * self.heads) or self.vision_width % (4 * self.vision_heads):
             raise ValueError("width must be a multiple of 8 x heads, and vision_width of 4 x vision_heads")
+        if self.family == "compact" and self.patch_size not in (8, 16):
+            raise ValueError("the compact model's patch_size must be 8 or 16")
+        if self.backbone and self.family != "compact":
+            raise ValueError("only the compact family takes a backbone")
         return self
 
 
-def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE) -> Any:
-    """Whole pieces for what `corpus` holds, and single characters for any other ASCII text."""
+def chat_template(image: str) -> str:
+    """A template with `image` in place of each picture, and no roles.
+
+    No token marks where the answer starts: a model would measure its distance from it, and stop after ten points.
+    """
+    return (
+        "{% for message in messages %}"
+        "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+        "{% if part.type == 'image' %}" + image + "{% else %}{{ part.text }}{% endif %}"
+        "{% endfor %}{% endif %}"
+        "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
+        "{% endfor %}"
+    )
+
+
+def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, always: Iterable[str] = ()) -> Any:
+    """Whole pieces for `always` and for what `corpus` holds, and single characters for any other ASCII text."""
     counts = Counter(piece for text in corpus for piece in pattern.findall(text))
     pieces = sorted(piece for piece, _ in counts.most_common(_MOST_PIECES))
-    vocabulary = dict.fromkeys([*_CONTROL_TOKENS, *string.printable[:95], "\n", *pieces])
+    vocabulary = dict.fromkeys([*_CONTROL_TOKENS, *string.printable[:95], "\n", *filter(None, always), *pieces])
     # With near-equal scores a unigram model picks the fewest pieces.
     backend = Tokenizer(models.Unigram([(piece, -1 - 0.01 * (len(piece) == 1)) for piece in vocabulary], unk_id=1))
     backend.decoder = decoders.Fuse()
@@ -99,7 +113,7 @@ def save_untrained_model(
         Qwen2VLImageProcessor(**_pixel_settings(images, size.patch_size * size.merge_size), **patches),
         tokenizer,
         Qwen2VLVideoProcessor(**patches),
-        chat_template=_CHAT_TEMPLATE,
+        chat_template=chat_template("<|vision_start|><|image_pad|><|vision_end|>"),
     ).save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

@@ -1,8 +1,10 @@
 """Accuracy against count (the binding paper's Figure 6), and loss curves."""
 
 import io
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +86,33 @@ def _draw_accuracy(axes: Any, series: _Series, splits: list[str]) -> None:
         axes.fill_between(counts, low, high, color=series.style["color"], alpha=0.15, linewidth=0)
 
 
+def count_figure(counts: Mapping[str, Mapping[str, Sequence[tuple[int, int]]]]) -> Figure:
+    """Predicted against true count. `counts` has the (true, predicted) pairs of each panel's series."""
+    columns = min(len(counts), 3)
+    rows = math.ceil(len(counts) / columns)
+    figure = Figure(figsize=(max(4.6, 3.6 * columns), 0.7 + 3.5 * rows), layout="constrained")
+    colors = dict(
+        zip(dict.fromkeys(itertools.chain(*counts.values())), itertools.cycle(_CONDITION_COLORS), strict=False)
+    )
+    for number, (title, series) in enumerate(counts.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        for name, pairs in series.items():
+            # A larger dot stands for more photos.
+            photos = Counter(pairs)
+            areas = [18 * math.sqrt(times) for times in photos.values()]
+            axes.scatter(
+                *zip(*photos, strict=True), s=areas, color=colors[name], alpha=0.55, lw=0, label=_literal(name)
+            )
+        top = 1.05 * max(1, *(count for pairs in series.values() for pair in pairs for count in pair))
+        axes.axline((0, 0), slope=1, color="0.5", linewidth=1, zorder=0, label="exact count")
+        axes.set(xlim=(-top / 20, top), ylim=(-top / 20, top), xlabel="true count", ylabel="predicted count", aspect=1)
+        axes.set_title(_literal(title), fontsize=10)
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        _tidy(axes)
+    _legend(figure)
+    return figure
+
+
 def loss_figure(conditions: Sequence[Condition]) -> Figure | None:
     every = _series(conditions, conditions if len(conditions) > 1 else None)
     curves = [(series, curve) for series in every if (curve := series.run.models[series.mode].get("loss"))]
@@ -101,7 +130,7 @@ def loss_figure(conditions: Sequence[Condition]) -> Figure | None:
 
 def png(figure: Figure) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=150)
+    figure.savefig(file, format="png", dpi=150, bbox_inches="tight")
     return file.getvalue()
 
 
@@ -148,6 +177,8 @@ def _legend(figure: Figure) -> None:
     handles = {
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(
-        handles.values(), handles, loc="outside lower center", ncols=2 if len(handles) > 3 else 3, frameon=False
-    )
+    for columns in range(2 if len(handles) > 3 else 3, 0, -1):
+        legend = figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False)
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            return
+        legend.remove()

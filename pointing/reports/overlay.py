@@ -1,17 +1,24 @@
-"""Images with numbered points drawn on."""
+"""Images with points drawn on. Markers are open rings, so that small objects stay visible."""
 
+import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from PIL import Image, ImageDraw, ImageFont
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy.spatial import KDTree
 
 from pointing.example import SceneObject
 from pointing.fonts import dejavu_sans
+from pointing.replies import Reply
 from pointing.traces import Point
 
 HIT, MISS, MISSED_OBJECT = "#0072B2", "#D55E00", "#CC00CC"
+LABEL_COLORS = (HIT, MISS, "#009E73", MISSED_OBJECT, "#B8860B", "#56B4E9", "#6A51A3", "#333333")
 
-_RADIUS = 8
+_RADII = 3, 9
+"""The least and the greatest radius of a ring, in pixels of a picture up to 640 wide."""
+_MOST_NUMBERED = 30
 _CAPTION_HEIGHT = 24
 _GAP = 8
 
@@ -23,19 +30,71 @@ def draw_points(
     side: int = 336,
     strays: Collection[int] = (),
     missed: Sequence[SceneObject] = (),
+    numbered: bool = True,
 ) -> Image.Image:
-    """`image` scaled to a longer side of `side`. `strays` indexes points that hit nothing; `missed` get a ring."""
-    picture = enlarged(image, side)
-    scale, size, draw = side / max(image.size), picture.size, ImageDraw.Draw(picture)
-    radius = _RADIUS * max(1, side / 640)
-    font = ImageFont.load_default(round(1.4 * radius))
+    """`image` scaled to a longer side of `side`. `strays` indexes points that hit nothing; `missed` get a square.
+
+    With `numbered`, a few points are numbered in order. Numbers on many would cover the image.
+    """
+    picture, scale = enlarged(image, side), side / max(image.size)
+    draw, radius = ImageDraw.Draw(picture), _ring_radius([*points, *missed], scale, side)
     for item in missed:
-        draw.circle((item.x * scale, item.y * scale), 3.4 * radius, outline=MISSED_OBJECT, width=3)
+        x, y = item.x * scale, item.y * scale
+        for reach, color, width in ((radius + 2, "white", 4), (radius + 1, MISSED_OBJECT, 2)):
+            draw.rectangle((x - reach, y - reach, x + reach, y + reach), outline=color, width=width)
     for index, point in enumerate(points):
-        centre = min(point.x * scale, size[0]), min(point.y * scale, size[1])
-        draw.circle(centre, radius, fill=MISS if index in strays else HIT, outline="white")
-        draw.text(centre, str(index + 1), fill="white", font=font, anchor="mm")
+        x, y = min(point.x * scale, picture.width), min(point.y * scale, picture.height)
+        color = MISS if index in strays else HIT
+        _draw_ring(draw, (x, y), radius, color)
+        if numbered and len(points) <= _MOST_NUMBERED:
+            size = round(12 * max(1, side / 640))
+            corner = min(x + radius, picture.width - 1.4 * size), max(y - radius, size)
+            style = {"font": dejavu_sans(size), "anchor": "ls", "stroke_width": 2, "stroke_fill": "white"}
+            draw.text(corner, str(index + 1), color, **style)  # type: ignore[arg-type]
     return picture
+
+
+def draw_labels(image: Image.Image, replies: Mapping[str, Reply], side: int) -> Image.Image:
+    """Each label's points in a colour of its own. Several labels get a key with their counts, below the image."""
+    picture, scale = enlarged(image, side), side / max(image.size)
+    draw, colors = ImageDraw.Draw(picture), dict(zip(replies, itertools.cycle(LABEL_COLORS), strict=False))
+    radius = _ring_radius([point for reply in replies.values() for point in reply.points], scale, side)
+    for label, reply in replies.items():
+        for point in reply.points:
+            _draw_ring(draw, (point.x * scale, point.y * scale), radius, colors[label])
+    found = {label: reply for label, reply in replies.items() if reply.answer != 0}
+    if len(replies) == 1 or not found:
+        return picture
+    size = round(15 * max(1, side / 640))
+    font, x, y, entries = dejavu_sans(size), _GAP, picture.height + _GAP // 2, []
+    for label, reply in found.items():
+        text = f"\u25cb {' '.join(label[:40].split())}: {reply.answer if reply.status == 'ok' else reply.status}"
+        width = round(font.getlength(text))
+        if x > _GAP and x + width > picture.width:
+            x, y = _GAP, y + round(1.4 * size)
+        entries.append(((x, y), text, colors[label]))
+        x += width + size
+    sheet = Image.new("RGB", (picture.width, y + round(1.4 * size) + _GAP // 2), "white")
+    sheet.paste(picture)
+    for corner, text, color in entries:
+        ImageDraw.Draw(sheet).text(corner, text, color, font)
+    return sheet
+
+
+def _ring_radius(marked: Sequence[Point | SceneObject], scale: float, side: int) -> float:
+    """Small enough that most rings keep clear of their neighbours."""
+    least, greatest = _RADII[0], _RADII[1] * max(1, side / 640)
+    if len(marked) < 2:
+        return greatest
+    positions = np.array([(item.x, item.y) for item in marked]) * scale
+    spacing = np.median(KDTree(positions).query(positions, k=[2])[0])
+    return float(np.clip(0.4 * spacing, least, greatest))
+
+
+def _draw_ring(draw: ImageDraw.ImageDraw, centre: tuple[float, float], radius: float, color: str) -> None:
+    width = max(2, round(radius / 4))
+    draw.circle(centre, radius + 1, outline="white", width=width + 1)
+    draw.circle(centre, radius, outline=color, width=width)
 
 
 def enlarged(image: Image.Image, side: int) -> Image.Image:

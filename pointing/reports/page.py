@@ -11,9 +11,10 @@ from pointing.atomic import staged, write_text
 from pointing.reports import overlay
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
-from pointing.reports.figures import accuracy_figure, is_search, loss_figure, png
+from pointing.reports.figures import accuracy_figure, count_figure, is_search, loss_figure, png
 from pointing.reports.gallery import gallery
-from pointing.reports.table import caveats, table
+from pointing.reports.photos import label_table, photo_notes, predicted_counts, verdicts
+from pointing.reports.table import caveats, named_runs, table
 
 AIDS = {
     "text_replay": "Text replay: part of each batch is text only: the dataset's own text if it has any, or else a "
@@ -21,6 +22,9 @@ AIDS = {
     "1-4 described objects to search. No text asks for a target that is held out for the test.",
     "counting_on": "Counting on: some training prompts say that some objects are already counted.",
     "curriculum": "Curriculum: the first steps use only rows with few objects, and may use only text.",
+    "coordinate_smoothing": "Coordinate smoothing: a coordinate's target is spread over its neighbouring bins.",
+    "image_token_labels": "Image-token labels: each image token also learns the position and label of the object in "
+    "its cell. They are not used in prediction.",
     "dense_scenes": "Dense scenes: in some training images the objects crowd into a small part of the canvas.",
     "background_gradient": "Background gradient: a tint that changes with position, in training and in tests.",
 }
@@ -45,7 +49,13 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
     used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
     page = render(
         "report.html.jinja",
-        runs=[{"name": it.name, "models": it.runs[0].models, "gallery": gallery(it.runs[0])} for it in finished],
+        runs=[
+            {"name": it.name, "models": it.runs[0].models, "photos": it.runs[0].photos, "gallery": gallery(it.runs[0])}
+            for it in finished
+        ],
+        photos=_photo_section(finished),
+        notes=photo_notes(named_runs(finished)),
+        hit_rules=list(dict.fromkeys(run.hit_rule.describe() for run in runs if "point" in run.models)),
         accuracy=png(accuracy_figure(finished)),
         loss=loss and png(loss),
         seeds=seed_table(finished) if any(len(it.runs) > 1 for it in finished) else None,
@@ -61,6 +71,14 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
         aids=[text for aid, text in AIDS.items() if aid in used],
     )
     write_text(path, page)
+
+
+def _photo_section(conditions: Sequence[Condition]) -> dict[str, Any] | None:
+    runs = [(name, run) for name, run in named_runs(conditions) if run.photos and not is_search([run])]
+    if not runs:
+        return None
+    counts = predicted_counts(runs)
+    return {"verdicts": verdicts(runs), "labels": label_table(runs), "counts": counts and png(count_figure(counts))}
 
 
 def write_figure(conditions: Sequence[Condition], path: Path) -> None:

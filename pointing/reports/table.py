@@ -6,12 +6,13 @@ from typing import Any
 from pointing.console import align
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
+from pointing.reports.photos import photo_notes, verdicts
 from pointing.results import Results
 
 _HEADINGS = {
     "mean_absolute_error": "MAE",
     "answered_true": "said True",
-    "point_count_accuracy": "no. of points",
+    "point_count_accuracy": "point-count accuracy",
     "precision": "precision",
     "recall": "recall",
     "f1": "point F1",
@@ -72,7 +73,9 @@ def terminal_report(conditions: Sequence[Condition]) -> str:
         tables = [align(rows, words=rows[0].index("counts"))]
     if len(named_runs(conditions)) > 1 and len(tests := paired_table(conditions)) > 1:
         tables.append(align(tests, words=3))
-    return "\n".join(["\n\n".join(tables), *caveats(conditions)])
+    runs = named_runs(conditions)
+    verdict = [verdict.text for verdict in verdicts(runs)]
+    return "\n".join([*verdict, *[""] * bool(verdict), "\n\n".join(tables), *caveats(conditions), *photo_notes(runs)])
 
 
 def _cell(measure: str, value: Any) -> str:

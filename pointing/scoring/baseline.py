@@ -10,6 +10,8 @@ from pointing.replies import Reply
 from pointing.scoring.metrics import score_split
 from pointing.traces import trace_format
 
+MEAN_COUNT = "mean count"
+
 Baselines = Mapping[str, Callable[[Example], Reply]]
 
 
@@ -35,7 +37,7 @@ def usual_baselines(dataset: Dataset) -> Baselines:
         return {}
     if next(dataset.examples("train", images=False)).is_search:
         return {}
-    return {"mean count": MeanCount(dataset.examples("train", images=False)).reply}
+    return {MEAN_COUNT: MeanCount(dataset.examples("train", images=False)).reply}
 
 
 def score_baselines(baselines: Baselines, dataset: Dataset, rows: Mapping[str, int]) -> list[dict[str, Any]]:

@@ -1,37 +1,88 @@
 """Which point is on which object."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.spatial import KDTree
 
-from pointing.example import Box, SceneObject, Size
+from pointing.config import Settings
+from pointing.dataset import Dataset
+from pointing.example import SceneObject, Size
 from pointing.traces import Point
 
 RADIUS = 0.05
-"""How near a point must be to an object without a box, as a share of the image's longer side."""
+"""The farthest that a point may be from an object without a box, by default, as a share of the image's longer side."""
+_RADIUS_PER_SPACING = 0.75
+_SPACING_ROWS = 1000
 _ROUNDING = 0.001
 """Traces give coordinates to a thousandth of the image, so a box is widened by as much."""
 
 
-def match_points(points: Sequence[Point], objects: Sequence[SceneObject], size: Size) -> list[tuple[int, int]]:
-    """One-to-one (point, object) pairs: as many hits as possible, and among those the nearest.
+class HitRule(Settings):
+    """When a point hits an object. By default: inside its box or, with no box, within `RADIUS` of its centre."""
 
-    A point hits an object when it is inside its box or, if it has no box with an area, within `RADIUS` of its centre.
-    """
+    radius: float | None = None
+    """If set, a hit is within this many pixels of the centre, whether or not there is a box."""
+    spacing_radius: float | None = None
+    """For objects without a box, a tighter limit than `RADIUS`, in pixels."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, radius: float | None = None) -> "HitRule":
+        """The rule for a dataset. Its spacing comes from one split, so that all splits are scored alike."""
+        rows = dataset.examples(
+            "train" if "train" in dataset.splits else dataset.splits[0], _SPACING_ROWS, images=False
+        )
+        unboxed = (row.objects for row in rows if row.objects and not any(item.box for item in row.objects))
+        distances = (
+            [] if radius or "scenes" in dataset.card.source else [*itertools.chain(*map(neighbour_distances, unboxed))]
+        )
+        spacing = round(_RADIUS_PER_SPACING * float(np.median(distances)), 1) if distances else None
+        return cls(radius=radius, spacing_radius=spacing or None)
+
+    def radius_in(self, size: Size) -> float:
+        return self.radius or min(RADIUS * max(size), self.spacing_radius or np.inf)
+
+    def describe(self) -> str:
+        if self.radius:
+            return f"A point hits an object within {self.radius:g} px of its centre."
+        tighter = f"{self.spacing_radius:g} px, and at most " if self.spacing_radius else ""
+        return f"A point hits an object inside its box or, with no box, within {tighter}{RADIUS:.0%} of the image's longer side."
+
+
+DEFAULT_RULE = HitRule()
+
+
+def neighbour_distances(objects: Sequence[SceneObject]) -> list[float]:
+    """The distance from each distinct position to the nearest other one."""
+    positions = list({(item.x, item.y) for item in objects})
+    return KDTree(positions).query(positions, k=[2])[0].ravel().tolist() if len(positions) > 1 else []
+
+
+def match_points(
+    points: Sequence[Point], objects: Sequence[SceneObject], size: Size, rule: HitRule = DEFAULT_RULE
+) -> list[tuple[int, int]]:
+    """One-to-one (point, object) pairs: as many hits as possible, and among those the nearest."""
     if not points or not objects:
         return []
-    places = np.array([(point.x, point.y) for point in points])[:, None]
-    distance = np.linalg.norm(places - np.array([(item.x, item.y) for item in objects]), axis=-1) / max(size)
-    boxes = np.array([_box(item) for item in objects])
-    margin = _ROUNDING * max(size)
-    inside = ((places >= boxes[:, :2] - margin) & (places <= boxes[:, 2:] + margin)).all(-1)
-    hits = np.where((boxes[:, 2:] > boxes[:, :2]).all(-1), inside, distance <= RADIUS)
-    # A hit is worth more than any sum of distances, so one more hit always wins.
-    worth = np.where(hits, 1 + len(objects) * distance.max(where=hits, initial=0) - distance, 0)
-    pairs = zip(*linear_sum_assignment(worth, maximize=True), strict=True)
-    return [(int(point), int(item)) for point, item in pairs if hits[point, item]]
-
-
-def _box(item: SceneObject) -> Box:
-    return item.box or (item.x, item.y, item.x, item.y)
+    places, centres = (np.array([(item.x, item.y) for item in group]) for group in (points, objects))
+    boxes = np.array([item.box or (0, 0, 0, 0) for item in objects]).reshape(-1, 2, 2)
+    boxed = (boxes[:, 1] > boxes[:, 0]).all(-1) & (rule.radius is None)
+    radius, margin = rule.radius_in(size), _ROUNDING * max(size)
+    # Only nearby pairs are compared, so that thousands of points take linear time and memory.
+    reach = np.where(boxed, np.abs(boxes - centres[:, None]).max((1, 2)) + margin, radius)
+    near = KDTree(places).query_ball_point(centres, reach * (1 + 1e-9), p=np.inf)
+    item = np.repeat(np.arange(len(objects)), [len(found) for found in near])
+    point = np.fromiter(itertools.chain(*near), int)
+    distance = np.linalg.norm(places[point] - centres[item], axis=-1)
+    inside = ((places[point] >= boxes[item, 0] - margin) & (places[point] <= boxes[item, 1] + margin)).all(-1)
+    hits = np.where(boxed[item], inside, distance <= radius)
+    # Each point may also take a column of its own, which costs more than any sum of distances: one more hit wins.
+    misses = np.arange(len(points))
+    costs = 1 + np.concatenate([distance[hits], np.full(len(points), 1 + len(points) * distance.max(initial=0))])
+    cells = np.concatenate([point[hits], misses]), np.concatenate([item[hits], len(objects) + misses])
+    graph = csr_array((costs, tuple(axis.astype(np.int32) for axis in cells)))
+    pairs = zip(*min_weight_full_bipartite_matching(graph), strict=True)
+    return [(int(row), int(column)) for row, column in pairs if column < len(objects)]

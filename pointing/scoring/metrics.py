@@ -7,7 +7,7 @@ from typing import Any
 
 from pointing.example import Example, SceneObject
 from pointing.replies import Reply
-from pointing.scoring.matching import match_points
+from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
 from pointing.traces import Point, TraceFormat
 
 MOST_LABELS = 100
@@ -15,7 +15,9 @@ MOST_LABELS = 100
 _Z_95 = 1.959964
 
 
-def score_split(answered: Iterable[tuple[Example, Reply]], trace_format: TraceFormat) -> dict[str, Any]:
+def score_split(
+    answered: Iterable[tuple[Example, Reply]], trace_format: TraceFormat, rule: HitRule = DEFAULT_RULE
+) -> dict[str, Any]:
     """The measures over all rows, and the same for each true count and each label. None: does not apply.
 
     `by_label` is empty if there is one label, or more than `MOST_LABELS`.
@@ -23,7 +25,7 @@ def score_split(answered: Iterable[tuple[Example, Reply]], trace_format: TraceFo
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for example, reply in answered:
-        tally = _tally(example, reply, trace_format)
+        tally = _tally(example, reply, trace_format, rule)
         counts[example.count].update(tally)
         labels[example.query].update(tally)
     return _measures(sum(counts.values(), Counter())) | {
@@ -39,7 +41,7 @@ def wilson_interval(successes: int, trials: int) -> list[float]:
     return [min(1.0, max(0.0, round((centre + side * spread) / (trials + _Z_95**2), 9))) for side in (-1, 1)]
 
 
-def _tally(example: Example, reply: Reply, trace_format: TraceFormat) -> Counter[str]:
+def _tally(example: Example, reply: Reply, trace_format: TraceFormat, rule: HitRule) -> Counter[str]:
     tally = Counter({"n": 1, reply.status: 1, "correct": int(reply.is_correct(example.answer))})
     if example.is_search:
         tally.update(searches=1, said_true=int(reply.answer is True))
@@ -53,7 +55,7 @@ def _tally(example: Example, reply: Reply, trace_format: TraceFormat) -> Counter
     tally.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == expected))
     if example.objects is None:
         return tally
-    pairs = match_points(reply.points, route, example.size)
+    pairs = match_points(reply.points, route, example.size, rule)
     tally.update(points=len(reply.points), objects=len(route), hits=len(pairs))
     for point, item in pairs if trace_format.describes else ():
         tally.update(_description_tally(reply.points[point], route[item], example.objects))

@@ -18,6 +18,8 @@ class Point:
     shape: str | None = None
     color: str | None = None
     span: tuple[int, int] | None = field(default=None, compare=False)
+    confidence: float | None = field(default=None, compare=False)
+    """From 0 to 1, or None if it is not known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,8 @@ class TraceFormat(ABC):
     """The default instruction. `{label}` stands for what is counted."""
     describes: bool = False
     """Whether each point states a shape and a colour."""
+    states_total: bool = True
+    """Whether the text states the answer. If not, the answer is the number of points."""
     needs_own_prompt: bool = False
     """Whether a model writes this format only when `prompt` asks for it, so that a dataset's prompt will not do."""
     free_tokens: int = 32

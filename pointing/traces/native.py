@@ -15,6 +15,7 @@ class NativePoints(TraceFormat):
     """A subclass writes and reads points as whole numbers in its frame."""
 
     frame: Frame
+    states_total = False
     needs_own_prompt = True
 
     @abstractmethod

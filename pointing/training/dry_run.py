@@ -8,45 +8,45 @@ import numpy as np
 from pointing import ranks
 from pointing.console import align, progress
 from pointing.models.chat import Chat
+from pointing.training.data.training_set import TokenizedExample
 from pointing.training.memory import GB, Footprint, activation_bytes, device_memory, should_checkpoint_activations
 from pointing.training.preparation import Prepared
-from pointing.training.store import Row
 
 _RANK_COUNTS = (1, 2, 4, 8, 16, 32)
 
 
 def describe_run(prepared: Prepared) -> str:
-    config, chat = prepared.config, prepared.chat
-    schedule = config.schedule(prepared.training_data.rows)
-    store = prepared.store(config.run.modes[0])
-    rows = len(store.objects())
-    for image in progress(sorted(set(store.images_of(range(rows)))), "read images", unit="images"):
-        store.image(image)
+    config, chat, summary = prepared.config, prepared.chat, prepared.summary
+    source = prepared.conversations.source
+    _, first_uses = np.unique(source.image_keys()[: prepared.checked_rows], return_index=True)
+    for index in progress(first_uses.tolist(), "read images", unit="images"):
+        if load_image := source[index].load_image:
+            load_image()
     size, accumulation = config.micro_batch(ranks.world_size())
     sections = [
-        f"All {rows} stored training rows are sound. "
-        f"Each mode trains for {schedule.steps} steps of {config.run.global_batch_size} "
+        f"All {sum(summary.lengths[config.run.modes[0]].totals.values())} checked training rows are sound. "
+        f"Each mode trains for {prepared.schedule.steps} steps of {config.run.global_batch_size} "
         f"({size} a device x {accumulation} accumulated x {ranks.world_size()} ranks)."
     ]
     lengths = [["tokens", "min", "median", "mean", "95%", "max"]]
     for mode in config.run.modes:
-        store = prepared.store(mode)
-        [row] = store.rows([0])
-        sections.append(f"{mode}, row {row.id}:\n{_marked(chat, row)}")
-        for name, column in zip(("all", "supervised"), np.array(list(store.lengths())).T, strict=True):
+        first = prepared.training_set(mode).get(0)
+        sections.append(f"{mode}, row {first.id}:\n{_marked(chat, first)}")
+        for name, counts in (("all", summary.lengths[mode].totals), ("supervised", summary.lengths[mode].answers)):
+            column = np.repeat(list(counts), list(counts.values()))
             figures = column.min(), np.median(column), column.mean(), np.percentile(column, 95), column.max()
             lengths.append([f"{mode}, {name}", *(f"{figure:.0f}" for figure in figures)])
-    longest = max((prepared.store(mode).longest() for mode in config.run.modes), key=lambda row: len(row.ids))
+    longest = max(map(prepared.longest, config.run.modes), key=lambda example: len(example.ids))
     return "\n\n".join([*sections, align(lengths), _needs(prepared, chat, longest)])
 
 
-def _marked(chat: Chat, row: Row) -> str:
+def _marked(chat: Chat, row: TokenizedExample) -> str:
     prompt, answer = (chat.family.tokenizer.decode(ids) for ids in np.split(row.ids, [row.prompt_length]))
     prompt = re.sub(r"(<[^<>]+>)\1{3,}", lambda run: f"{run[1]} x {len(run[0]) // len(run[1])} ", prompt)
     return f"  no loss:    {prompt!r}\n  supervised: {answer!r}"
 
 
-def _needs(prepared: Prepared, chat: Chat, longest: Row) -> str:
+def _needs(prepared: Prepared, chat: Chat, longest: TokenizedExample) -> str:
     config, family = prepared.config, chat.family
     footprint = Footprint.of(config, family.config)
     checkpointed = should_checkpoint_activations(config, family, longest)

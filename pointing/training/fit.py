@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from pointing import ranks
 from pointing.atomic import remove, write_json
 from pointing.checkpoint import LOG_NAME, CheckpointInfo
 from pointing.console import note
-from pointing.models.chat import Chat
 from pointing.models.loading import load_weights
 from pointing.training import zero
-from pointing.training.collators import Collator, PackedCollator, StockCollator
-from pointing.training.feature_cache import FeatureCache
+from pointing.training.data.collators import Collator, PackedCollator, StockCollator
+from pointing.training.data.feature_cache import FeatureCache
+from pointing.training.data.training_set import BLANK_KEY, TrainingSet
 from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import Prepared
 from pointing.training.signals import SIGTERM_EXIT_CODE, noting_sigterm
-from pointing.training.store import BLANK
 from pointing.training.survival import Survival, tidy_checkpoints
 from pointing.training.trainer import PointingTrainer, ProgressBar
 from pointing.training.weights import freeze_parts, lora_config
@@ -32,13 +32,12 @@ def build_trainer(
 ) -> PointingTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
     config, chat = prepared.config, prepared.chat
-    store = prepared.store(mode)
-    order = config.schedule(prepared.training_data.rows).order(store.objects() if config.run.stages else None)
+    examples, order = prepared.training_set(mode), prepared.order
     args = config.sft_config(
         output_dir=str(folder),
         max_steps=len(order),
         torch_compile=config["torch_compile"] and not config.packs,
-        activation_checkpointing=should_checkpoint_activations(config, chat.family, store.longest()),
+        activation_checkpointing=should_checkpoint_activations(config, chat.family, prepared.longest(mode)),
         run_name=f"{config['run_name'] or config.folder.name}-{mode}",
         lr_scheduler_kwargs=_in_steps(config["lr_scheduler_kwargs"], len(order)),
     )
@@ -51,7 +50,7 @@ def build_trainer(
     freeze_parts(model, chat.family, config.run.freeze)
     if config["torch_compile"] and config.packs:
         compile_layers(model, chat.family)
-    collator = _collator(prepared, mode, chat, model, args, order)
+    collator = _collator(prepared, examples, model, args, order)
     return PointingTrainer(
         model,
         args,
@@ -70,7 +69,7 @@ def fit(prepared: Prepared, mode: str, start: Path | None = None) -> None:
         note(f"resuming {mode} from {resume}")
     trainer = build_trainer(prepared, mode, folder, resume, start)
     zero.keep_plain_key_names(trainer)
-    info = _describe(prepared, mode, trainer.data_collator.chat)
+    info = _describe(prepared, mode)
     with noting_sigterm() as sigterm:
         survival = Survival(trainer, keep, sigterm, info.save)
         trainer.add_callback(survival)
@@ -82,7 +81,7 @@ def fit(prepared: Prepared, mode: str, start: Path | None = None) -> None:
     if interrupted:
         note(f"stopped by SIGTERM and saved at step {trainer.state.global_step}; the same command resumes")
         raise SystemExit(SIGTERM_EXIT_CODE)
-    trainer.data_collator.store.close()
+    prepared.close()
     zero.release(trainer)
     if "wandb" in trainer.args.report_to:
         # The trainer leaves its run open, and the next mode would log into it.
@@ -117,22 +116,31 @@ def remove_checkpoints(folder: Path) -> None:
             empty.rmdir()
 
 
-def _collator(prepared: Prepared, mode: str, chat: Chat, model: Any, args: Any, order: np.ndarray) -> Collator:
-    config, store, family = prepared.config, prepared.store(mode), chat.family
+def _collator(prepared: Prepared, examples: TrainingSet, model: Any, args: Any, order: np.ndarray) -> Collator:
+    config, family = prepared.config, prepared.chat.family
     always_an_image = bool(family.vision_path) and (args.deepspeed_plugin is not None or args.world_size > 1)
     if not config.packs:
-        return StockCollator(chat, store, always_an_image)
-    cache = None
+        return StockCollator(examples, always_an_image)
     # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.
-    if "vision" in config.run.freeze and family.caches_tower and zero.stage(args) < 3:
-        uses = store.images_of(order.ravel().tolist())
-        if len(uses) * len(config.run.modes) > len(set(uses)):
-            cache = FeatureCache(prepared.folder / "features")
-            # The blank is cached too: under ZeRO, gradients must arrive in the same order on every rank.
-            images = sorted({*uses, *([BLANK] if always_an_image else [])})
-            with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
-                cache = cache if cache.fill(model.to(args.device), family, store, images) else None
-    return PackedCollator(chat, store, always_an_image, cache)
+    tower_is_fixed = "vision" in config.run.freeze and family.caches_tower and zero.stage(args) < 3
+    if not tower_is_fixed or examples.conversations.augmentation.is_active:
+        return PackedCollator(examples, always_an_image)
+    indices = order[order < len(examples.image_keys)]
+    indices = indices[examples.image_keys[indices] != BLANK_KEY]
+    index_of = dict(zip(examples.image_keys[indices].tolist(), indices.tolist(), strict=True))
+    if len(indices) * len(config.run.modes) <= len(index_of):
+        return PackedCollator(examples, always_an_image)
+
+    def load_image(key: int) -> Image.Image:
+        example = examples.blank() if key == BLANK_KEY else examples.get(index_of[key])
+        assert example.load_image
+        return example.load_image()
+
+    # The blank is cached too: under ZeRO, gradients must arrive in the same order on every rank.
+    cache, keys = FeatureCache(prepared.folder / "features"), sorted(index_of) + [BLANK_KEY] * always_an_image
+    with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
+        filled = cache.fill(model.to(args.device), family, keys, load_image)
+    return PackedCollator(examples, always_an_image, cache if filled else None)
 
 
 def _in_steps(scheduler: dict[str, Any] | None, steps: int) -> dict[str, Any] | None:
@@ -142,11 +150,16 @@ def _in_steps(scheduler: dict[str, Any] | None, steps: int) -> dict[str, Any] | 
     return scheduler
 
 
-def _describe(prepared: Prepared, mode: str, chat: Chat) -> CheckpointInfo:
-    config, run, data = prepared.config, prepared.config.run, prepared.training_data
-    style = run.style(mode)
-    # A search points at more objects than it has targets, so its counts say little of its length.
-    budget = max(chat.token_budget(style.format, data.max_count), 2 * prepared.store(mode).longest_answer())
+def _describe(prepared: Prepared, mode: str) -> CheckpointInfo:
+    config, run, summary = prepared.config, prepared.config.run, prepared.summary
+    style, data = run.style(mode), summary.training_data
+    # A search points at more objects than it has targets, and a crop at fewer than its photo has.
+    budget = 2 * max(summary.lengths[mode].answers)
+    budget = (
+        budget + style.format.free_tokens
+        if prepared.crops
+        else max(budget, prepared.chat.token_budget(style.format, data.max_count))
+    )
     return CheckpointInfo(
         trace=Path(run.trace_of(mode)).name,
         frame=style.format.frame,
@@ -159,4 +172,5 @@ def _describe(prepared: Prepared, mode: str, chat: Chat) -> CheckpointInfo:
         base_model=config.model.model_name_or_path,
         aids=run.aids,
         training_data=data,
+        crops=prepared.crops,
     )

@@ -12,8 +12,8 @@ from PIL import Image
 
 from pointing import ranks
 from pointing.models import FAMILIES, Family
+from pointing.training.data.training_set import TokenizedExample
 from pointing.training.run_config import RunConfig
-from pointing.training.store import Row
 from pointing.training.weights import lora_config
 
 GB = 1e9
@@ -123,7 +123,7 @@ def shortfall(footprint: Footprint, device: torch.device) -> str | None:
     )
 
 
-def activation_bytes(config: RunConfig, family: Family, longest: Row, checkpointed: bool) -> float:
+def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExample, checkpointed: bool) -> float:
     """What the backward pass keeps for a device batch of the longest row."""
     text = family.config.get_text_config()
     towers = [
@@ -145,7 +145,7 @@ def activation_bytes(config: RunConfig, family: Family, longest: Row, checkpoint
     return config.micro_batch(ranks.world_size())[0] * (values * value_bytes + logits)
 
 
-def should_checkpoint_activations(config: RunConfig, family: Family, longest: Row) -> bool:
+def should_checkpoint_activations(config: RunConfig, family: Family, longest: TokenizedExample) -> bool:
     """As the user asked, or else only if memory calls for it: recomputing activations costs a third more time."""
     for flag in ("activation_checkpointing", "gradient_checkpointing"):
         if config[flag] is not None:

@@ -1,39 +1,52 @@
-"""Everything that is done once, before any training: the starting model, and every row checked and tokenised."""
+"""Everything that is done once, before any training: the stores, the starting model, and a check of every example."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import shutil
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from pointing.atomic import staged
-from pointing.checkpoint import MODES
-from pointing.config import checked, read_json
-from pointing.console import progress
+import numpy as np
+
+from pointing.atomic import remove, staged
+from pointing.checkpoint import MODES, CropSettings
+from pointing.config import Settings, checked, read_json
+from pointing.console import note, progress, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
-from pointing.example import Size
-from pointing.images import decode_image
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.models.scratch import save_untrained_model
+from pointing.models.scratch_compact import save_untrained_compact
 from pointing.prompts import PROMPT_KEYS, fill_prompt
-from pointing.traces import Canvas
-from pointing.training.aids import Aids
-from pointing.training.conversations import Conversations
+from pointing.training.data.aids import Aids
+from pointing.training.data.checking import Lengths, check_examples
+from pointing.training.data.conversations import Conversations
+from pointing.training.data.crops import ObjectSizes
+from pointing.training.data.schedule import Schedule, epochs_of
+from pointing.training.data.sources import GeneratedSource, Sampler, Source
+from pointing.training.data.store import StoredSource, write_store
+from pointing.training.data.targets import SoftTargets
+from pointing.training.data.training_set import TokenizedExample, TrainingSet
 from pointing.training.run_config import RunConfig
-from pointing.training.sampling import SampledStore, Sampler
-from pointing.training.store import Store, write_store
 from pointing.training_data import TrainingData
 
+_SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
 _CORPUS_ROWS = 1000
 _SAMPLE_IMAGES = 100
+_SIZED_ROWS = 5000
+
+_COMPACT_OBJECT_TOKENS = 2.5
+_COMPACT_CROP_TOKENS = 8, 12
+_PRETRAINED_OBJECT_TOKENS = 1.5
+_PRETRAINED_CROP_SIZE = 448
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """A split of a dataset. With a `sampler`, the dataset holds only its first rows, and the rest are drawn."""
+    """A split of a dataset. With a `sampler`, the dataset holds only its first rows, and any row can be generated."""
 
     dataset: Dataset
     split: str = "train"
@@ -43,91 +56,221 @@ class TrainingRows:
     def count(self) -> int:
         return (self.sampler or self.dataset).rows(self.split)
 
-    def conversations(
-        self, config: RunConfig, modes: Sequence[str], canvas: Callable[[Size], Canvas] = Canvas
-    ) -> Conversations:
-        run = config.run
-        styles, aids = {mode: run.style(mode) for mode in modes}, Aids(run.counting_on, run.count_to, run.fillers)
-        return Conversations(self.dataset, styles, aids, config["seed"], canvas, self.split, run.point_order)
+
+class Summary(Settings):
+    """What the check of every example found."""
+
+    training_data: TrainingData
+    lengths: dict[str, Lengths]
+    """By mode."""
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """The files of a preparation, which all ranks and modes share."""
+    """The training data of a run, read from the files in `folder` that `prepare` writes for all ranks and modes."""
 
     config: RunConfig
     folder: Path
-    rows: TrainingRows | None = None
-    """Only rows that are sampled need to be named once they are prepared."""
+    rows: TrainingRows
 
     @property
     def model(self) -> str:
-        return self.config.model.model_name_or_path or str(self.folder / "untrained")
-
-    @property
-    def training_data(self) -> TrainingData:
-        path = self.folder / "training_data.json"
-        return checked(TrainingData, read_json(path), path)
+        return self.config.model.model_name_or_path or str(self.folder / _UNTRAINED)
 
     @cached_property
     def chat(self) -> Chat:
         return Chat(load_family(self.model, self.config.run.max_pixels, self.config.model.model_revision))
 
-    def store(self, mode: str) -> Store:
-        stored = Store(self.folder / "rows.sqlite", mode)
-        if not (rows := self.rows) or not rows.sampler:
-            return stored
-        chat, text_rows = self.chat, self.config.schedule(rows.count).text_rows
-        return SampledStore(stored, rows.sampler, rows.conversations(self.config, [mode], chat.canvas), chat, text_rows)
+    @cached_property
+    def summary(self) -> Summary:
+        return checked(Summary, read_json(self.folder / _SUMMARY), self.folder / _SUMMARY)
+
+    @cached_property
+    def crops(self) -> CropSettings | None:
+        path = self.folder / _CROPS
+        return checked(CropSettings, read_json(path), path) if path.exists() else None
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        return replace(self.plain_conversations, family=self.chat.family)
+
+    @cached_property
+    def plain_conversations(self) -> Conversations:
+        """The conversations as far as they can be known without a model."""
+        run, dataset = self.config.run, self.rows.dataset
+        return Conversations(
+            dataset,
+            self._source(self.rows.split),
+            self._source(TEXT_SPLIT) if TEXT_SPLIT in dataset.splits else None,
+            self.config["seed"],
+            Aids(run.counting_on, run.count_to, run.fillers),
+            run.augmentation(self.crops),
+            run.point_order,
+            family=None,
+        )
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.config.schedule(len(self.conversations.source))
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """(steps, global batch): the index of each example that is trained on."""
+        schedule = self.schedule
+        return schedule.order(self.conversations.object_counts(schedule.text_rows) if schedule.curriculum else None)
+
+    @property
+    def checked_rows(self) -> int:
+        """The examples that are checked before training: all, or of generated ones those that the dataset holds."""
+        return self.rows.dataset.rows(self.rows.split) if self.rows.sampler else len(self.conversations.source)
+
+    def training_set(self, mode: str) -> TrainingSet:
+        run, soft_targets = self.config.run, None
+        if run.coordinate_smoothing or run.image_token_labels:
+            soft_targets = SoftTargets(self.chat, run.coordinate_smoothing, run.image_token_labels)
+        max_length = self.config["max_length"] or 2**31
+        return TrainingSet(self.conversations, run.style(mode), self.chat, max_length, soft_targets)
+
+    def longest(self, mode: str) -> TokenizedExample:
+        return self.training_set(mode).get(*self.summary.lengths[mode].longest)
+
+    def close(self) -> None:
+        for source in (self.plain_conversations.source, self.plain_conversations.text_source):
+            if isinstance(source, StoredSource):
+                source.close()
+
+    def _source(self, split: str) -> Source:
+        if self.rows.sampler:
+            return GeneratedSource(self.rows.sampler, split)
+        crops = None if split == TEXT_SPLIT else self.crops
+        return StoredSource(self.folder / f"{split}.sqlite", crops, bool(self.config.run.image_token_labels))
 
 
-def prepare(config: RunConfig, training: TrainingRows, folder: Path, untrained: RunConfig | None = None) -> None:
-    """`untrained` has the settings that a model from scratch is built for, if they are those of a later phase."""
-    if folder.exists():
+def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
+    """Write `prepared.folder`, unless it is there.
+
+    `model_config` has the settings that a model from scratch is built for, if they are those of a later phase.
+    """
+    if (prepared.folder / _SUMMARY).exists():
         return
-    with staged(folder) as draft:
-        draft.mkdir()
-        prepared, run, dataset = Prepared(config, draft), config.run, training.dataset
-        if not config.model.model_name_or_path:
-            _build_untrained_model(untrained or config, dataset, Path(prepared.model))
-        chat, stored = prepared.chat, dataset.rows(training.split)
-        source = training.conversations(config, run.modes, chat.canvas)
-        texts = config.schedule(training.count).text_rows
-        texts = min(texts, stored) if training.sampler else texts
-        rows = itertools.chain(source.of_images(), itertools.islice(source.of_text(), texts))
-        counted = progress(rows, "check and tokenise", total=stored + texts, unit="rows")
-        labels = write_store(prepared.store(run.modes[0]).path, counted, chat, config["max_length"] or 2**31)
-        for mode, style in source.styles.items():
-            if len(labels) > 1 and "{label}" not in style.prompt:
+    with staged(prepared.folder) as folder:
+        folder.mkdir()
+        draft, config, dataset = replace(prepared, folder=folder), prepared.config, prepared.rows.dataset
+        if config.run.uses_crops:
+            (folder / _CROPS).write_text(_choose_crops(draft).model_dump_json(), encoding="utf-8")
+        labels = _write_stores(draft)
+        for mode in config.run.modes:
+            if len(labels) > 1 and "{label}" not in config.run.style(mode).prompt:
                 raise UserError(
                     f"{dataset.folder} asks about {len(labels)} labels, but the {mode} prompt does not say which: "
                     f"put {{label}} in --{PROMPT_KEYS[mode]}"
                 )
-        _check_test_rows(config, dataset, chat)
-        described = TrainingData.of(dataset, labels, training.split)
-        if training.sampler:
-            described = described.model_copy(update={"rows": training.count, "images": training.count})
-        (draft / "training_data.json").write_text(described.model_dump_json(), encoding="utf-8")
+        if (prepared.folder / _UNTRAINED).exists():
+            # A run from the first release, whose unfinished checkpoints were trained with this vocabulary.
+            shutil.copytree(prepared.folder / _UNTRAINED, folder / _UNTRAINED)
+        elif not config.model.model_name_or_path:
+            _build_untrained_model(Prepared(model_config or config, folder, replace(draft.rows, split="train")))
+        lengths = _check_training_examples(draft)
+        _check_test_rows(draft)
+        described = TrainingData.of(dataset, labels, prepared.rows.split)
+        if prepared.rows.sampler:
+            described = described.model_copy(update={"rows": prepared.rows.count, "images": prepared.rows.count})
+        summary = Summary(training_data=described, lengths=lengths)
+        (folder / _SUMMARY).write_text(summary.model_dump_json(), encoding="utf-8")
+        draft.close()
+        remove(prepared.folder)
 
 
-def _check_test_rows(config: RunConfig, dataset: Dataset, chat: Chat) -> None:
+def _choose_crops(prepared: Prepared) -> CropSettings:
+    """Derive the scale and the crop size that the settings leave open, and print them."""
+    config, run, dataset = prepared.config, prepared.config.run, prepared.rows.dataset
+    rows = dataset.examples("train", images=False)
+    if prepared.rows.sampler or not any(next(dataset.examples("train", images=False)).size):
+        raise UserError("crops need a stored dataset of images; set --crops false")
+    sizes = ObjectSizes.of(itertools.islice(rows, 0, None, 1 + dataset.rows("train") // _SIZED_ROWS))
+    if config.model.model_name_or_path:
+        family = prepared.chat.family
+        fixed_size = family.resized((1, 1)) if family.coordinate_tokens else None
+        crop_size = run.crop_size or (fixed_size[0] if fixed_size else _PRETRAINED_CROP_SIZE)
+        tokens = _COMPACT_OBJECT_TOKENS if fixed_size else _PRETRAINED_OBJECT_TOKENS
+        scale = run.scale or sizes.scale(tokens * family.token_width((crop_size, crop_size)))
+    else:
+        token = config.architecture.patch_size * config.architecture.merge_size
+        scale, (fewest, most) = run.scale or sizes.scale(_COMPACT_OBJECT_TOKENS * token), _COMPACT_CROP_TOKENS
+        crop_size = run.crop_size or sizes.crop_size(scale, range(fewest * token, most * token + 1, token))
+    crops = CropSettings(
+        scale=scale, crop_size=crop_size, object_sizes=sizes.by_label, flips=run.flips, views=run.views
+    )
+    note(
+        f"a typical object is {sizes.overall:.0f} px wide, going by {sizes.method}: --scale {scale:g} "
+        f"--crop_size {crop_size}, so a crop covers {crops.tile:.0f} px of a photo"
+    )
+    if sizes.method == "photo size" and not run.scale:
+        warn(
+            f"the points are too sparse to show how large objects are; if they are N px, set --scale to {scale * sizes.overall:.0f}/N"
+        )
+    return crops
+
+
+def _write_stores(prepared: Prepared) -> Counter[str]:
+    """Returns how many rows of the training split ask about each label."""
+    dataset, split = prepared.rows.dataset, prepared.rows.split
+    for name in () if prepared.rows.sampler else {"train", TEXT_SPLIT} & set(dataset.splits):
+        examples = progress(dataset.examples(name), f"index {name}", total=dataset.rows(name), unit="rows")
+        write_store(prepared.folder / f"{name}.sqlite", examples, None if name == TEXT_SPLIT else prepared.crops)
+    return dataset.label_counts(split)
+
+
+def _check_training_examples(prepared: Prepared) -> dict[str, Lengths]:
+    """Check each example's first draw and, if that comes near the length limit, every draw that will be trained on."""
+    sets = {mode: prepared.training_set(mode) for mode in prepared.config.run.modes}
+    first_text, texts = len(prepared.conversations.source), prepared.schedule.text_rows
+    texts = min(texts, prepared.checked_rows) if prepared.rows.sampler else texts
+    indices = np.concatenate([np.arange(prepared.checked_rows), first_text + np.arange(texts)])
+    lengths = check_examples(sets, indices, np.zeros_like(indices))
+    run, max_length = prepared.config.run, prepared.config["max_length"] or 2**31
+    varies = run.counting_on or run.text_replay or run.uses_crops or prepared.rows.sampler
+    if varies and any(2 * max(own.totals) > max_length for own in lengths.values()):
+        return check_examples(sets, prepared.order.ravel(), epochs_of(prepared.order).ravel())
+    return lengths
+
+
+def _check_test_rows(prepared: Prepared) -> None:
     """A row that the model cannot be asked about should not come to light only after training."""
-    prompts = [config.run.style(mode).prompt for mode in config.run.modes]
-    for split in dataset.test_splits(config.run.eval_splits, or_train=True):
-        for row, prompt in itertools.product(dataset.examples(split, config.run.eval_limit, images=False), prompts):
+    run, dataset, crops = prepared.config.run, prepared.rows.dataset, prepared.crops
+    prompts = [run.style(mode).prompt for mode in run.modes]
+    for split in dataset.test_splits(run.eval_splits, or_train=True):
+        for row, prompt in itertools.product(dataset.examples(split, run.eval_limit, images=False), prompts):
+            size = (crops.crop_size, crops.crop_size) if crops else row.size
             try:
                 # Text has no size, or else one that only says where its points are.
-                chat.prompt_ids(fill_prompt(prompt, row.query, row.text), row.size if all(row.size) else None)
+                prepared.chat.prompt_ids(fill_prompt(prompt, row.query, row.text), size if all(row.size) else None)
             except UserError as error:
                 raise UserError(f"{dataset.folder}, row {row.id}: {error}") from None
 
 
-def _build_untrained_model(config: RunConfig, dataset: Dataset, folder: Path) -> None:
+def _build_untrained_model(prepared: Prepared) -> None:
     """The vocabulary covers both modes, so a mode starts from the same weights whether or not the other is run."""
-    run, size, first = config.run, config.architecture, next(dataset.examples("train", images=False))
-    source = TrainingRows(dataset).conversations(config, MODES if first.objects is not None else run.modes)
-    streams = [source.of_images(), *([source.of_text()] if run.text_replay or TEXT_SPLIT in dataset.splits else [])]
-    rows = itertools.chain.from_iterable(itertools.islice(stream, _CORPUS_ROWS) for stream in streams)
-    corpus = [text for row in rows for turn in row.turns.values() for text in turn]
-    images = (decode_image(row.image, row.id) for row in dataset.examples("train", _SAMPLE_IMAGES) if row.image)
-    save_untrained_model(folder, size, corpus, images, config["seed"])
+    config, dataset, conversations = prepared.config, prepared.rows.dataset, prepared.plain_conversations
+    run, size, folder = config.run, config.architecture, Path(prepared.model)
+    has_points = conversations.source[0].example.objects is not None
+    styles = [run.style(mode) for mode in (MODES if has_points else run.modes)]
+    indices = [*range(min(len(conversations.source), _CORPUS_ROWS))]
+    if run.text_replay or conversations.text_source:
+        indices += range(len(conversations.source), len(conversations.source) + _CORPUS_ROWS)
+    sample = [conversations.get(index) for index in indices]
+    if size.family == "compact":
+        # Every coordinate that it will write is in its vocabulary already, so the sample's are left out.
+        sample = [
+            replace(it, trace=replace(it.trace, points=tuple(replace(point, x=0, y=0) for point in it.trace.points)))
+            for it in sample
+        ]
+    corpus = [text for conversation in sample for style in styles for text in conversation.render(style)]
+    if size.family == "compact":
+        words = [*sorted(dataset.labels("train")), *(part for it in styles for part in it.prompt.split("{label}"))]
+        image_size = prepared.crops.crop_size if prepared.crops else size.image_size
+        save_untrained_compact(folder, size, image_size, corpus, words, config["seed"])
+    else:
+        loaders = (it.shown.load_image for it in sample[:_SAMPLE_IMAGES] if it.shown and it.shown.load_image)
+        save_untrained_model(folder, size, corpus, (load() for load in loaders), config["seed"])
+    prepared.close()

@@ -16,20 +16,21 @@ from pointing import ranks
 from pointing.atomic import remove
 from pointing.console import note, warn
 from pointing.dataset import Dataset
-from pointing.dataset.reading import TEXT_SPLIT
+from pointing.dataset.reading import TEXT_SPLIT, VALIDATION_SPLIT
 from pointing.errors import UserError
+from pointing.inference.calibration import calibrate
 from pointing.inference.evaluation import evaluate
 from pointing.inference.pointer import Pointer
 from pointing.models.loading import load_config
 from pointing.models.published import published_config
 from pointing.scoring.baseline import Baselines
+from pointing.training.data.sources import Sampler
 from pointing.training.dry_run import describe_run
 from pointing.training.fit import fit, remove_checkpoints
 from pointing.training.folder import TEXT_PHASE, claimed
 from pointing.training.memory import Footprint, shortfall
 from pointing.training.preparation import Prepared, TrainingRows, prepare
 from pointing.training.run_config import RunConfig
-from pointing.training.sampling import Sampler
 
 MakeData = Callable[[Path], Dataset]
 
@@ -64,9 +65,11 @@ class Run:
         if ranks.on_first_rank((folder / mode).exists):
             note(f"{folder / mode} is already trained")
             ranks.on_first_rank(lambda: remove_checkpoints(folder / "checkpoints" / mode))
-            return
-        ranks.on_first_rank(lambda: prepare(self.config, self.rows, self.prepared.folder, self.main))
-        fit(self.prepared, mode, start)
+        else:
+            ranks.on_first_rank(lambda: prepare(self.prepared, self.main))
+            fit(self.prepared, mode, start)
+        if self.config.run.uses_crops and mode == "point" and VALIDATION_SPLIT in self.dataset.splits:
+            ranks.on_first_rank(lambda: calibrate(self._pointer(mode), self.dataset))
 
     def tidy(self) -> None:
         """Delete what only training needed."""
@@ -75,14 +78,17 @@ class Run:
     def evaluate(self, baselines: Baselines | None = None) -> None:
         config, run = self.config, self.config.run
         self.tidy()
+        splits = self.dataset.test_splits(run.eval_splits)
+        if run.uses_crops and not run.eval_splits and splits != [VALIDATION_SPLIT]:
+            # The confidence threshold was chosen on it.
+            splits = [split for split in splits if split != VALIDATION_SPLIT]
+        pointers = [self._pointer(mode) for mode in run.modes]
+        evaluate(pointers, self.dataset, splits, run.eval_limit, config.folder, baselines, run.radius)
+
+    def _pointer(self, mode: str) -> Pointer:
+        config, run = self.config, self.config.run
         options = {"batch_size": config["per_device_eval_batch_size"], "fast_path": run.fast_path}
-        pointers = [
-            Pointer(config.folder / mode, trace=run.trace_of(mode), device=str(config.device), **options)
-            for mode in run.modes
-        ]
-        evaluate(
-            pointers, self.dataset, self.dataset.test_splits(run.eval_splits), run.eval_limit, config.folder, baselines
-        )
+        return Pointer(config.folder / mode, trace=run.trace_of(mode), device=str(config.device), **options)
 
 
 @contextmanager
@@ -104,9 +110,11 @@ def open_run(config: RunConfig, make_data: MakeData | None = None, sampler: Samp
                 make_data(folder / "data")
             dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"), sampler)
             if config.run.dry_run:
-                prepared = Prepared(config.asking_about(dataset), folder / "prepared")
-                prepare(prepared.config, TrainingRows(dataset, sampler=sampler), prepared.folder)
+                rows = TrainingRows(dataset, sampler=sampler)
+                prepared = Prepared(config.asking_about(dataset), folder / "prepared", rows)
+                prepare(prepared)
                 print(describe_run(prepared))
+                prepared.close()
             return dataset
 
         dataset = ranks.on_first_rank(start)

@@ -16,7 +16,7 @@ from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.models.scratch import Architecture
 from pointing.prompts import PROMPT_KEYS
-from pointing.training.schedule import Schedule
+from pointing.training.data.schedule import Schedule
 from pointing.training.settings import RunSettings
 
 # SFTConfig and ModelConfig settings that would be ignored, or would change what is supervised.

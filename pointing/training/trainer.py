@@ -11,12 +11,13 @@ from trl import SFTTrainer
 
 from pointing.console import progress
 from pointing.models.family import Part
-from pointing.training.collators import Collator, PackedCollator
-from pointing.training.hooks import accept_packed_batches
+from pointing.training.data.collators import Collator, PackedCollator
+from pointing.training.data.schedule import epochs_of
+from pointing.training.hooks import accept_packed_batches, accept_soft_targets
 
 
 class PointingTrainer(SFTTrainer):
-    """Trains on the stored rows in `order`. `learning_rates` overrides the rate of a part of the model."""
+    """Trains on the collator's examples in `order`. `learning_rates` overrides the rate of a part of the model."""
 
     def __init__(
         self,
@@ -27,15 +28,17 @@ class PointingTrainer(SFTTrainer):
         learning_rates: Mapping[Part, float] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.family = collator.chat.family
+        self.family = collator.examples.chat.family
         self.learning_rates = learning_rates or {}
         self.diverged = False
         """Whether this rank has seen a loss that is not finite."""
         if isinstance(collator, PackedCollator):
             self.family.speed_up(model)
             accept_packed_batches(model, self.family)
-        rows = Dataset.from_dict({"row": order.ravel()})
-        super().__init__(model, args, collator, rows, processing_class=self.family.processor, **kwargs)
+        draws = Dataset.from_dict({"index": order.ravel(), "epoch": epochs_of(order).ravel()})
+        super().__init__(model, args, collator, draws, processing_class=self.family.processor, **kwargs)
+        if collator.examples.soft_targets:
+            accept_soft_targets(self.model)
         # TRL's loss is always divided by the tokens of the whole step, whatever the model says of its own loss.
         self.model_accepts_loss_kwargs = True
         self.remove_callback(ProgressCallback)

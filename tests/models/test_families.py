@@ -19,7 +19,7 @@ from pointing.models import FAMILIES
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
 from pointing.traces import Point, Trace, trace_format
-from pointing.training.collators import PackedCollator, StockCollator
+from pointing.training.data.collators import PackedCollator, StockCollator
 from pointing.training.fit import build_trainer
 from pointing.training.memory import Footprint, activation_bytes
 from pointing.training.preparation import Prepared, TrainingRows, prepare

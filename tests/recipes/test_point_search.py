@@ -8,8 +8,8 @@ from data_gen import generate_dataset, load_task
 from pointing import Reply
 from pointing.scoring import score_split
 from pointing.traces import Trace, trace_format
-from pointing.training.aids import Aids
-from pointing.training.conversations import Conversations, Style
+from pointing.training.data.aids import Aids
+from pointing.training.data.conversations import Conversations, Style
 from tests.samples import refusal, run_recipe
 
 SPLITS = {

@@ -4,10 +4,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from pointing.training.sampling import SampledStore
 
 from pointing import Dataset, Pointer
-from pointing.training.collators import Collator
-from pointing.training.sampling import SampledStore
+from pointing.training.data.collators import Collator
 from recipes.arguments import read_arguments
 from recipes.toy_vlm import Settings
 from tests.samples import TOY_SCENES, read_lines, refusal, run_recipe, weights

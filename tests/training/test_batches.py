@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
-from pointing.training.collators import BLOCK_PADDING, PackedCollator, StockCollator, plan_blocks
+from pointing.training.data.collators import BLOCK_PADDING, PackedCollator, StockCollator, plan_blocks
 from pointing.training.fit import build_trainer
 from tests.samples import prepared_for
 

@@ -9,7 +9,7 @@ import pytest
 from pointing import UserError
 from pointing.dataset import write_dataset
 from pointing.traces import Canvas, trace_format
-from pointing.training.schedule import Schedule, Stage
+from pointing.training.data.schedule import Schedule, Stage
 from tests.samples import dotted, prepared_for
 
 

@@ -22,7 +22,7 @@ class Stage(Settings):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Rows of the training split come first in the store, and rows of text replay after them."""
+    """Rows of the training split are numbered first, and rows of text replay after them."""
 
     image_rows: int
     steps: int
@@ -36,7 +36,7 @@ class Schedule:
         return min(self.steps * self.texts_per_step, _MOST_TEXT_ROWS)
 
     def order(self, objects: np.ndarray | None = None) -> np.ndarray:
-        """(steps, global batch) row numbers. A curriculum needs the number of `objects` in each stored row."""
+        """(steps, global batch) row numbers. A curriculum needs the number of `objects` in each row."""
         rng, rows = np.random.default_rng(self.seed), np.arange(self.image_rows + self.text_rows)
         stages = []
         for stage in self.curriculum:
@@ -61,3 +61,12 @@ def _passes(rng: np.random.Generator, rows: np.ndarray, needed: int) -> np.ndarr
     if not len(rows):
         raise UserError("no training row has few enough objects for a stage of the curriculum; set --curriculum null")
     return np.concatenate([rng.permutation(rows) for _ in range(math.ceil(needed / len(rows)))])[:needed]
+
+
+def epochs_of(order: np.ndarray) -> np.ndarray:
+    """For each entry of `order`, how many times its row has been drawn before."""
+    rows = order.ravel()
+    by_row = rows.argsort(kind="stable")
+    epochs = np.empty_like(rows)
+    epochs[by_row] = np.arange(len(rows)) - np.searchsorted(rows[by_row], rows[by_row])
+    return epochs.reshape(order.shape)

@@ -1,19 +1,19 @@
 """What a frozen vision tower makes of each training image, computed once and kept on disk."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from pointing import ranks
 from pointing.atomic import staged
 from pointing.console import progress, warn
 from pointing.models import Family
-from pointing.training.store import Store
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class FeatureCache:
         return torch.cat([load_file(self._path(image))["features"] for image in images])
 
     @torch.no_grad()
-    def fill(self, model: Any, family: Family, store: Store, images: Sequence[int]) -> bool:
+    def fill(self, model: Any, family: Family, images: Sequence[int], load: Callable[[int], Image.Image]) -> bool:
         """Compute what is missing, each rank a share. Returns False, early, if the disk would not hold it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         missing = ranks.on_first_rank(lambda: [image for image in images if not self._path(image).exists()])
         share, full = missing[ranks.rank() :: ranks.world_size()], False
         model.eval()
         for done, image in enumerate(progress(share, "cache vision features", unit="images") if share else ()):
-            features = family.tower_features(model, store.image(image)).cpu().contiguous()
+            features = family.tower_features(model, [load(image)])[0].cpu().contiguous()
             still_needed = features.nbytes * (len(share) - done) * ranks.world_size()
             if full := still_needed > shutil.disk_usage(self.folder).free / 2:
                 break

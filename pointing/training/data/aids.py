@@ -48,19 +48,24 @@ class CountingOn:
 
 
 def text_count(
-    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, longest: int, order: Order
+    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, length: int, order: Order
 ) -> tuple[list[str], Trace]:
     """A text-only question: a list of `places`, to be numbered and totalled."""
-    points = in_order(_some_of(rng, places, longest), order, rng.spawn(1)[0])
+    points = in_order(_some_of(rng, places, length), order, rng)
     return [_listed(point, canvas) for point in points], Trace(tuple(points), len(points))
 
 
 def text_search(
-    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, target: SceneObject, kinds: Sequence[SceneObject]
+    rng: np.random.Generator,
+    places: Sequence[Point],
+    canvas: Canvas,
+    length: int,
+    target: SceneObject,
+    kinds: Sequence[SceneObject],
 ) -> tuple[list[str], Trace]:
     """A text-only scene: a list of described `places`. Half hold `target`; the rest share one feature with it."""
     near = [kind for kind in kinds if (kind.shape == target.shape) != (kind.color == target.color)] or kinds
-    points = _some_of(rng, places, LONGEST_SEARCH)
+    points = _some_of(rng, places, length)
     chosen = [near[at] for at in rng.integers(len(near), size=len(points))]
     if rng.random() < 0.5:
         chosen[rng.integers(len(chosen))] = target
@@ -70,8 +75,7 @@ def text_search(
     return listed, Trace(tuple(points[: chosen.index(target) + 1] if found else points), found, target.label)
 
 
-def _some_of(rng: np.random.Generator, places: Sequence[Point], most: int) -> list[Point]:
-    count = int(rng.integers(1, most + 1))
+def _some_of(rng: np.random.Generator, places: Sequence[Point], count: int) -> list[Point]:
     chosen = rng.choice(len(places), count, replace=count > len(places))
     return in_order([places[index] for index in chosen], "xy", rng)
 

@@ -1,0 +1,74 @@
+"""A point's confidence, from the probabilities of the tokens that stated it.
+
+It is the probability that the model would state a point here, or within `TOLERANCE` of here, given its text so far.
+It needs only each token's likeliest alternatives, so it works for any tokenizer and any trace format.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from pointing.traces import Canvas, Point, TraceFormat
+
+TOLERANCE = 0.07
+"""How far a coordinate may move and still be the same point, as a share of the image's side."""
+
+Alternatives = Sequence[tuple[str, float]]
+"""The likeliest tokens at one position, each with its probability."""
+
+_NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,9})?")
+_DIGITS = "0123456789."
+
+
+def with_confidences(
+    points: Sequence[Point],
+    text: str,
+    edges: np.ndarray,
+    alternatives: Sequence[Alternatives],
+    trace_format: TraceFormat,
+    canvas: Canvas,
+) -> tuple[Point, ...]:
+    """Give each point the product, over its tokens, of the probability of an equivalent token.
+
+    A point's tokens start where the previous point ended, so they include the decision to go on.
+
+    Args:
+        points: Parsed from `text`. Those with no `span` keep a confidence of None.
+        text: The model's reply.
+        edges: (tokens + 1,) where each token starts in `text`.
+        alternatives: For each token, the likeliest ones at its position.
+        trace_format: The format, whose frame says what a coordinate's unit is.
+        canvas: The image that the points are on.
+    """
+    if not points or trace_format.frame is None:
+        return tuple(points)
+    reach = TOLERANCE * max(
+        side * unit for side, unit in zip(canvas.size, canvas.scale(trace_format.frame), strict=True)
+    )
+    starts, token, scored = edges.clip(min=0).tolist(), 0, []
+    for point in points:
+        confidence = 1.0
+        while point.span and token < len(alternatives) and starts[token] < point.span[1]:
+            start, end = starts[token], starts[token + 1]
+            # A number may be spread over several tokens.
+            before, after = text[max(0, start - 12) : start], text[end : end + 12]
+            before, after = before[len(before.rstrip(_DIGITS)) :], after[: len(after) - len(after.lstrip(_DIGITS))]
+            chosen = before + text[start:end] + after
+            first, *others = alternatives[token]
+            near = (share for piece, share in others if _is_near(chosen, before + piece + after, reach))
+            confidence *= min(1.0, first[1] + sum(near))
+            token += 1
+        scored.append(replace(point, confidence=confidence) if point.span else point)
+    return tuple(scored)
+
+
+@lru_cache(maxsize=65536)
+def _is_near(chosen: str, other: str, reach: float) -> bool:
+    """Whether two texts differ only in their numbers, and in none by more than `reach`."""
+    if _NUMBER.split(chosen.strip()) != _NUMBER.split(other.strip()):
+        return False
+    pairs = zip(_NUMBER.findall(chosen), _NUMBER.findall(other), strict=True)
+    return all(abs(float(first) - float(second)) <= reach for first, second in pairs)

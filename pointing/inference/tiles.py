@@ -1,0 +1,98 @@
+"""Cutting a photo into overlapping tiles, in one or more mirrored and shifted views."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.transforms import Flips, Warp, mirror_axes, shrink
+
+OVERLAP = 0.25
+"""The least share of a tile's side that it has in common with its neighbour, when points are merged."""
+MIN_TILE, MAX_TILES = 8, 500_000
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A rectangle of a photo, in its pixels. It may hang over the photo's edge."""
+
+    view: int
+    centre: tuple[float, float]
+    extent: tuple[float, float]
+    mirror: tuple[bool, bool]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How photos are cut."""
+
+    side: float | None
+    """A tile's side in pixels of the photo. None: each view is the whole photo."""
+    resolution: int | None = None
+    """The side that each tile is resampled to. None leaves its size to the model's processor."""
+    views: int = 1
+    flips: Flips = "none"
+    overlap: float = OVERLAP
+    """With 0, the tiles of a view partition the photo, so that their totals can be added up."""
+
+    @property
+    def scale(self) -> float:
+        return self.resolution / self.side if self.resolution and self.side else 1.0
+
+    def check(self, size: Size) -> None:
+        """Refuse an image that would make too many tiles."""
+        strides = np.array(self._extent(size)) * (1 - self.overlap)
+        if self.views * np.ceil(size / strides).prod() > MAX_TILES:
+            raise UserError(f"{size[0]}x{size[1]} pixels make over {MAX_TILES:,} tiles; raise --tile or lower --views")
+
+    def tiles(self, size: Size) -> list[Tile]:
+        """Every tile of every view. View 0 is not mirrored, and starts at the photo's top left corner."""
+        self.check(size)
+        extent = self._extent(size)
+        horizontal, vertical = ([False, True][: 1 + allowed] for allowed in mirror_axes(self.flips))
+        mirrors = itertools.cycle([(across, down) for down in vertical for across in horizontal])
+        return [
+            Tile(view, (x, y), extent, mirror)
+            for view, mirror in zip(range(self.views), mirrors, strict=False)
+            for y in self._centres(size[1], extent[1], view)
+            for x in self._centres(size[0], extent[0], view)
+        ]
+
+    def cut(self, image: Image.Image, tiles: list[Tile]) -> Iterator[Image.Image]:
+        """The pixels of each tile, resampled as training crops are."""
+        smaller = shrink(image, self.scale)
+        size = self.picture_size(image.size)
+        warps = (Warp.around(tile.centre, size, self.scale, mirror=tile.mirror) for tile in tiles)
+        return (warp.image(smaller, image.size) for warp in warps)
+
+    def picture_size(self, size: Size) -> Size:
+        """The size of what `cut` makes of each tile of a photo of `size`."""
+        width, height = self._extent(size)
+        return round(width * self.scale), round(height * self.scale)
+
+    def to_photo(self, tile: Tile, positions: np.ndarray) -> np.ndarray:
+        """Map (points, 2) positions in a tile's picture to the photo."""
+        offsets = positions / self.scale - np.array(tile.extent) / 2
+        return tile.centre + np.where(tile.mirror, -offsets, offsets)
+
+    def _extent(self, size: Size) -> tuple[float, float]:
+        if self.side and self.resolution:
+            return self.side, self.side
+        return min(self.side or size[0], size[0]), min(self.side or size[1], size[1])
+
+    def _centres(self, length: int, extent: float, view: int) -> list[float]:
+        if length <= extent:
+            return [length / 2]
+        # Later views hang further over the edges, by amounts that spread evenly however many there are.
+        before, after = (view * step % 1 * OVERLAP * extent for step in (_GOLDEN, _GOLDEN**2))
+        if not self.overlap:
+            return (np.arange(-before, length - 1e-6, extent) + extent / 2).tolist()
+        first, last = extent / 2 - before / 2, length - extent / 2 + after / 2
+        return np.linspace(first, last, 1 + math.ceil((last - first) / ((1 - self.overlap) * extent))).tolist()

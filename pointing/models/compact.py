@@ -1,0 +1,165 @@
+"""The compact model: a convolutional tower and a small Qwen3 decoder, joined as LLaVA joins them.
+
+It sees one square image of a fixed size, and loads through transformers' Auto classes once this is imported.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForImageTextToText,
+    LlavaConfig,
+    LlavaForConditionalGeneration,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.models.coordinates import CoordinateTokens
+from pointing.models.family import Family, grid_boxes
+
+TOWER_STRIDE = 8
+"""Input pixels for each position of the tower's feature map."""
+
+
+def conv_block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    """Group normalisation keeps an example's output independent of its batch, and so of the number of ranks."""
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.GroupNorm(8, outputs), nn.ReLU())
+
+
+class CompactTowerConfig(PreTrainedConfig):
+    model_type = "compact_tower"
+
+    backbone: str | None = None
+    """A timm architecture, or None for the small tower."""
+    backbone_stage: int = 0
+    """The index of the backbone's feature map that has a stride of `TOWER_STRIDE`."""
+    image_size: int = 64
+    patch_size: int = TOWER_STRIDE
+    """The side of the square that one image token covers."""
+    hidden_size: int = 64
+    num_hidden_layers: int = 4
+
+
+class CompactConfig(LlavaConfig):
+    model_type = "compact"
+
+    coordinate_bins: int = 32
+
+
+class CompactTower(PreTrainedModel):
+    """(batch, 3, height, width) pixels to a (batch, channels, height / 8, width / 8) feature map."""
+
+    config: CompactTowerConfig
+    main_input_name = "pixel_values"
+    _supports_sdpa = _supports_flash_attn = True
+
+    def __init__(self, config: CompactTowerConfig) -> None:
+        super().__init__(config)
+        if config.backbone:
+            import timm  # Slow to import.
+
+            self.layers = timm.create_model(config.backbone, features_only=True, out_indices=[config.backbone_stage])
+        else:
+            strided = conv_block(3, 16, 2), conv_block(16, 32, 2), conv_block(32, config.hidden_size, 2)
+            self.layers = nn.Sequential(*strided, conv_block(config.hidden_size, config.hidden_size))
+        self.post_init()
+
+    def train(self, mode: bool = True) -> Self:
+        # A backbone's batch normalisation keeps its pretrained statistics.
+        return super().train(False)
+
+    def forward(self, pixel_values: torch.Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
+        features = self.layers(pixel_values.to(self.dtype, memory_format=torch.channels_last))
+        features = features[0] if self.config.backbone else features
+        return BaseModelOutputWithPooling(last_hidden_state=features, hidden_states=(features,))
+
+
+class CompactProjector(nn.Module):
+    """A feature map to (batch, image tokens, width), row by row, with a learned position for each token."""
+
+    def __init__(self, tower: CompactTowerConfig, width: int) -> None:
+        super().__init__()
+        stride = tower.patch_size // TOWER_STRIDE
+        self.convolutions = nn.Sequential(conv_block(tower.hidden_size, width, stride), conv_block(width, width))
+        self.linear = nn.Linear(width, width)
+        self.positions = nn.Parameter(torch.zeros((tower.image_size // tower.patch_size) ** 2, width))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return self.linear(self.convolutions(features).flatten(2).transpose(1, 2)) + self.positions
+
+
+class CompactForConditionalGeneration(LlavaForConditionalGeneration):
+    config: CompactConfig
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.model.multi_modal_projector = CompactProjector(config.vision_config, config.text_config.hidden_size)
+        self.post_init()
+
+
+class Compact(Family):
+    name = "compact"
+    vision_path = "model.vision_tower"
+    projector_paths = ("model.multi_modal_projector",)
+    decoder_path = "model.language_model"
+    caches_tower = True
+
+    @property
+    def image_size(self) -> int:
+        return self.config.vision_config.image_size
+
+    @property
+    def tokens_across(self) -> int:
+        return self.image_size // self.config.vision_config.patch_size
+
+    @cached_property
+    def coordinate_tokens(self) -> CoordinateTokens:  # type: ignore[override]
+        return CoordinateTokens.of(self.tokenizer, self.config.coordinate_bins)
+
+    def limit_pixels(self, max_pixels: int) -> None:
+        if max_pixels < self.image_size**2:
+            raise UserError(f"max_pixels is {max_pixels}, but this compact model always sees {self.image_size**2}")
+
+    def resized(self, size: Size) -> Size:
+        return self.image_size, self.image_size
+
+    def image_text(self, size: Size) -> str:
+        return self.image_token * self.tokens_across**2
+
+    def token_boxes(self, size: Size) -> np.ndarray:
+        return grid_boxes((0, 0, *size), self.tokens_across, self.tokens_across)
+
+    def token_width(self, size: Size) -> float:
+        return size[0] / self.tokens_across
+
+    def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
+        if any(image.size != (self.image_size, self.image_size) for image in images):
+            return self.image_inputs(images)
+        # Crops and tiles already have the right size, and the processor would take longer than cutting them did.
+        processor = self.processor.image_processor
+        pixels = torch.from_numpy(np.stack([np.asarray(image) for image in images])).float()
+        pixels = (pixels / 255 - torch.tensor(processor.image_mean)) / torch.tensor(processor.image_std)
+        return {"pixel_values": pixels.permute(0, 3, 1, 2)}
+
+    def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
+        pixels = self.fast_image_inputs(images)["pixel_values"].to(model.device)
+        return list(model.get_submodule(self.vision_path)(pixels).last_hidden_state.split(1))
+
+    def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
+        return BaseModelOutputWithPooling(pooler_output=list(model.get_submodule(self.projector_paths[0])(features)))
+
+
+AutoConfig.register(CompactTowerConfig.model_type, CompactTowerConfig)
+AutoModel.register(CompactTowerConfig, CompactTower)
+AutoConfig.register(CompactConfig.model_type, CompactConfig)
+AutoModelForImageTextToText.register(CompactConfig, CompactForConditionalGeneration)

@@ -1,0 +1,155 @@
+"""An untrained compact model, with a pretrained backbone if one is named and can be had."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RepositoryNotFoundError
+from safetensors.torch import load_file
+from torch import nn
+from transformers import LlavaProcessor, Qwen3Config, SiglipImageProcessor
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from pointing.config import read_json
+from pointing.console import warn
+from pointing.errors import UserError
+from pointing.models.compact import TOWER_STRIDE, CompactConfig, CompactForConditionalGeneration, CompactTowerConfig
+from pointing.models.coordinates import CoordinateTokens, coordinate_pieces
+from pointing.models.scratch import Architecture, build_tokenizer, chat_template
+
+BIN_PIXELS = 2
+"""Input pixels in one coordinate bin."""
+_NUMBERS = 64
+"""Running indices and totals up to this are single tokens. Higher ones are spelt out unless the corpus has them."""
+_IMAGE_TOKEN = "<|image_pad|>"
+
+
+def save_untrained_compact(
+    folder: Path, size: Architecture, image_size: int, corpus: Iterable[str], words: Iterable[str], seed: int
+) -> None:
+    """Build the model and its processor.
+
+    Args:
+        folder: Where the checkpoint is saved.
+        size: The decoder's size, the token size and the backbone.
+        image_size: The side of the model's input, in pixels.
+        corpus: Sample prompts and answers, whose pieces join the vocabulary.
+        words: Texts that are each to be one token, such as the labels.
+        seed: Seeds the random weights.
+    """
+    if image_size % size.patch_size:
+        raise UserError(f"the compact model's input of {image_size} px must be a multiple of {size.patch_size} px")
+    bins = image_size // BIN_PIXELS
+    numerals = [piece for number in range(_NUMBERS + 1) for piece in (f", {number}:(", f"[{number}]")]
+    x_pieces, y_pieces = coordinate_pieces(bins)
+    tokenizer = build_tokenizer(corpus, always=[*x_pieces, *y_pieces, "1:(", ". ", *numerals, *words])
+    tower, weights, normalisation = _tower(size, image_size)
+    images = SiglipImageProcessor(size={"height": image_size, "width": image_size}, **normalisation)
+    LlavaProcessor(
+        images, tokenizer, size.patch_size, "full", chat_template(_IMAGE_TOKEN), image_token=_IMAGE_TOKEN
+    ).save_pretrained(folder)
+    config = CompactConfig(
+        vision_config=tower,
+        text_config=_decoder(size, tokenizer),
+        image_token_index=tokenizer.convert_tokens_to_ids(_IMAGE_TOKEN),
+        image_seq_length=(image_size // size.patch_size) ** 2,
+        vision_feature_layer=-1,
+        vision_feature_select_strategy="full",
+        coordinate_bins=bins,
+    )
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        model = CompactForConditionalGeneration(config)
+        for module in model.modules():
+            if isinstance(module, nn.Conv2d | nn.Linear):
+                # PyTorch's own initialisation follows a layer's width; transformers' fixed one suits wide models.
+                module.reset_parameters()
+        if weights:
+            model.model.vision_tower.layers.load_state_dict(weights)
+        _align_positions(model, CoordinateTokens.of(tokenizer, bins))
+    model.save_pretrained(folder)
+
+
+def _decoder(size: Architecture, tokenizer: Any) -> Any:
+    return Qwen3Config(
+        vocab_size=len(tokenizer),
+        hidden_size=size.width,
+        intermediate_size=size.mlp_width,
+        num_hidden_layers=size.layers,
+        num_attention_heads=size.heads,
+        num_key_value_heads=size.heads,
+        head_dim=size.width // size.heads,
+        rope_parameters={"rope_type": "default", "rope_theta": float(size.rope_theta)},
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+
+
+def _tower(size: Architecture, image_size: int) -> tuple[CompactTowerConfig, dict[str, Any] | None, dict[str, Any]]:
+    """The tower's config, its pretrained weights if it has any, and the normalisation of its pixels."""
+    shape = {"image_size": image_size, "patch_size": size.patch_size}
+    files = _backbone_files(size.backbone) if size.backbone else None
+    if files is None:
+        return (
+            CompactTowerConfig(**shape),
+            None,
+            {"image_mean": IMAGENET_DEFAULT_MEAN, "image_std": IMAGENET_DEFAULT_STD},
+        )
+    import timm  # Slow to import.
+
+    described = read_json(files / "config.json")
+    name = described.get("architecture", "")
+    if not timm.is_model(name):
+        raise UserError(f"the backbone {size.backbone} is not a timm model, such as timm/resnet18.a1_in1k")
+    source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": load_file(files / "model.safetensors")}}
+    strides = timm.create_model(name, features_only=True).feature_info.reduction()
+    if TOWER_STRIDE not in strides:
+        raise UserError(f"the backbone {size.backbone} has no feature map with a stride of {TOWER_STRIDE} pixels")
+    stage = strides.index(TOWER_STRIDE)
+    backbone = timm.create_model(name, features_only=True, out_indices=[stage], **source)
+    [channels] = backbone.feature_info.channels()
+    config = CompactTowerConfig(backbone=name, backbone_stage=stage, hidden_size=channels, **shape)
+    statistics = backbone.pretrained_cfg | described.get("pretrained_cfg", {})
+    return config, backbone.state_dict(), {"image_mean": statistics["mean"], "image_std": statistics["std"]}
+
+
+def _backbone_files(name: str) -> Path | None:
+    """The folder with the backbone's config and weights, or None, with a warning, if the Hub is out of reach."""
+    if Path(name).is_dir():
+        return Path(name)
+    try:
+        return [Path(hf_hub_download(name, file)) for file in ("config.json", "model.safetensors")][0].parent
+    except LocalEntryNotFoundError:
+        warn(f"the backbone {name} cannot be downloaded, so a small tower is trained from scratch; it is less accurate")
+        return None
+    except (RepositoryNotFoundError, HfHubHTTPError, ValueError) as error:
+        raise UserError(f"cannot load the backbone {name}: {str(error).splitlines()[0]}") from None
+
+
+def _align_positions(model: Any, coordinates: CoordinateTokens) -> None:
+    """Start the coordinate tokens, their rows of the head and the image positions from the same Fourier features.
+
+    An image token and the coordinates that fall in its cell then begin alike, so attention can match them at once.
+    Half of the channels encode x, and half y.
+    """
+    embeddings, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    positions = model.model.multi_modal_projector.positions
+    width, side = embeddings.shape[1], math.isqrt(len(positions))
+    frequencies = math.pi * torch.logspace(-1, math.log2(coordinates.bins / 4), width // 4, base=2)
+
+    def fourier_features(count: int) -> torch.Tensor:
+        angles = (torch.arange(count)[:, None] + 0.5) / count * frequencies
+        return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+    embeddings.normal_(std=0.5)
+    for axis, ids in enumerate(coordinates.ids):
+        # A shared random part tells the tokens of one axis from all others.
+        rows = (0.25 * torch.randn(width)).repeat(coordinates.bins, 1)
+        rows.view(-1, 2, width // 2)[:, axis] += fourier_features(coordinates.bins)
+        embeddings[ids], head[ids] = rows, 0.15 * rows
+    cells = fourier_features(side)
+    positions.copy_(torch.cat([cells.repeat(side, 1), cells.repeat_interleave(side, dim=0)], dim=1))

@@ -1,0 +1,93 @@
+"""What someone who counts photos needs to know: whether the model beats a blind guess, and on which labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pointing.replies import COUNTED_BY
+from pointing.results import PREDICTIONS_NAME, Results, read_predictions
+from pointing.scoring.baseline import MEAN_COUNT
+
+NamedRuns = Sequence[tuple[str, Results]]
+
+CLEAR_GAIN = 0.1
+"""A model beats the baseline if its count error is lower by this share."""
+FEW_PHOTOS = 20
+_MOST_PANELS = 9
+_ERROR = "mean_absolute_error"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    text: str
+    good: bool
+
+
+def verdicts(runs: NamedRuns) -> list[Verdict]:
+    """One for each model and split that has the mean-count baseline beside it."""
+    found = []
+    for name, run, entry, baseline in _entries(runs):
+        if baseline is None:
+            continue
+        error, guess, good = entry[_ERROR], baseline[_ERROR], _beats(entry, baseline)
+        outcome = "beats" if good else "does not clearly beat" if error < guess else "does not beat"
+        text = (
+            f"On {entry['split']}, the {entry['mode']} model{f' of {name}' if len(runs) > 1 else ''} {outcome} always "
+            f"answering the mean count: it is off by {error:.2f} on average, against {guess:.2f}."
+        )
+        weak = [label for label, own in entry["by_label"].items() if not _beats(own, baseline["by_label"][label])]
+        if good and weak:
+            text += f" It does not clearly beat it for {', '.join(weak[:10])}{', ...' if len(weak) > 10 else ''}."
+        if (photos := max(own["n"] for own in entry["by_label"].values() or [entry])) < FEW_PHOTOS:
+            text += f" With only {photos} photo{'s' if photos > 1 else ''} to test on, this is a rough guide."
+        if run.models[entry["mode"]].get("thresholds_chosen_on") == entry["split"]:
+            text += " Its confidence threshold was chosen on this split, so expect more error on new photos."
+        found.append(Verdict(text, good))
+    return found
+
+
+def label_table(runs: NamedRuns) -> list[list[str]]:
+    """Headings, and then a row for each model, split and label."""
+    rows = [["run", "mode", "split", "label", "photos", "count error", "baseline's error", "precision", "recall", "F1"]]
+    for name, _, entry, baseline in _entries(runs):
+        for label, scores in (entry["by_label"] or {"all": entry}).items():
+            guess = baseline and baseline["by_label"].get(label, baseline)
+            errors = f"{scores[_ERROR]:.2f}", f"{guess[_ERROR]:.2f}" if guess else "-"
+            shares = ("-" if scores[key] is None else f"{scores[key]:.1%}" for key in ("precision", "recall", "f1"))
+            rows.append([name, entry["mode"], entry["split"], label, str(scores["n"]), *errors, *shares])
+    return rows if len(runs) > 1 else [row[1:] for row in rows]
+
+
+def predicted_counts(runs: NamedRuns) -> dict[str, dict[str, list[tuple[int, int]]]]:
+    """For the most frequent labels, each model's (true, predicted) counts. A reply with no answer predicts 0."""
+    pairs: defaultdict[str, defaultdict[str, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
+    objects: Counter[str] = Counter()
+    for name, run in runs:
+        path = run.folder / PREDICTIONS_NAME
+        for line in read_predictions(path) if path.is_file() else ():
+            label, series = line.get("label", "all labels"), f"{line['mode']}, {line['split']}"
+            pairs[label][f"{name}: {series}" if len(runs) > 1 else series].append(
+                (line["expected"], line["answer"] or 0)
+            )
+            objects[label] += line["expected"]
+    return {label: pairs[label] for label, _ in objects.most_common(_MOST_PANELS)}
+
+
+def photo_notes(runs: NamedRuns) -> list[str]:
+    """A sentence for each mode whose answers are not totals that it stated."""
+    kinds = {(mode, model.get("counted_by")): None for _, run in runs for mode, model in run.models.items()}
+    return [f"The {mode} model's count is {COUNTED_BY[kind]}." for mode, kind in kinds if kind in COUNTED_BY]
+
+
+def _entries(runs: NamedRuns) -> Iterator[tuple[str, Results, dict[str, Any], dict[str, Any] | None]]:
+    """Each counting result, with the baseline's on the same split."""
+    for name, run in runs:
+        baselines = {entry["split"]: entry for entry in run.baselines if entry["mode"] == MEAN_COUNT}
+        for entry in run.results:
+            if entry.get(_ERROR) is not None:
+                yield name, run, entry, baselines.get(entry["split"])
+
+
+def _beats(scores: dict[str, Any], baseline: dict[str, Any]) -> bool:
+    return scores[_ERROR] < (1 - CLEAR_GAIN) * baseline[_ERROR]

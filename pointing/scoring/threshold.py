@@ -1,0 +1,37 @@
+"""Choosing a confidence threshold from predictions on validation data."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from pointing.example import Example
+from pointing.scoring.matching import HitRule, match_points
+from pointing.traces import Point
+
+USUAL_THRESHOLD = 0.25
+THRESHOLDS = np.arange(0, 0.91, 0.02).round(2)
+
+_COUNT_ERROR_WEIGHT = 0.5
+
+
+def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rule: HitRule) -> float:
+    """The threshold with the best point F1, less half of the relative count error.
+
+    The curve is smoothed, and the choice is pulled towards `USUAL_THRESHOLD` when there are few objects to go by.
+    """
+    hits, kept, errors = np.zeros((3, len(THRESHOLDS)))
+    objects = sum(example.count for example, _ in predictions)
+    for example, points in predictions:
+        ranked = sorted(points, key=lambda point: -(point.confidence or 0))
+        counts = (np.array([point.confidence or 0 for point in ranked])[:, None] >= THRESHOLDS).sum(0)
+        matched = {count: len(match_points(ranked[:count], example.route, example.size, rule)) for count in set(counts)}
+        hits += [matched[count] for count in counts]
+        kept += counts
+        errors += np.abs(counts - example.count)
+    if not objects:
+        return USUAL_THRESHOLD
+    quality = 2 * hits / (kept + objects) - _COUNT_ERROR_WEIGHT * errors / objects
+    doubt = np.abs(THRESHOLDS - USUAL_THRESHOLD) / math.sqrt(objects)
+    return float(THRESHOLDS[(gaussian_filter1d(quality, 1, mode="nearest") - doubt).argmax()])

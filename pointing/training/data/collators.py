@@ -1,0 +1,123 @@
+"""Tokenized examples as a batch. Both collators give the same loss; the packed one gives it sooner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from trl.trainer.sft_trainer import DataCollatorForVisionLanguageModeling
+
+from pointing.models.attention import Blocks
+from pointing.models.batching import pad_rows
+from pointing.training.data.feature_cache import FeatureCache
+from pointing.training.data.training_set import IGNORED, TokenizedExample, TrainingSet
+from pointing.training.signals import leave_sigterm_to_parent
+
+BLOCK_PADDING = 24
+"""The padding tokens that a block may hold. About as costly, on the smallest model, as one more attention call."""
+
+
+@dataclass
+class Collator:
+    """With `always_an_image`, a batch of text gets a blank, unsupervised image: under ZeRO, every rank must run
+    the vision tower at every step."""
+
+    examples: TrainingSet
+    always_an_image: bool = False
+
+    def __call__(self, features: Sequence[dict[str, int]]) -> dict[str, Any]:
+        leave_sigterm_to_parent()
+        batch = [self.examples.get(feature["index"], feature["epoch"]) for feature in features]
+        if self.always_an_image and all(example.size is None for example in batch):
+            batch.append(self.examples.blank())
+        return self.collate(batch)
+
+    def collate(self, batch: list[TokenizedExample]) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class StockCollator(Collator):
+    """TRL's own collator: the whole processor at every step, and padding to the longest example."""
+
+    def collate(self, batch: list[TokenizedExample]) -> dict[str, Any]:
+        chat = self.examples.chat
+        conversations = [
+            {
+                "prompt": chat.prompt_text(example.prompt, example.size is not None),
+                "completion": chat.answer_text(example.answer) if len(example.ids) > example.prompt_length else "",
+                "images": [example.load_image()] if example.load_image else [],
+            }
+            for example in batch
+        ]
+        collator = DataCollatorForVisionLanguageModeling(chat.family.verbatim_processor, completion_only_loss=True)
+        inputs = dict(collator(conversations))
+        if soft_targets := self.examples.soft_targets:
+            targets = pad_rows([example.targets.T for example in batch], IGNORED).permute(1, 2, 0)
+            inputs |= {"labels": targets[..., 0], **soft_targets.inputs(targets, inputs["input_ids"].roll(1, 1))}
+        return inputs
+
+
+@dataclass
+class PackedCollator(Collator):
+    """All examples in one row, each with its own positions, and labels only where there is something to learn.
+
+    A family that cannot pack gets a padded batch. `supervised` indexes the flattened tokens that predict
+    `shift_labels`; see `pointing.training.hooks`.
+    """
+
+    features: FeatureCache | None = None
+
+    def collate(self, batch: list[TokenizedExample]) -> dict[str, Any]:
+        chat = self.examples.chat
+        family = chat.family
+        batch = sorted(batch, key=lambda example: -len(example.ids))
+        # An example's last token is only ever predicted, never read.
+        ids = [example.ids[:-1] for example in batch]
+        positions = [family.positions(example.ids, example.size)[..., :-1] for example in batch]
+        blocks = plan_blocks([len(row) for row in ids]) if family.packs else [(len(ids), len(ids[0]))]
+        inputs: dict[str, Any] = {
+            "input_ids": _lay_out(ids, blocks, chat.terminator, family.packs),
+            "position_ids": _lay_out(positions, blocks, 0, family.packs),
+        }
+        # Padding follows an example's own tokens, so causal attention hides it with no mask.
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        inputs |= family.token_inputs(inputs["input_ids"])
+        if family.packs:
+            inputs["text_blocks"] = blocks
+
+        targets = _lay_out([example.targets[1:].T for example in batch], blocks, IGNORED, family.packs).flatten(1).T
+        inputs["supervised"] = (targets[:, 0] != IGNORED).nonzero()[:, 0]
+        targets = targets[None, inputs["supervised"]]
+        inputs["labels"] = inputs["shift_labels"] = targets[..., 0]
+        if soft_targets := self.examples.soft_targets:
+            inputs |= soft_targets.inputs(targets, inputs["input_ids"].flatten()[None, inputs["supervised"]])
+
+        loaders = [(example.image_key, example.load_image) for example in batch if example.load_image]
+        if loaders and self.features:
+            inputs["tower_features"] = self.features.read([key for key, _ in loaders])
+        elif loaders:
+            inputs |= family.fast_image_inputs([load_image() for _, load_image in loaders])
+        return inputs
+
+
+def plan_blocks(lengths: Sequence[int]) -> Blocks:
+    """Group `lengths`, longest first, into blocks that each need at most `BLOCK_PADDING` tokens of padding."""
+    blocks: Blocks = []
+    padding = 0
+    for length in lengths:
+        if blocks and padding + blocks[-1][1] - length <= BLOCK_PADDING:
+            padding += blocks[-1][1] - length
+            blocks[-1] = blocks[-1][0] + 1, blocks[-1][1]
+        else:
+            blocks.append((1, length))
+            padding = 0
+    return blocks
+
+
+def _lay_out(rows: list[np.ndarray], blocks: Blocks, padding: int, packed: bool) -> torch.Tensor:
+    if not packed:
+        return pad_rows(rows, padding)
+    remaining = iter(rows)
+    padded = [pad_rows([next(remaining) for _ in range(count)], padding, length) for count, length in blocks]
+    return torch.cat([block.flatten(-2) for block in padded], dim=-1).unsqueeze(-2)

@@ -1,0 +1,173 @@
+"""A training example as text: augmented, given its auxiliary signals, and rendered as a prompt and an answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
+from pointing.errors import UserError
+from pointing.example import Example, SceneObject
+from pointing.models import Family
+from pointing.prompts import fill_prompt
+from pointing.traces import Canvas, Point, Trace, TraceFormat
+from pointing.traces.order import Order, in_order
+from pointing.training.data.aids import LONGEST_SEARCH, Aids, CountingOn, text_count, text_search
+from pointing.training.data.sources import Source, SourceExample
+from pointing.transforms import Augmentation
+
+_PLACES_FROM = 1000
+# Each kind of draw has its own random stream, so that changing one setting leaves the other draws as they were.
+_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER = range(1, 5)
+
+
+@dataclass(frozen=True)
+class Style:
+    """How one mode asks and answers."""
+
+    format: TraceFormat
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One draw of a training example. It does not depend on the mode, so every mode sees the same draws."""
+
+    id: str
+    trace: Trace
+    canvas: Canvas
+    shown: SourceExample | None
+    """The example after augmentation. None for a list that text replay made up."""
+    question: Callable[[str], str]
+    """Makes the prompt from a mode's template."""
+
+    def render(self, style: Style) -> tuple[str, str]:
+        """The prompt and the answer."""
+        try:
+            if style.format.has_points and self.shown and self.shown.example.objects is None:
+                raise UserError("it has a count but no points to learn from; train with --modes direct")
+            return self.question(style.prompt), style.format.render(self.trace, self.canvas)
+        except UserError as error:
+            raise UserError(f"row {self.id}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Conversations:
+    """Indices below `len(source)` are its examples, and those above are text replay."""
+
+    dataset: Dataset
+    source: Source
+    text_source: Source | None
+    """The dataset's own text-only rows. Without them, text replay makes up lists."""
+    seed: int
+    aids: Aids
+    augmentation: Augmentation
+    order: Order
+    family: Family | None
+    """None while the model is still to be built from a sample of these conversations."""
+
+    def get(self, index: int, epoch: int = 0) -> Conversation:
+        def rng(stream: int) -> np.random.Generator:
+            return np.random.default_rng([self.seed, stream, epoch, index])
+
+        number = index - len(self.source)
+        if number >= 0 and not self.text_source:
+            return self._text_list(number, rng(_TEXT_REPLAY))
+        item = (
+            self.text_source[number % len(self.text_source)] if self.text_source and number >= 0 else self.source[index]
+        )
+        try:
+            if self.augmentation.is_active and item.load_image:
+                item = self._augmented(item, item.load_image, rng(_AUGMENTATION))
+            return self._conversation(item, rng)
+        except UserError as error:
+            raise UserError(f"row {item.example.id}: {error}") from None
+
+    def object_counts(self, text_rows: int) -> np.ndarray:
+        """The objects in each example's scene, and then in each of `text_rows` lists."""
+        if self.text_source:
+            texts = np.resize(self.text_source.object_counts(), text_rows)
+        else:
+            texts = np.fromiter(map(self._list_length, range(text_rows)), int)
+        return np.concatenate([self.source.object_counts(), texts])
+
+    def _augmented(
+        self, item: SourceExample, load_image: Callable[[], Image.Image], rng: np.random.Generator
+    ) -> SourceExample:
+        transform = self.augmentation.draw(item.example, rng)
+        others = transform.warp.objects(item.other_objects)
+        return SourceExample(transform.example(item.example), lambda: transform.image(load_image()), others)
+
+    def _conversation(self, item: SourceExample, rng: Callable[[int], np.random.Generator]) -> Conversation:
+        example, family = item.example, self.family if item.load_image else None
+        trace, aid = Trace.of(example), None
+        if family and family.coordinate_tokens:
+            trace = replace(trace, points=tuple(family.coordinate_tokens.snap(it, example.size) for it in trace.points))
+        if self.order != "xy":
+            if example.is_search or example.text:
+                raise UserError(
+                    "a search, and a list that is given as text, have their own order; set --point_order xy"
+                )
+            width = family.token_width(example.size) if family and self.order == "columns" else 1.0
+            trace = replace(trace, points=tuple(in_order(trace.points, self.order, rng(_ORDER), width)))
+        if self.aids.counting_on and item.load_image and (draws := rng(_COUNTING_ON)).random() < self.aids.counting_on:
+            if example.is_search:
+                raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
+            aid = CountingOn.draw(draws, self._most_already_counted, self.aids.fillers)
+
+        def question(template: str) -> str:
+            prompt = fill_prompt(template, example.query, example.text)
+            return aid.prompt(prompt) if aid else prompt
+
+        canvas = Canvas(example.size, family.resized(example.size) if family else None)
+        return Conversation(example.id, aid.trace(trace) if aid else trace, canvas, item, question)
+
+    def _text_list(self, number: int, rng: np.random.Generator) -> Conversation:
+        """A list of places from the first training scenes, to count or to search."""
+        canvas, places, kinds, targets = self._text_material
+        length = self._list_length(number)
+        if targets:
+            listed, trace = text_search(rng, places, canvas, length, targets[rng.integers(len(targets))], kinds)
+        else:
+            listed, trace = text_count(rng, places, canvas, length, self.order)
+
+        def question(template: str) -> str:
+            return ", ".join(listed) + (fill_prompt(template, trace.label) if targets else "")
+
+        return Conversation(f"text-replay-{number}", trace, canvas, None, question)
+
+    def _list_length(self, number: int) -> int:
+        """The lengths take turns. They do not depend on the epoch, so a curriculum can select by them."""
+        *_, targets = self._text_material
+        return 1 + number % (LONGEST_SEARCH if targets else self._count_to)
+
+    @cached_property
+    def _text_material(self) -> tuple[Canvas, list[Point], list[SceneObject], list[SceneObject]]:
+        examples = list(self.dataset.examples("train", _PLACES_FROM, images=False))
+        size = examples[0].size
+        points = [point for example in examples if example.size == size for point in Trace.of(example).points]
+        places = list({(point.x, point.y): point for point in points}.values())
+        if not places:
+            raise UserError(f"text replay needs objects with positions in the first rows of {self.dataset.folder}")
+        kinds, targets = self._kinds_and_targets(examples) if examples[0].is_search else ([], [])
+        return Canvas(size, self.family.resized(size) if self.family else None), places, kinds, targets
+
+    @property
+    def _count_to(self) -> int:
+        """The highest number that the aids teach."""
+        splits = self.dataset.card.splits
+        usual = splits[TEXT_SPLIT].max_count if TEXT_SPLIT in splits else 2 * splits["train"].max_count
+        return self.aids.count_to or max(1, usual)
+
+    @property
+    def _most_already_counted(self) -> int:
+        return max(1, self._count_to - self.dataset.card.splits["train"].max_count)
+
+    def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:
+        """An object of each label, and those that text may search for: all but what only a test split asks about."""
+        kinds = list({item.label: item for example in examples for item in example.objects or ()}.values())
+        held_out = set().union(*map(self.dataset.labels, self.dataset.splits)) - self.dataset.labels("train")
+        return kinds, [kind for kind in kinds if kind.label not in held_out]

@@ -1,0 +1,72 @@
+"""Soft targets that teach positions to a model from scratch: smoothed coordinates, and labels on image tokens."""
+
+import numpy as np
+import torch
+
+from pointing.errors import UserError
+from pointing.models.chat import Chat
+from pointing.training.data.sources import SourceExample
+
+IGNORED = -100
+"""The label that transformers and TRL leave out of the loss."""
+
+_REACH = 2
+_EMPTY_CELL = "[0]"
+
+
+class SoftTargets:
+    """Turns target tokens into distributions over tokens.
+
+    Args:
+        chat: Its family must have a token for each coordinate.
+        smoothing: The standard deviation, in bins, of the Gaussian that a coordinate's target is spread over.
+        image_weight: The loss weight of each image token, which learns the x, the y and the label of the object in
+            its cell. An answer token has the weight 1, and 0 leaves image tokens unlabelled.
+    """
+
+    ALTERNATIVES = 3
+    """Each position has this many equally weighted targets. In an answer they are all the same token."""
+
+    def __init__(self, chat: Chat, smoothing: float, image_weight: float) -> None:
+        if chat.family.coordinate_tokens is None:
+            raise UserError(
+                f"coordinate_smoothing and image_token_labels need a token for each coordinate, which "
+                f"{chat.family.name} lacks; they are for the compact model"
+            )
+        self._chat, self._coordinates = chat, chat.family.coordinate_tokens
+        self._image_weight = image_weight
+        self._empty = chat.encode(_EMPTY_CELL)[0]
+        offsets = np.arange(-_REACH, _REACH + 1)
+        self._ids = torch.arange(len(chat.family.tokenizer))[:, None].repeat(1, len(offsets))
+        self._weights = torch.full(self._ids.shape, 1 / len(offsets))
+        bins = self._coordinates.bins
+        neighbours = np.arange(bins)[:, None] + offsets
+        weights = np.exp(-0.5 * (offsets / max(smoothing, 1e-6)) ** 2) * (neighbours >= 0) * (neighbours < bins)
+        for ids in self._coordinates.ids:
+            self._ids[ids] = torch.from_numpy(ids[neighbours.clip(0, bins - 1)])
+            self._weights[ids] = torch.from_numpy(weights / weights.sum(1, keepdims=True)).float()
+
+    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, shown: SourceExample) -> None:
+        """Write each image token's labels into `targets`. The image precedes the prompt, so every label is taught."""
+        if not self._image_weight or shown.example.objects is None:
+            return
+        family, example = self._chat.family, shown.example
+        first = int((ids == family.image_token_id).argmax()) + 1
+        side = round(example.width / family.token_width(example.size))
+        targets[first : first + side**2] = self._empty
+        asked = [(item, item.label if example.is_search else example.query) for item in example.objects or ()]
+        for item, label in [*((item, item.label) for item in shown.other_objects), *asked]:
+            x, y = self._coordinates.bins_of(item.x, item.y, example.size)
+            row, column = y * side // self._coordinates.bins, x * side // self._coordinates.bins
+            x_ids, y_ids = self._coordinates.ids
+            targets[first + row * side + column] = x_ids[x], y_ids[y], self._chat.encode(label or _EMPTY_CELL)[0]
+
+    def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The tokens that TRL's loss head is to score, and their weights.
+
+        `targets` is (batch, tokens, alternatives), and `read` (batch, tokens) has the token that predicts each.
+        """
+        tokens = targets.clamp(min=0)
+        shares = torch.where(read == self._chat.family.image_token_id, self._image_weight or 1.0, 1.0)
+        weights = self._weights[tokens].flatten(2) * shares[..., None] / self.ALTERNATIVES
+        return {"score_ids": self._ids[tokens].flatten(2), "score_weights": weights}

@@ -1,0 +1,99 @@
+"""The one path from a source to tokens. The early check, the collators and the benchmarks all go through it."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.models.chat import Chat
+from pointing.plugins import load_plugins, plugin_files
+from pointing.training.data.conversations import Conversation, Conversations, Style
+from pointing.training.data.targets import IGNORED, SoftTargets
+
+BLANK_KEY, BLANK_SIZE = -1, (56, 56)
+"""The image key and the size of the white image that stands in where a batch must have one."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenizedExample:
+    """`ids[prompt_length:]` is the answer and its terminator. `size` and `load_image` are None for text alone."""
+
+    id: str
+    prompt: str
+    answer: str
+    ids: np.ndarray
+    prompt_length: int
+    targets: np.ndarray
+    """(tokens, alternatives), aligned as transformers' `labels` are: row t is predicted from the tokens before t."""
+    size: Size | None
+    load_image: Callable[[], Image.Image] | None
+    image_key: int
+    """Examples with the same key have the same image before augmentation."""
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """One mode's examples. `get(index, epoch)` depends on nothing else but the seed, so any rank can compute any."""
+
+    conversations: Conversations
+    style: Style
+    chat: Chat
+    max_length: int
+    soft_targets: SoftTargets | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker that is spawned must load a user's task or trace format before it can unpickle one.
+        return _restore, (plugin_files(), pickle.dumps([getattr(self, item.name) for item in fields(self)]))
+
+    def get(self, index: int, epoch: int = 0) -> TokenizedExample:
+        key = self.image_keys[index].item() if index < len(self.image_keys) else BLANK_KEY
+        return self.tokenize(self.conversations.get(index, epoch), key)
+
+    def tokenize(self, conversation: Conversation, image_key: int = BLANK_KEY) -> TokenizedExample:
+        shown = conversation.shown
+        load_image = shown.load_image if shown else None
+        size = conversation.canvas.size if load_image else None
+        prompt, answer = conversation.render(self.style)
+        try:
+            prompt_ids = self.chat.prompt_ids(prompt, size)
+            ids = np.concatenate([prompt_ids, self.chat.answer_ids(answer)])
+        except UserError as error:
+            raise UserError(f"row {conversation.id}: {error}") from None
+        if len(ids) > self.max_length:
+            raise UserError(
+                f"row {conversation.id} has {len(ids)} tokens in {self.style.format.mode} mode, over the limit of "
+                f"{self.max_length}, and examples are never cut: raise --max_length, lower --max_pixels, or train on "
+                "parts of each photo with --crops true"
+            )
+        targets = self._targets(ids, len(prompt_ids))
+        if self.soft_targets and shown and load_image:
+            self.soft_targets.label_image_tokens(targets, ids, shown)
+        return TokenizedExample(
+            conversation.id, prompt, answer, ids, len(prompt_ids), targets, size, load_image, image_key
+        )
+
+    def blank(self) -> TokenizedExample:
+        """A white image with nothing to learn."""
+        ids, load_image = self.chat.prompt_ids("", BLANK_SIZE), partial(Image.new, "RGB", BLANK_SIZE, "white")
+        targets = self._targets(ids, len(ids))
+        return TokenizedExample("blank", "", "", ids, len(ids), targets, BLANK_SIZE, load_image, BLANK_KEY)
+
+    @cached_property
+    def image_keys(self) -> np.ndarray:
+        return self.conversations.source.image_keys()
+
+    def _targets(self, ids: np.ndarray, prompt_length: int) -> np.ndarray:
+        targets = np.full((len(ids), SoftTargets.ALTERNATIVES if self.soft_targets else 1), IGNORED)
+        targets[prompt_length:] = ids[prompt_length:, None]
+        return targets
+
+
+def _restore(plugins: list[str], parts: bytes) -> TrainingSet:
+    load_plugins(plugins)
+    return TrainingSet(*pickle.loads(parts))
