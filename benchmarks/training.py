@@ -85,15 +85,15 @@ def _write_job(folder: Path, argv: list[str]) -> dict[str, Any]:
     from pointing.models.loading import load_weights
 
     prepared = prepare_job(argv, folder / "reference")
-    config, family, store = prepared.config, prepared.chat.family, prepared.store("point")
-    schedule, model = config.schedule(prepared.training_data.rows), load_weights(prepared.model, "float32")
+    config, family, examples = prepared.config, prepared.chat.family, prepared.training_set("point")
+    schedule, model = prepared.schedule, load_weights(prepared.model, "float32")
     model.save_pretrained(folder / "model")
     family.processor.save_pretrained(folder / "model")
     with (folder / "rows.jsonl").open("w", encoding="utf-8") as file:
-        for row in store.rows(range(schedule.image_rows + schedule.text_rows)):
-            images = [] if row.image is None else [str(folder / f"{row.image}.png")]
-            if row.image is not None:
-                store.image(row.image).save(images[0])
+        for row in map(examples.get, range(schedule.image_rows + schedule.text_rows)):
+            images = [str(folder / f"{row.image_key}.png")] if row.load_image else []
+            if row.load_image:
+                row.load_image().save(images[0])
             print(
                 json.dumps({"prompt": row.prompt, "answer": row.answer, "images": images, "length": len(row.ids)}),
                 file=file,

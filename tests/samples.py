@@ -10,6 +10,9 @@ from pointing import Example, SceneObject
 from pointing.cli import main
 from pointing.images import encode_png
 
+COMPACT = {"architecture": "{backbone: null}"}
+"""The compact model with its small tower, which needs no download."""
+
 _REGIMES = {"id": "0-3", "ve": "4-6", "fe": "7-8"}
 TOY_SCENES = json.dumps(
     {
@@ -78,13 +81,18 @@ def weights(checkpoint):
     return load_file(file)
 
 
-def prepared_for(folder, dataset, **settings):
+def prepared_for(folder, dataset, recipe="point_count", **settings):
     """The rows of `dataset`, prepared as the recipe would prepare them."""
     from pointing.training.preparation import Prepared, TrainingRows, prepare
     from recipes.arguments import read_arguments
     from recipes.point_count import Settings
 
-    config = read_arguments("point_count", "", Settings, as_flags(output_dir=folder, use_cpu=True, **settings))
-    config = config.asking_about(dataset)
-    prepare(config, TrainingRows(dataset), folder / "prepared")
-    return Prepared(config, folder / "prepared")
+    config = read_arguments(recipe, "", Settings, as_flags(output_dir=folder, use_cpu=True, **settings))
+    prepared = Prepared(config.asking_about(dataset), folder / "prepared", TrainingRows(dataset))
+    prepare(prepared)
+    return prepared
+
+
+def draws(*indices):
+    """What the trainer hands to a collator for these examples in the first epoch."""
+    return [{"index": index, "epoch": 0} for index in indices]

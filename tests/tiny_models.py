@@ -10,6 +10,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from pointing.models import FAMILIES
+from pointing.models.compact import CompactConfig, CompactTowerConfig
+from pointing.models.coordinates import coordinate_pieces
 from pointing.models.toy import ToyVLMConfig
 
 SEEING = [name for name, family in FAMILIES.items() if family.vision_path]
@@ -216,6 +218,21 @@ def _internvl():
     return config, processor
 
 
+def _compact():
+    tokenizer = _tokenizer([*_CHAT_TOKENS, "<image>"], pad_token="<|endoftext|>", eos_token="<|im_end|>")
+    tokenizer.add_tokens([piece for pieces in coordinate_pieces(32) for piece in pieces])
+    images = transformers.SiglipImageProcessor(size={"height": 64, "width": 64})
+    processor = transformers.LlavaProcessor(images, tokenizer, 8, "full", _chat_ml(_content("<image>")))
+    config = CompactConfig(
+        text_config=_decoder(tokenizer, model_type="qwen3", head_dim=16),
+        vision_config=CompactTowerConfig(hidden_size=16),
+        image_token_index=processor.image_token_id,
+        vision_feature_layer=-1,
+        vision_feature_select_strategy="full",
+    )
+    return config, processor
+
+
 def _language_model(model_type, chats=True):
     tokenizer = _tokenizer(_CHAT_TOKENS, eos_token="<|im_end|>")
     tokenizer.chat_template = _chat_ml("{{ turn.content + '' }}") if chats else None
@@ -230,6 +247,7 @@ _BUILDERS = {
     "molmo2": _molmo2,
     "internvl": _internvl,
     "toy_vlm": _toy_vlm,
+    "compact": _compact,
     "llama": lambda: _language_model("llama"),
     "qwen2": lambda: _language_model("qwen2"),
     "qwen3": lambda: _language_model("qwen3", chats=False),

@@ -1,4 +1,4 @@
-"""Pointing. Its time includes what it does once: checking and tokenising every row, and caching vision features."""
+"""Pointing. Its time includes what it does once: indexing and checking every row, and caching vision features."""
 
 import json
 import sys
@@ -20,9 +20,9 @@ from recipes.point_count import Settings
 def prepare_job(argv: list[str], folder: Path) -> Prepared:
     config = read_arguments("point_count", None, Settings, argv)
     dataset = Dataset(config.run.dataset)
-    config = config.asking_about(dataset)
-    prepare(config, TrainingRows(dataset), folder)
-    return Prepared(config, folder)
+    prepared = Prepared(config.asking_about(dataset), folder, TrainingRows(dataset))
+    prepare(prepared)
+    return prepared
 
 
 def main(folder: Path) -> None:
@@ -41,12 +41,17 @@ def main(folder: Path) -> None:
         setattr(owner, name, call)
 
     timed(preparation, "write_store")
+    timed(preparation, "check_examples")
     timed(FeatureCache, "fill")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         trainer = build_trainer(prepare_job(argv, Path(scratch, "prepared")), "point", Path(scratch))
         timed(trainer, "train")
         loss = trainer.train().training_loss
-    report(seconds=sum(seconds.values()), preparation=seconds["write_store"], **{"mean loss": round(loss, 3)})
+    report(
+        seconds=sum(seconds.values()),
+        preparation=seconds["write_store"] + seconds["check_examples"],
+        **{"mean loss": round(loss, 3)},
+    )
 
 
 if __name__ == "__main__":

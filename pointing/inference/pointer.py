@@ -245,9 +245,9 @@ class Pointer:
         return fill_prompt(self.prompt, label, text)
 
     def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str, Size]]) -> Iterator[tuple[Key, Reply]]:
-        """Answer (key, RGB image, `question`, size) lazily, in batches and untiled. A reply comes with its key as it ends.
+        """Answer (key, RGB image, `question`, size) lazily, in batches and untiled.
 
-        Points are given in pixels of `size`, which a text-only example has too.
+        A reply comes with its key as it ends. Points are given in pixels of `size`, which a text-only example has too.
         """
         pending = {}
 

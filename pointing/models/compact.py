@@ -29,6 +29,8 @@ from pointing.models.family import Family, grid_boxes
 
 TOWER_STRIDE = 8
 """Input pixels for each position of the tower's feature map."""
+_CPU_BATCH = 16
+"""Images in one pass of the tower when predicting on a CPU. Larger batches spill out of its cache."""
 
 
 def conv_block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -79,8 +81,10 @@ class CompactTower(PreTrainedModel):
         return super().train(False)
 
     def forward(self, pixel_values: torch.Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
-        features = self.layers(pixel_values.to(self.dtype, memory_format=torch.channels_last))
-        features = features[0] if self.config.backbone else features
+        pixels = pixel_values.to(self.dtype, memory_format=torch.channels_last)
+        chunked = pixels.is_cpu and not torch.is_grad_enabled()
+        outputs = map(self.layers, pixels.split(_CPU_BATCH) if chunked else [pixels])
+        features = torch.cat([output[0] if self.config.backbone else output for output in outputs])
         return BaseModelOutputWithPooling(last_hidden_state=features, hidden_states=(features,))
 
 
@@ -141,6 +145,16 @@ class Compact(Family):
 
     def token_width(self, size: Size) -> float:
         return size[0] / self.tokens_across
+
+    @property
+    def freezes_vision(self) -> bool:
+        # In the minutes that this model trains for, more steps are worth more than a tuned backbone.
+        return self.config.vision_config.backbone is not None
+
+    def speed_up(self, model: Any) -> None:
+        super().speed_up(model)
+        if self.config.vision_config.backbone:
+            model.get_submodule(self.vision_path).to(memory_format=torch.channels_last)
 
     def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         if any(image.size != (self.image_size, self.image_size) for image in images):

@@ -106,6 +106,11 @@ class Family(ABC):
 
     # Weights
 
+    @property
+    def freezes_vision(self) -> bool:
+        """Whether the vision tower stays frozen unless it is given a learning rate of its own."""
+        return False
+
     def decoder(self, model: nn.Module) -> Any:
         """The language model without its head."""
         return model.get_submodule(self.decoder_path)

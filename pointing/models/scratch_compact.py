@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 from torch import nn
 from transformers import LlavaProcessor, Qwen3Config, SiglipImageProcessor
@@ -122,11 +122,12 @@ def _backbone_files(name: str) -> Path | None:
     if Path(name).is_dir():
         return Path(name)
     try:
-        return [Path(hf_hub_download(name, file)) for file in ("config.json", "model.safetensors")][0].parent
+        hf_hub_download(name, "config.json")
+        return Path(hf_hub_download(name, "model.safetensors")).parent
     except LocalEntryNotFoundError:
         warn(f"the backbone {name} cannot be downloaded, so a small tower is trained from scratch; it is less accurate")
         return None
-    except (RepositoryNotFoundError, HfHubHTTPError, ValueError) as error:
+    except (HfHubHTTPError, ValueError) as error:
         raise UserError(f"cannot load the backbone {name}: {str(error).splitlines()[0]}") from None
 
 

@@ -48,8 +48,9 @@ class HitRule(Settings):
     def describe(self) -> str:
         if self.radius:
             return f"A point hits an object within {self.radius:g} px of its centre."
-        tighter = f"{self.spacing_radius:g} px, and at most " if self.spacing_radius else ""
-        return f"A point hits an object inside its box or, with no box, within {tighter}{RADIUS:.0%} of the image's longer side."
+        reach = f"{RADIUS:.0%} of the image's longer side"
+        reach = f"{self.spacing_radius:g} px (at most {reach})" if self.spacing_radius else reach
+        return f"A point hits an object inside its box or, if it has no box, within {reach}."
 
 
 DEFAULT_RULE = HitRule()

@@ -24,7 +24,7 @@ from pointing.training.preparation import Prepared
 from pointing.training.signals import SIGTERM_EXIT_CODE, noting_sigterm
 from pointing.training.survival import Survival, tidy_checkpoints
 from pointing.training.trainer import PointingTrainer, ProgressBar
-from pointing.training.weights import freeze_parts, lora_config
+from pointing.training.weights import freeze_parts, frozen_parts, lora_config
 
 
 def build_trainer(
@@ -47,7 +47,7 @@ def build_trainer(
     # For Qwen2-VL that is nearly all of them. Adapters and DeepSpeed's state are restored properly.
     weights = resume if resume and not options.use_peft and args.deepspeed_plugin is None else start or prepared.model
     model = load_weights(weights, options.dtype, options.model_revision, options.attn_implementation)
-    freeze_parts(model, chat.family, config.run.freeze)
+    freeze_parts(model, chat.family, frozen_parts(config.run, chat.family))
     if config["torch_compile"] and config.packs:
         compile_layers(model, chat.family)
     collator = _collator(prepared, examples, model, args, order)
@@ -57,6 +57,7 @@ def build_trainer(
         collator,
         order,
         config.run.learning_rates,
+        config.run.muon,
         peft_config=lora_config(model, type(chat.family), config),
     )
 
@@ -122,7 +123,7 @@ def _collator(prepared: Prepared, examples: TrainingSet, model: Any, args: Any, 
     if not config.packs:
         return StockCollator(examples, always_an_image)
     # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.
-    tower_is_fixed = "vision" in config.run.freeze and family.caches_tower and zero.stage(args) < 3
+    tower_is_fixed = "vision" in frozen_parts(config.run, family) and family.caches_tower and zero.stage(args) < 3
     if not tower_is_fixed or examples.conversations.augmentation.is_active:
         return PackedCollator(examples, always_an_image)
     indices = order[order < len(examples.image_keys)]

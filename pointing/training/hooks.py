@@ -1,4 +1,4 @@
-"""How an unmodified model is set up for packed batches and soft targets."""
+"""How an unmodified model is set up for packed batches."""
 
 from typing import Any
 
@@ -45,28 +45,6 @@ def accept_packed_batches(model: Any, family: Family) -> None:
     decoder.layers[-1].mlp.register_forward_pre_hook(before_mlp)
     decoder.layers[-1].mlp.register_forward_hook(after_mlp)
     decoder.norm.register_forward_pre_hook(before_norm)
-
-
-def accept_soft_targets(model: Any) -> None:
-    """Teach TRL's loss head the argument `score_weights`, which goes with its own `score_ids`.
-
-    A position's log-probability becomes the weighted sum of those of its `score_ids`, so TRL's loss becomes the
-    cross-entropy with a soft target, and is still averaged over tokens, ranks and accumulation steps by TRL.
-    """
-    weights: torch.Tensor | None = None
-
-    def before(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        nonlocal weights
-        weights = kwargs.pop("score_weights", None)
-        return args, kwargs
-
-    def after(module: Any, args: tuple[Any, ...], output: Any) -> None:
-        if weights is not None:
-            # The head drops the first position unless it was given shifted labels.
-            output.log_probs = (output.score_log_probs * weights[:, -output.log_probs.shape[1] :]).sum(-1)
-
-    model.register_forward_pre_hook(before, with_kwargs=True)
-    model.register_forward_hook(after)
 
 
 def compile_layers(model: Any, family: Family) -> None:

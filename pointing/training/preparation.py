@@ -10,38 +10,29 @@ from pathlib import Path
 import numpy as np
 
 from pointing.atomic import remove, staged
-from pointing.checkpoint import MODES, CropSettings
+from pointing.checkpoint import CropSettings
 from pointing.config import Settings, checked, read_json
-from pointing.console import note, progress, warn
+from pointing.console import progress
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
-from pointing.models.scratch import save_untrained_model
-from pointing.models.scratch_compact import save_untrained_compact
 from pointing.prompts import PROMPT_KEYS, fill_prompt
 from pointing.training.data.aids import Aids
 from pointing.training.data.checking import Lengths, check_examples
 from pointing.training.data.conversations import Conversations
-from pointing.training.data.crops import ObjectSizes
+from pointing.training.data.crops import choose_crops
 from pointing.training.data.schedule import Schedule, epochs_of
 from pointing.training.data.sources import GeneratedSource, Sampler, Source
 from pointing.training.data.store import StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
 from pointing.training.data.training_set import TokenizedExample, TrainingSet
 from pointing.training.run_config import RunConfig
+from pointing.training.untrained import build_untrained_model
 from pointing.training_data import TrainingData
 
 _SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
-_CORPUS_ROWS = 1000
-_SAMPLE_IMAGES = 100
-_SIZED_ROWS = 5000
-
-_COMPACT_OBJECT_TOKENS = 2.5
-_COMPACT_CROP_TOKENS = 8, 12
-_PRETRAINED_OBJECT_TOKENS = 1.5
-_PRETRAINED_CROP_SIZE = 448
 
 
 @dataclass(frozen=True)
@@ -157,7 +148,10 @@ def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
         folder.mkdir()
         draft, config, dataset = replace(prepared, folder=folder), prepared.config, prepared.rows.dataset
         if config.run.uses_crops:
-            (folder / _CROPS).write_text(_choose_crops(draft).model_dump_json(), encoding="utf-8")
+            if prepared.rows.sampler:
+                raise UserError("crops need a stored dataset; give --dataset, or set --crops false")
+            crops = choose_crops(config, dataset, draft.chat.family if config.model.model_name_or_path else None)
+            (folder / _CROPS).write_text(crops.model_dump_json(), encoding="utf-8")
         labels = _write_stores(draft)
         for mode in config.run.modes:
             if len(labels) > 1 and "{label}" not in config.run.style(mode).prompt:
@@ -169,7 +163,9 @@ def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
             # A run from the first release, whose unfinished checkpoints were trained with this vocabulary.
             shutil.copytree(prepared.folder / _UNTRAINED, folder / _UNTRAINED)
         elif not config.model.model_name_or_path:
-            _build_untrained_model(Prepared(model_config or config, folder, replace(draft.rows, split="train")))
+            main = Prepared(model_config or config, folder, replace(draft.rows, split="train"))
+            build_untrained_model(folder / _UNTRAINED, main.config, main.plain_conversations)
+            main.close()
         lengths = _check_training_examples(draft)
         _check_test_rows(draft)
         described = TrainingData.of(dataset, labels, prepared.rows.split)
@@ -179,37 +175,6 @@ def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
         (folder / _SUMMARY).write_text(summary.model_dump_json(), encoding="utf-8")
         draft.close()
         remove(prepared.folder)
-
-
-def _choose_crops(prepared: Prepared) -> CropSettings:
-    """Derive the scale and the crop size that the settings leave open, and print them."""
-    config, run, dataset = prepared.config, prepared.config.run, prepared.rows.dataset
-    rows = dataset.examples("train", images=False)
-    if prepared.rows.sampler or not any(next(dataset.examples("train", images=False)).size):
-        raise UserError("crops need a stored dataset of images; set --crops false")
-    sizes = ObjectSizes.of(itertools.islice(rows, 0, None, 1 + dataset.rows("train") // _SIZED_ROWS))
-    if config.model.model_name_or_path:
-        family = prepared.chat.family
-        fixed_size = family.resized((1, 1)) if family.coordinate_tokens else None
-        crop_size = run.crop_size or (fixed_size[0] if fixed_size else _PRETRAINED_CROP_SIZE)
-        tokens = _COMPACT_OBJECT_TOKENS if fixed_size else _PRETRAINED_OBJECT_TOKENS
-        scale = run.scale or sizes.scale(tokens * family.token_width((crop_size, crop_size)))
-    else:
-        token = config.architecture.patch_size * config.architecture.merge_size
-        scale, (fewest, most) = run.scale or sizes.scale(_COMPACT_OBJECT_TOKENS * token), _COMPACT_CROP_TOKENS
-        crop_size = run.crop_size or sizes.crop_size(scale, range(fewest * token, most * token + 1, token))
-    crops = CropSettings(
-        scale=scale, crop_size=crop_size, object_sizes=sizes.by_label, flips=run.flips, views=run.views
-    )
-    note(
-        f"a typical object is {sizes.overall:.0f} px wide, going by {sizes.method}: --scale {scale:g} "
-        f"--crop_size {crop_size}, so a crop covers {crops.tile:.0f} px of a photo"
-    )
-    if sizes.method == "photo size" and not run.scale:
-        warn(
-            f"the points are too sparse to show how large objects are; if they are N px, set --scale to {scale * sizes.overall:.0f}/N"
-        )
-    return crops
 
 
 def _write_stores(prepared: Prepared) -> Counter[str]:
@@ -247,30 +212,3 @@ def _check_test_rows(prepared: Prepared) -> None:
                 prepared.chat.prompt_ids(fill_prompt(prompt, row.query, row.text), size if all(row.size) else None)
             except UserError as error:
                 raise UserError(f"{dataset.folder}, row {row.id}: {error}") from None
-
-
-def _build_untrained_model(prepared: Prepared) -> None:
-    """The vocabulary covers both modes, so a mode starts from the same weights whether or not the other is run."""
-    config, dataset, conversations = prepared.config, prepared.rows.dataset, prepared.plain_conversations
-    run, size, folder = config.run, config.architecture, Path(prepared.model)
-    has_points = conversations.source[0].example.objects is not None
-    styles = [run.style(mode) for mode in (MODES if has_points else run.modes)]
-    indices = [*range(min(len(conversations.source), _CORPUS_ROWS))]
-    if run.text_replay or conversations.text_source:
-        indices += range(len(conversations.source), len(conversations.source) + _CORPUS_ROWS)
-    sample = [conversations.get(index) for index in indices]
-    if size.family == "compact":
-        # Every coordinate that it will write is in its vocabulary already, so the sample's are left out.
-        sample = [
-            replace(it, trace=replace(it.trace, points=tuple(replace(point, x=0, y=0) for point in it.trace.points)))
-            for it in sample
-        ]
-    corpus = [text for conversation in sample for style in styles for text in conversation.render(style)]
-    if size.family == "compact":
-        words = [*sorted(dataset.labels("train")), *(part for it in styles for part in it.prompt.split("{label}"))]
-        image_size = prepared.crops.crop_size if prepared.crops else size.image_size
-        save_untrained_compact(folder, size, image_size, corpus, words, config["seed"])
-    else:
-        loaders = (it.shown.load_image for it in sample[:_SAMPLE_IMAGES] if it.shown and it.shown.load_image)
-        save_untrained_model(folder, size, corpus, (load() for load in loaders), config["seed"])
-    prepared.close()

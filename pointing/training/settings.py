@@ -67,6 +67,7 @@ class RunSettings:
     freeze: list[str] = setting([], "Parts that do not train: vision, projector, decoder.")
     vision_learning_rate: float | None = setting(None, "The vision tower's own learning rate.")
     projector_learning_rate: float | None = setting(None, "The projector's own learning rate.")
+    muon: bool = setting(False, "Train the hidden weight matrices with Muon, and the other weights with AdamW.")
     eval_splits: list[str] = setting([], "The splits to test on. By default, all but the training ones.")
     eval_limit: int | None = setting(None, "Test on only this many rows of each split.")
     radius: float | None = setting(None, "In the test, a point hits an object within this many pixels of its centre.")

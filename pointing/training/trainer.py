@@ -1,4 +1,4 @@
-"""TRL's `SFTTrainer`, with its loss unchanged, taught to read our packed batches."""
+"""TRL's `SFTTrainer`, taught to read our packed batches. Its loss is unchanged unless a batch has soft targets."""
 
 import functools
 from collections.abc import Mapping
@@ -13,7 +13,11 @@ from pointing.console import progress
 from pointing.models.family import Part
 from pointing.training.data.collators import Collator, PackedCollator
 from pointing.training.data.schedule import epochs_of
-from pointing.training.hooks import accept_packed_batches, accept_soft_targets
+from pointing.training.data.targets import IGNORED
+from pointing.training.hooks import accept_packed_batches
+from pointing.training.muon import Muon, hidden_matrices
+
+_TARGETS = "labels", "shift_labels", "target_ids", "target_weights"
 
 
 class PointingTrainer(SFTTrainer):
@@ -26,10 +30,12 @@ class PointingTrainer(SFTTrainer):
         collator: Collator,
         order: np.ndarray,
         learning_rates: Mapping[Part, float] | None = None,
+        muon: bool = False,
         **kwargs: Any,
     ) -> None:
         self.family = collator.examples.chat.family
         self.learning_rates = learning_rates or {}
+        self.muon = muon
         self.diverged = False
         """Whether this rank has seen a loss that is not finite."""
         if isinstance(collator, PackedCollator):
@@ -37,8 +43,6 @@ class PointingTrainer(SFTTrainer):
             accept_packed_batches(model, self.family)
         draws = Dataset.from_dict({"index": order.ravel(), "epoch": epochs_of(order).ravel()})
         super().__init__(model, args, collator, draws, processing_class=self.family.processor, **kwargs)
-        if collator.examples.soft_targets:
-            accept_soft_targets(self.model)
         # TRL's loss is always divided by the tokens of the whole step, whatever the model says of its own loss.
         self.model_accepts_loss_kwargs = True
         self.remove_callback(ProgressCallback)
@@ -47,20 +51,35 @@ class PointingTrainer(SFTTrainer):
 
     def create_optimizer(self, model: Any = None) -> Any:
         network = self.model if model is None else model
-        if self.optimizer is None and self.learning_rates:
+        if self.optimizer is None and (self.learning_rates or self.muon):
             decayed = set(self.get_decay_parameter_names(network))
-            groups: dict[tuple[float, float], list[Any]] = {}
+            matrices = hidden_matrices(network) if self.muon else set()
+            groups: dict[tuple[float, float, bool], list[Any]] = {}
             # The decoder comes first: trackers show the rate of the first group.
             for name, weight in sorted(network.named_parameters(), key=lambda item: self.family.part_of(item[0])):
                 if weight.requires_grad:
                     rate = self.learning_rates.get(self.family.part_of(name), self.args.learning_rate)
-                    groups.setdefault((rate, self.args.weight_decay * (name in decayed)), []).append(weight)
+                    decay = self.args.weight_decay * (name in decayed)
+                    groups.setdefault((rate, decay, weight in matrices), []).append(weight)
             kind, options = self.get_optimizer_cls_and_kwargs(self.args, network)
             params = [
-                {"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()
+                {"params": weights, "lr": rate, "weight_decay": decay} | ({"muon": True} if muon else {})
+                for (rate, decay, muon), weights in groups.items()
             ]
-            self.optimizer_cls_and_kwargs = kind, options | {"params": params}
+            self.optimizer_cls_and_kwargs = Muon if self.muon else kind, options | {"params": params}
         return super().create_optimizer(model)
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if "target_ids" not in inputs:
+            return super().compute_loss(model, inputs, *args, **kwargs)
+        # Soft targets come with a vocabulary of a few hundred tokens, whose logits are cheap to hold.
+        arguments = {name: value for name, value in inputs.items() if name not in _TARGETS}
+        log_probs = model(**arguments, use_cache=False).logits.float().log_softmax(-1)
+        loss = -(log_probs.gather(-1, inputs["target_ids"]) * inputs["target_weights"]).sum()
+        if (tokens := kwargs.get("num_items_in_batch")) is None:
+            return loss / (inputs["labels"] != IGNORED).sum()
+        # As in TRL: `tokens` counts those of every rank, and gradients are then averaged over the ranks.
+        return loss / tokens * (self.accelerator.num_processes if self.args.average_tokens_across_devices else 1)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         loss = super().training_step(*args, **kwargs)

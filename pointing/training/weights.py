@@ -9,6 +9,13 @@ from trl import get_peft_config
 from pointing.errors import UserError
 from pointing.models import Family
 from pointing.training.run_config import RunConfig
+from pointing.training.settings import PARTS, RunSettings
+
+
+def frozen_parts(run: RunSettings, family: Family) -> list[str]:
+    """Those that the settings name, and a tower that the family leaves frozen by default."""
+    by_default = family.freezes_vision and run.vision_learning_rate is None and len(run.freeze) < len(PARTS) - 1
+    return [*run.freeze, "vision"] if by_default else run.freeze
 
 
 def freeze_parts(model: Any, family: Family, parts: list[str]) -> None:

@@ -44,9 +44,9 @@ class Transform:
 
     def image(self, source: Image.Image) -> Image.Image:
         """The transformed pixels of the example's image, or of a resized copy of it."""
-        levels = (np.arange(256) - 128) * self.gain[:, None] + 128 + self.brightness
-        table = levels.round().clip(0, 255).astype(int).ravel().tolist()
-        return self.warp.image(source, self.source_size).point(table)
+        pixels = np.asarray(self.warp.image(source, self.source_size), dtype=np.float32)
+        pixels = (pixels - 128) * self.gain.astype(np.float32) + np.float32(128.5 + self.brightness)
+        return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Augmentation:
         side = self.crop_size / self.scale
         if example.objects and rng.random() < OBJECT_CROP_SHARE:
             target = example.objects[rng.integers(len(example.objects))]
-            return ((target.x, target.y) + rng.uniform(-side / 2, side / 2, 2)).tolist()
+            return (np.array([target.x, target.y]) + rng.uniform(-side / 2, side / 2, 2)).tolist()
         # A crop may hang over the image's edge, as the outer tiles of a prediction do.
         inset = np.minimum(side / 4, size / 2)
         return rng.uniform(inset, size - inset).tolist()

@@ -85,9 +85,10 @@ def test_a_new_process_predicts_in_original_pixels_from_the_checkpoint_alone(tra
         [sys.executable, "-m", "pointing", *words], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     same, large, _ = map(json.loads, done.stdout.splitlines())
-    assert list(same) == ["image", "status", "answer", "points", "text"]
+    assert list(same) == ["image", "label", "status", "answer", "points", "text", "counted_by"]
     for line, scale in [(same, 1), (large, 10)]:
         assert line["answer"] == 1
+        assert 0.5 < line["points"][0].pop("confidence") <= 1
         assert line["points"] == [pytest.approx({"x": item.x * scale, "y": item.y * scale}, abs=0.05 * scale)]
     assert re.findall(r"warning: (\S+)", done.stderr) == ["large.png", "dark.png"]
     assert "420x420, not 42x42" in done.stderr

@@ -62,3 +62,12 @@ def test_a_checkpoints_sampling_and_penalties_are_overridden(trained_run, images
     assert texts(copy, images, fast_path=fast, max_new_tokens=30) == texts(
         trained_run / "point", images, max_new_tokens=30
     )
+
+
+def test_both_decoders_give_the_same_confidences(trained_run, images):
+    fast, stock = (
+        [point.confidence for reply in pointer.predict(images) for point in reply.points]
+        for pointer in (Pointer(trained_run / "point", fast_path=path, max_new_tokens=30) for path in (True, False))
+    )
+    assert len(set(fast)) > 5
+    assert fast == pytest.approx(stock, abs=1e-3)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ from pointing.training.preparation import Prepared, TrainingRows, prepare
 from pointing.training.settings import RunSettings
 from recipes import real_count
 from recipes.arguments import read_arguments
-from tests.samples import as_flags, dotted
+from tests.samples import as_flags, dotted, draws
 from tests.tiny_models import SEEING, save_tiny_model
 
 BUDGET = 100_000
@@ -66,8 +67,9 @@ def prepared(checkpoint, dataset, tmp_path_factory):
     """Four rows with an image, and then one without."""
     folder = tmp_path_factory.mktemp("prepared")
     config = configured(checkpoint, dataset, folder, global_batch_size=5, text_replay=0.2)
-    prepare(config, TrainingRows(dataset), folder / "rows")
-    return Prepared(config, folder / "rows")
+    prepared = Prepared(config, folder / "rows", TrainingRows(dataset))
+    prepare(prepared)
+    return prepared
 
 
 def noise(size):
@@ -97,7 +99,7 @@ def token_colors(processor, image):
         patches = pixels.flatten(0, 1).unflatten(1, (-1, 3)).mean(1)
         colors = torch.stack([patches[window[window >= 0]].mean(0) for window in inputs["image_token_pooling"]])
     else:
-        tokens = getattr(processor, "image_seq_len", None) or processor.image_seq_length
+        tokens = (inputs["input_ids"] == processor.image_token_id).sum().item() // len(pixels.flatten(0, -4))
         cells = torch.nn.functional.adaptive_avg_pool2d(pixels.flatten(0, -4), round(tokens**0.5))
         colors = cells.permute(0, 2, 3, 1).flatten(0, 2)
     return colors.numpy() * images.image_std + images.image_mean
@@ -138,11 +140,11 @@ def test_packed_and_stock_batches_give_the_same_loss_and_gradients(prepared, dat
     results = {}
     for fast_path, kind in ((True, PackedCollator), (False, StockCollator)):
         config = configured(checkpoint, dataset, tmp_path, global_batch_size=5, text_replay=0.2, fast_path=fast_path)
-        trainer = build_trainer(Prepared(config, prepared.folder), "point", tmp_path)
+        trainer = build_trainer(replace(prepared, config=config), "point", tmp_path)
         assert type(trainer.data_collator) is kind
         rows = [1, 4, 0, 2, 3]
-        assert [row.size is None for row in trainer.data_collator.store.rows(rows)].count(True) == 1
-        loss = trainer.compute_loss(trainer.model.train(), trainer.data_collator([{"row": row} for row in rows]))
+        assert [trainer.data_collator.examples.get(row).size is None for row in rows].count(True) == 1
+        loss = trainer.compute_loss(trainer.model.train(), trainer.data_collator(draws(*rows)))
         loss.backward()
         results[fast_path] = loss, {name: weight.grad for name, weight in trainer.model.named_parameters()}
     torch.testing.assert_close(results[True], results[False], rtol=1e-3, atol=1e-5)
@@ -185,7 +187,7 @@ def test_cached_tower_features_project_to_the_models_own(checkpoint, chat):
     if not family.caches_tower:
         pytest.skip("this family runs its tower at every step")
     model = load_weights(checkpoint, "float32")
-    ours = family.project(model, torch.cat([family.tower_features(model, image) for image in images]))
+    ours = family.project(model, torch.cat(family.tower_features(model, images)))
     own = model.get_image_features(**family.image_inputs(images), return_dict=True)
     joined = [torch.cat(list(output.pooler_output)) for output in (ours, own)]
     torch.testing.assert_close(*joined, rtol=1e-4, atol=1e-4)
@@ -233,7 +235,8 @@ def test_an_untrained_pointer_speaks_in_its_familys_frame(checkpoint, size, max_
 
 @pytest.mark.parametrize("budget", [40_000, BUDGET])
 def test_images_stay_within_max_pixels_also_after_reloading(checkpoint, budget, tmp_path):
-    assert pixels_seen(load_family(checkpoint).processor, (1200, 900)) > budget
+    # The compact model's input has one size, which is within any budget that it accepts.
+    assert pixels_seen(load_family(checkpoint).processor, (1200, 900)) > budget or checkpoint.name == "compact"
     limited = load_family(checkpoint, budget).processor
     limited.save_pretrained(tmp_path)
     reloaded = AutoProcessor.from_pretrained(tmp_path)
@@ -270,7 +273,7 @@ def test_memory_estimates_follow_the_model(prepared, dataset, checkpoint, chat, 
     assert [footprint.trainable for footprint in footprints[:2]] == [total, total - tower]
     assert 0 < footprints[2].trainable < total
 
-    [row] = prepared.store("point").rows([2])
+    row = prepared.training_set("point").get(2)
     everything = activation_bytes(full, chat.family, row, checkpointed=False)
     assert 0 < activation_bytes(full, chat.family, row, checkpointed=True) < everything
     assert 0 < activation_bytes(frozen, chat.family, row, checkpointed=False) < everything

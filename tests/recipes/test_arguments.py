@@ -131,7 +131,7 @@ def test_a_machine_too_small_for_the_paper_is_told_so_before_any_download(tmp_pa
 
 def test_activations_are_recomputed_only_when_memory_calls_for_it(photos, pretrained, tmp_path, monkeypatch):
     prepared = prepared_for(tmp_path, photos, model_name_or_path=pretrained, trace="numbered")
-    arguments = prepared.config, prepared.chat.family, prepared.store("point").longest()
+    arguments = prepared.config, prepared.chat.family, prepared.longest("point")
     assert not should_checkpoint_activations(*arguments)
     state = Footprint.of(prepared.config, arguments[1].config).on_device(1)
     monkeypatch.setattr(memory, "_host_memory", lambda: 1.3 * state)

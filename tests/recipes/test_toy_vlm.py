@@ -4,10 +4,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from pointing.training.sampling import SampledStore
 
 from pointing import Dataset, Pointer
 from pointing.training.data.collators import Collator
+from pointing.training.data.sources import GeneratedSource
 from recipes.arguments import read_arguments
 from recipes.toy_vlm import Settings
 from tests.samples import TOY_SCENES, read_lines, refusal, run_recipe, weights
@@ -49,10 +49,11 @@ def test_each_phase_sees_only_its_own_counts_and_moves_only_its_own_weights(tmp_
     seen, collate = [], Collator.__call__
 
     def watch(collator, features):
-        assert isinstance(collator.store, SampledStore)
-        rows = pickle.loads(pickle.dumps(collator.store)).rows([feature["row"] for feature in features])
+        examples = pickle.loads(pickle.dumps(collator.examples))
+        assert isinstance(examples.conversations.source, GeneratedSource)
+        rows = [examples.get(**feature) for feature in features]
         # Stones are counted in the pixels that the model is given.
-        middles = [row.size and np.array(collator.store.image(row.image))[4::8, 4::8] for row in rows]
+        middles = [row.size and np.array(row.load_image())[4::8, 4::8] for row in rows]
         seen.append(
             [(it is not None and int((it == 0).all(-1).sum()), row) for it, row in zip(middles, rows, strict=True)]
         )
@@ -61,7 +62,7 @@ def test_each_phase_sees_only_its_own_counts_and_moves_only_its_own_weights(tmp_
     monkeypatch.setattr(Collator, "__call__", watch)
     run_recipe(tmp_path, "toy_vlm", scenes=TOY_SCENES, learning_rate=0, **QUICK | {"global_batch_size": 64})
     first, second = ([pair for batch in batches for pair in batch] for batches in (seen[:3], seen[3:]))
-    assert all(row.image is None for _, row in first)
+    assert all(row.size is None for _, row in first)
     assert {int(row.answer) for _, row in first} == set(range(7))
     assert {(stones, int(row.answer)) for stones, row in second if row.size} == {(count, count) for count in range(4)}
     assert max(int(row.id.split("-")[-1]) for _, row in second) > 1000

@@ -2,14 +2,16 @@ import json
 import re
 import shutil
 
-from PIL import Image
+from PIL import Image, ImageColor
 
+from pointing.replies import Reply
 from pointing.reports.conditions import Condition
 from pointing.reports.figures import accuracy_figure
+from pointing.reports.gallery import Judged
 from pointing.reports.overlay import HIT, draw_points
 from pointing.results import Results
 from pointing.traces import Point
-from tests.samples import command, read_lines, refusal
+from tests.samples import command, dotted, read_lines, refusal
 
 
 def test_the_report_is_one_file_with_figures_and_examples(trained_run):
@@ -47,7 +49,23 @@ def test_model_output_stays_text(trained_run, tmp_path, capsys):
     assert "--overwrite" in refusal(capsys, command, "report", run, "--out", tmp_path / "both.html")
 
 
-def test_points_are_drawn_where_they_are():
-    picture = draw_points(Image.new("RGB", (200, 100), "white"), [Point(150, 25)], side=400)
+def test_a_marker_rings_its_point_and_leaves_the_object_visible():
+    picture = draw_points(Image.new("RGB", (200, 100), "black"), [Point(150, 25)], side=400)
     assert picture.size == (400, 200)
-    assert "#{:02X}{:02X}{:02X}".format(*picture.getpixel((305, 50))) == HIT
+    assert {picture.getpixel(at) for at in [(292, 50), (308, 50), (300, 58)]} == {ImageColor.getrgb(HIT)}
+    assert picture.crop((296, 46, 304, 54)).getbbox() is None
+
+
+def test_a_right_count_with_its_point_on_nothing_is_not_called_right(trained_run):
+    run, example = Results.load(trained_run), dotted("a", count=1)
+    [item] = example.objects
+    replies = [Reply("", "ok", 1, (Point(item.x + shift, item.y),)) for shift in (0, 30)]
+    assert [Judged.of(run, "point", example, it).verdict for it in replies] == ["Right", "Right answer, wrong points"]
+
+
+def test_a_legend_of_long_names_fits_its_figure(trained_run):
+    run = Results.load(trained_run)
+    figure = accuracy_figure([Condition(f"a rather long name of a condition, {n}", [run]) for n in range(2)])
+    figure.draw_without_rendering()
+    [legend] = figure.legends
+    assert 0 <= legend.get_window_extent().x0 < legend.get_window_extent().x1 <= figure.bbox.width

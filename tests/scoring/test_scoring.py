@@ -1,16 +1,19 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from pointing import Example, SceneObject
+from pointing import Example, SceneObject, write_dataset
 from pointing.replies import Reply, read_reply
 from pointing.scoring import score_split
-from pointing.scoring.matching import match_points
+from pointing.scoring.matching import HitRule, match_points
 from pointing.scoring.metrics import wilson_interval
+from pointing.scoring.threshold import USUAL_THRESHOLD, choose_threshold
 from pointing.traces import Canvas, Point, trace_format
+from tests.samples import dotted
 
 SIZE = (100, 100)
 
@@ -95,3 +98,35 @@ def test_an_object_with_no_area_is_hit_within_a_radius(box):
     item = SceneObject(100, 50, box=box)
     assert match_points([Point(111, 50), Point(100, 59)], [item], (200, 100)) == [(1, 0)]
     assert match_points([Point(111, 50)], [item], (200, 100)) == []
+
+
+def test_without_boxes_the_default_radius_follows_the_spacing(tmp_path):
+    def dataset(name, gap):
+        objects = tuple(SceneObject(10 + gap * x, 10 + gap * y) for x in range(3) for y in range(3))
+        return write_dataset(tmp_path / name, {"train": [replace(dotted("a", (1000, 800), 9), objects=objects)]})
+
+    dense, sparse = HitRule.of(dataset("dense", 12)), HitRule.of(dataset("sparse", 300))
+    assert (dense.radius_in((1000, 800)), sparse.radius_in((1000, 800))) == (9, 50)
+    pair = [Point(30, 10)], [SceneObject(10, 10)], (1000, 800)
+    assert (match_points(*pair, dense), match_points(*pair, sparse)) == ([], [(0, 0)])
+
+
+def test_a_given_radius_applies_to_boxes_too():
+    pair = [Point(30, 10)], [SceneObject(10, 10, box=(0, 0, 50, 50))], (100, 100)
+    assert (match_points(*pair), match_points(*pair, HitRule(radius=19))) == ([(0, 0)], [])
+
+
+def test_a_crowd_is_matched_without_comparing_every_pair():
+    objects = [SceneObject(10 * x, 10 * y) for x in range(250) for y in range(200)]
+    points = [Point(item.x + 2, item.y) for item in objects]
+    assert match_points(points, objects, (2500, 2000), HitRule(radius=9)) == [(n, n) for n in range(50_000)]
+
+
+def test_the_threshold_separates_true_points_from_false_ones_if_there_is_evidence():
+    def threshold(photos):
+        example = dotted("a", (400, 400), 5)
+        true = [Point(item.x, item.y, confidence=0.8) for item in example.objects]
+        return choose_threshold([(example, [*true, *[Point(0, 0, confidence=0.6)] * 5])] * photos, HitRule())
+
+    assert 0.6 < threshold(20) <= 0.8
+    assert threshold(0) == USUAL_THRESHOLD

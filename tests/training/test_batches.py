@@ -1,5 +1,7 @@
 """What reaches the model, and that the fast path changes neither the loss nor its gradients."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
 from pointing.training.data.collators import BLOCK_PADDING, PackedCollator, StockCollator, plan_blocks
 from pointing.training.fit import build_trainer
-from tests.samples import prepared_for
+from tests.samples import draws, prepared_for
 
 SETTINGS = {"max_steps": 2, "global_batch_size": 4, "text_replay": 0.25, "counting_on": 0.5, "trace": "numbered"}
 MIXED = [0, 1, 2, 8, 5, 9, 4]
@@ -30,7 +32,7 @@ def trainers(request, photos, tmp_path_factory):
 
 
 def batch(trainer, rows):
-    return trainer.data_collator([{"row": row} for row in rows])
+    return trainer.data_collator(draws(*rows))
 
 
 def summed_loss(trainer, inputs):
@@ -54,7 +56,7 @@ def test_an_examples_loss_is_the_same_alone_and_in_a_batch(trainers):
 def test_only_the_answer_and_its_terminator_are_supervised(trainers):
     for trainer in trainers:
         for number in MIXED:
-            [row], labels = trainer.data_collator.store.rows([number]), batch(trainer, [number])["labels"]
+            row, labels = trainer.data_collator.examples.get(number), batch(trainer, [number])["labels"]
             assert trainer.family.tokenizer.decode(labels[labels != -100]) == row.answer + "<|im_end|>"
 
 
@@ -63,7 +65,7 @@ def test_the_terminator_is_supervised_when_it_is_also_the_padding(trainers):
     family.tokenizer.pad_token = "<|im_end|>"
     chat = Chat(family)
     for kind in (PackedCollator, StockCollator):
-        labels = kind(chat, trainers[0].data_collator.store)([{"row": row} for row in MIXED])["labels"]
+        labels = kind(replace(trainers[0].data_collator.examples, chat=chat))(draws(*MIXED))["labels"]
         assert (labels == family.tokenizer.pad_token_id).sum() == len(MIXED)
 
 
@@ -97,7 +99,7 @@ def test_a_packed_row_gives_the_plain_models_log_probabilities(trainers):
 def test_a_batch_of_text_can_carry_a_blank_image_at_no_loss(trainers):
     for trainer in trainers:
         collator = trainer.data_collator
-        padded = type(collator)(collator.chat, collator.store, always_an_image=True)([{"row": 8}])
+        padded = type(collator)(collator.examples, always_an_image=True)(draws(8))
         assert "pixel_values" in padded
         torch.testing.assert_close(summed_loss(trainer, padded), summed_loss(trainer, batch(trainer, [8])))
 

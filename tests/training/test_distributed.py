@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from pointing.training.fit import build_trainer
-from tests.samples import as_flags, losses, prepared_for, read_lines, run_recipe, weights
+from tests.samples import as_flags, draws, losses, prepared_for, read_lines, run_recipe, weights
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
 
@@ -83,7 +83,7 @@ def test_zero3_survives_preemption_matches_one_process_and_saves_a_plain_checkpo
         scratch = tmp_path / f"loss-{run.name}"
         prepared = prepared_for(scratch, scenes, model_name_or_path=run / "point", trace="numbered", prompt="Point.")
         trainer = build_trainer(prepared, "point", scratch)
-        return trainer.compute_loss(trainer.model, trainer.data_collator([{"row": 0}, {"row": 1}]))
+        return trainer.compute_loss(trainer.model, trainer.data_collator(draws(0, 1)))
 
     torch.testing.assert_close(loss_without_deepspeed(folder), loss_without_deepspeed(alone), rtol=1e-3, atol=0)
 

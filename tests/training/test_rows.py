@@ -13,6 +13,10 @@ from pointing.training.data.schedule import Schedule, Stage
 from tests.samples import dotted, prepared_for
 
 
+def first_draws(prepared, mode, count):
+    return list(map(prepared.training_set(mode).get, range(count)))
+
+
 def test_each_pass_sees_every_image_once_and_each_step_has_its_share_of_text():
     order = Schedule(image_rows=9, steps=6, images_per_step=3, texts_per_step=1, seed=0).order()
     assert (order >= 9).sum(axis=1).tolist() == [1] * 6
@@ -23,16 +27,20 @@ def test_each_pass_sees_every_image_once_and_each_step_has_its_share_of_text():
 
 def test_both_modes_get_the_same_images_and_aids(scenes, tmp_path):
     prepared = prepared_for(tmp_path, scenes, max_steps=20, text_replay=0.25)
-    point, direct = (prepared.store(mode).rows(range(40 + 20 * 8)) for mode in ("point", "direct"))
+    point, direct = (first_draws(prepared, mode, 40 + 20 * 8) for mode in ("point", "direct"))
     counts, kinds, totals = {row.id: row.count for row in scenes.examples("train")}, Counter(), set()
     for pointed, answered in zip(point, direct, strict=True):
         trace = trace_format("numbered").parse(pointed.answer, Canvas((84, 84)))
-        assert (pointed.id, pointed.image, f"[{trace.answer}]") == (answered.id, answered.image, answered.answer)
+        assert (pointed.id, pointed.image_key, f"[{trace.answer}]") == (
+            answered.id,
+            answered.image_key,
+            answered.answer,
+        )
         assert trace.first - 1 + len(trace.points) == trace.answer
-        if pointed.image is not None:
+        if pointed.size is not None:
             assert len(trace.points) == counts[pointed.id] <= 10
             assert pointed.prompt.removeprefix("Point.") == answered.prompt.removeprefix("Count.")
-        kinds["text" if pointed.image is None else "counting on" if trace.first > 1 else "plain"] += 1
+        kinds["text" if pointed.size is None else "counting on" if trace.first > 1 else "plain"] += 1
         totals.add(trace.answer)
     assert kinds["text"] == 160
     assert 10 < kinds["counting on"] < 30
@@ -42,11 +50,11 @@ def test_both_modes_get_the_same_images_and_aids(scenes, tmp_path):
 def test_an_order_changes_nothing_but_the_order_of_points(scenes, tmp_path):
     places, rest = {}, {}
     for order in ("xy", "raster", "shuffled"):
-        rows = prepared_for(tmp_path / order, scenes, max_steps=5, point_order=order).store("point").rows(range(50))
+        rows = first_draws(prepared_for(tmp_path / order, scenes, max_steps=5, point_order=order), "point", 50)
         traces = [trace_format("numbered").parse(row.answer, Canvas((84, 84))) for row in rows]
         places[order] = [[(point.x, point.y) for point in trace.points] for trace in traces]
         rest[order] = [
-            (row.image, row.image is None or row.prompt, it.answer) for row, it in zip(rows, traces, strict=True)
+            (row.image_key, row.size is None or row.prompt, it.answer) for row, it in zip(rows, traces, strict=True)
         ]
     assert rest["xy"] == rest["raster"] == rest["shuffled"]
     assert places["xy"] == [sorted(own) for own in places["shuffled"]] != places["shuffled"]
@@ -55,7 +63,7 @@ def test_an_order_changes_nothing_but_the_order_of_points(scenes, tmp_path):
 
 def test_the_aids_reach_as_far_as_they_are_told(scenes, tmp_path):
     prepared = prepared_for(tmp_path, scenes, max_steps=40, count_to=14, fillers=2, counting_on=1, text_replay=0.25)
-    rows = prepared.store("direct").rows(range(40 + 40 * 8))
+    rows = first_draws(prepared, "direct", 40 + 40 * 8)
     assert {int(row.answer.strip("[]")) for row in rows} == set(range(1, 15))
     assert max(row.prompt.count(" .") for row in rows[:40]) == 2 * (14 - 10)
 

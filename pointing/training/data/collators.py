@@ -54,7 +54,7 @@ class StockCollator(Collator):
         inputs = dict(collator(conversations))
         if soft_targets := self.examples.soft_targets:
             targets = pad_rows([example.targets.T for example in batch], IGNORED).permute(1, 2, 0)
-            inputs |= {"labels": targets[..., 0], **soft_targets.inputs(targets, inputs["input_ids"].roll(1, 1))}
+            inputs |= {"labels": targets[..., 0], **soft_targets.inputs(targets.roll(-1, 1), inputs["input_ids"])}
         return inputs
 
 

@@ -1,14 +1,22 @@
 """The scale and the crop size of a run, derived from the sizes of the labelled objects."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from pointing.checkpoint import CropSettings
+from pointing.console import note, warn
+from pointing.dataset import Dataset
+from pointing.errors import UserError
 from pointing.example import Example
+from pointing.models import Family
+from pointing.models.compact import Compact
 from pointing.scoring.matching import neighbour_distances
+from pointing.training.run_config import RunConfig
 
 MAX_SCALE = 4.0
 _SPACING_PERCENTILE, _SIZE_PER_SPACING = 25, 1.25
@@ -17,6 +25,12 @@ _LARGEST_GUESS = 1 / 12
 """Sparse points say little about size, so a size from spacing is at most this share of the photo's longer side."""
 _SMALLEST_SHARE = 0.5
 _OBJECTS_ACROSS = 1.5
+_SIZED_ROWS = 5000
+
+# How many image tokens wide a typical object is made, and a crop.
+_SMALL_MODEL_OBJECT_TOKENS, _SMALL_MODEL_CROP_TOKENS = 2.5, range(6, 13)
+_PRETRAINED_OBJECT_TOKENS = 1.5
+_PRETRAINED_CROP_SIZE = 448
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,36 @@ class ObjectSizes:
         # One label of specks must not blow the others up beyond what a crop holds.
         return float(f"{min(scale, 2 * target / self.overall, MAX_SCALE):.3g}")
 
-    def crop_size(self, scale: float, choices: range) -> int:
+    def crop_size(self, scale: float, choices: Sequence[int]) -> int:
         """The smallest of `choices` that holds an object of the largest label with room around it."""
         needed = _OBJECTS_ACROSS * scale * max(self.by_label.values())
         return next((size for size in choices if size >= needed), choices[-1])
+
+
+def choose_crops(config: RunConfig, dataset: Dataset, family: Family | None) -> CropSettings:
+    """Derive the scale and the crop size that the settings leave open, and print them.
+
+    `family` is that of the pretrained model, or None for a model that is still to be built.
+    """
+    run, first = config.run, next(dataset.examples("train"))
+    if first.image is None:
+        raise UserError(f"{dataset.folder} has no images to crop; set --crops false")
+    stride = 1 + dataset.card.splits["train"].images // _SIZED_ROWS
+    photos = itertools.groupby(dataset.examples("train", images=False), lambda row: row.image_id)
+    sizes = ObjectSizes.of(row for _, rows in itertools.islice(photos, 0, None, stride) for row in rows)
+    if family is None:
+        token = config.architecture.patch_size * config.architecture.merge_size
+        target, choices = _SMALL_MODEL_OBJECT_TOKENS * token, [tokens * token for tokens in _SMALL_MODEL_CROP_TOKENS]
+    else:
+        side = run.crop_size or (family.image_size if isinstance(family, Compact) else _PRETRAINED_CROP_SIZE)
+        tokens = _SMALL_MODEL_OBJECT_TOKENS if isinstance(family, Compact) else _PRETRAINED_OBJECT_TOKENS
+        target, choices = tokens * family.token_width((side, side)), [side]
+    scale = run.scale or sizes.scale(target)
+    crop_size = run.crop_size or sizes.crop_size(scale, choices)
+    note(
+        f"a typical object is {sizes.overall:.0f} px wide, going by {sizes.method}; training with --scale {scale:g} "
+        f"--crop_size {crop_size}, so a crop covers {crop_size / scale:.0f} px of a photo"
+    )
+    if sizes.method == "photo size" and not run.scale:
+        warn(f"the points are too sparse to show the objects' size; if it is N px, set --scale to {target:.0f}/N")
+    return CropSettings(scale=scale, crop_size=crop_size, object_sizes=sizes.by_label, flips=run.flips, views=run.views)

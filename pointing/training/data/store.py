@@ -29,7 +29,7 @@ from pointing.transforms import Warp, shrink
 
 WINDOW_CROPS = 6
 """The side of a stored window, in crops. A crop then costs the same to decode whatever the size of its photo."""
-_CACHED_PIXELS = 60_000_000
+_CACHED_PIXELS = 100_000_000
 
 _TABLES = """
 PRAGMA journal_mode = OFF;
@@ -51,10 +51,7 @@ def write_store(path: Path, examples: Iterable[Example], crops: CropSettings | N
         database.executescript(_TABLES)
         positions, keys = itertools.count(), itertools.count()
         for file, group in itertools.groupby(examples, attrgetter("image")):
-            parts: Iterable[tuple[bytes | None, Iterable[Example]]] = [(file, group)]
-            if crops and file:
-                parts = _windows(file, list(group), crops)
-            for image, part in parts:
+            for image, part in _parts(file, group, crops):
                 key = -1 if image is None else next(keys)
                 if image is not None:
                     database.execute("INSERT INTO images VALUES (?, ?)", (key, image))
@@ -126,6 +123,12 @@ class StoredSource:
         if os.getpid() not in self._connections:
             self._connections[os.getpid()] = sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True)
         return self._connections[os.getpid()]
+
+
+def _parts(
+    file: bytes | None, rows: Iterable[Example], crops: CropSettings | None
+) -> Iterable[tuple[bytes | None, Iterable[Example]]]:
+    return _windows(file, list(rows), crops) if crops and file else [(file, rows)]
 
 
 def _windows(file: bytes, rows: list[Example], crops: CropSettings) -> Iterator[tuple[bytes, list[Example]]]:

@@ -62,11 +62,13 @@ class SoftTargets:
             targets[first + row * side + column] = x_ids[x], y_ids[y], self._chat.encode(label or _EMPTY_CELL)[0]
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The tokens that TRL's loss head is to score, and their weights.
+        """For each position, the tokens that the loss scores and their weights.
 
-        `targets` is (batch, tokens, alternatives), and `read` (batch, tokens) has the token that predicts each.
+        `read` (batch, positions) is the input at each position, and `targets` (batch, positions, alternatives) is
+        what should follow it.
         """
         tokens = targets.clamp(min=0)
         shares = torch.where(read == self._chat.family.image_token_id, self._image_weight or 1.0, 1.0)
-        weights = self._weights[tokens].flatten(2) * shares[..., None] / self.ALTERNATIVES
-        return {"score_ids": self._ids[tokens].flatten(2), "score_weights": weights}
+        shares = shares * (targets[..., 0] != IGNORED) / self.ALTERNATIVES
+        weights = self._weights[tokens].flatten(2) * shares[..., None]
+        return {"target_ids": self._ids[tokens].flatten(2), "target_weights": weights}

@@ -16,15 +16,15 @@ color_jitter: 0.15
 views: 4
 
 coordinate_smoothing: 0.7
-image_token_labels: 0.3
+image_token_labels: 0.5
 
 seed: 0
 max_steps: 4000
-global_batch_size: 16
-per_device_train_batch_size: 16
+global_batch_size: 24
+per_device_train_batch_size: 24
 per_device_eval_batch_size: 128
-freeze: [vision]
-learning_rate: 3.0e-3
+muon: true
+learning_rate: 4.0e-3
 adam_beta2: 0.98
 weight_decay: 0.05
 warmup_steps: 50

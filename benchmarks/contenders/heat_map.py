@@ -1,0 +1,118 @@
+"""A heat-map detector with the compact model's tower, crops, optimiser, tiles and voting."""
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from pointing.inference.tiled import merging_radius
+from pointing.inference.tiles import Tile, Tiling
+from pointing.inference.voting import merge_points
+from pointing.models.compact import conv_block
+from pointing.models.loading import load_weights
+from pointing.traces import Point
+from pointing.training.data.schedule import epochs_of
+from pointing.training.data.sources import SourceExample
+from pointing.training.muon import Muon, hidden_matrices
+from pointing.training.preparation import Prepared
+
+STRIDE = 2
+"""Input pixels for each cell of the heat map: one coordinate bin of the compact model."""
+_SIGMA_PER_SIDE, _LEAST_SIGMA = 0.2, 3.0
+_LEAST_PEAK = 0.05
+_TILE_BATCH = 128
+
+
+class HeatMapDetector(nn.Module):
+    """The compact model's tower and projector convolutions, then one more convolution and a map for each label."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        super().__init__()
+        assert prepared.crops
+        self.prepared, self.crops, self.family = prepared, prepared.crops, prepared.chat.family
+        self.labels = prepared.summary.training_data.labels
+        model = load_weights(prepared.model, "float32")
+        self.family.speed_up(model)
+        self.tower = model.model.vision_tower.requires_grad_(not self.family.freezes_vision)
+        width, cells = model.config.text_config.hidden_size, model.config.vision_config.patch_size // STRIDE
+        self.neck = nn.Sequential(model.model.multi_modal_projector.convolutions, conv_block(width, width))
+        self.head = nn.Conv2d(width, len(self.labels) * cells**2, 1)
+        self.to_map = nn.PixelShuffle(cells)
+        nn.init.constant_(self.head.bias, -3)  # type: ignore[arg-type]
+
+    def forward(self, images: Sequence[Image.Image]) -> torch.Tensor:
+        """(images, labels, rows, columns) logits."""
+        features = self.tower(**self.family.fast_image_inputs(images)).last_hidden_state
+        return self.to_map(self.head(self.neck(features)))
+
+    def fit(self, seconds: float) -> int:
+        """Train for this long, with the run's schedule stretched over the time. Returns the number of steps."""
+        config, matrices = self.prepared.config, hidden_matrices(self) - {self.head.weight}
+        trained = [weight for weight in self.parameters() if weight.requires_grad]
+        groups = [
+            {"params": [weight for weight in trained if weight in matrices], "muon": config.run.muon},
+            {"params": [weight for weight in trained if weight not in matrices], "weight_decay": 0},
+        ]
+        optimizer = Muon(
+            groups, betas=(config["adam_beta1"], config["adam_beta2"]), weight_decay=config["weight_decay"]
+        )
+        order, start = self.prepared.order, time.perf_counter()
+        epochs = epochs_of(order)
+        for step in itertools.count():
+            if (left := 1 - (time.perf_counter() - start) / seconds) <= 0:
+                break
+            factor = min(
+                (step + 1) / config["warmup_steps"], 1, left / config["lr_scheduler_kwargs"]["num_decay_steps"]
+            )
+            for group in optimizer.param_groups:
+                group["lr"] = factor * config["learning_rate"]
+            # It takes more steps than the run did, so later passes over the run's order get fresh draws.
+            laps, row = divmod(step, len(order))
+            draws = zip(order[row].tolist(), (epochs[row] + laps * (epochs.max() + 1)).tolist(), strict=True)
+            batch = [shown for draw in draws if (shown := self.prepared.conversations.get(*draw).shown)]
+            logits = self([shown.load_image() for shown in batch if shown.load_image])
+            targets = torch.from_numpy(np.stack([self._target(shown) for shown in batch]))
+            optimizer.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(logits, targets).backward()
+            nn.utils.clip_grad_norm_(trained, config["max_grad_norm"])
+            optimizer.step()
+        return step
+
+    @torch.inference_mode()
+    def predict(self, image: Image.Image, tiling: Tiling) -> dict[str, tuple[Point, ...]]:
+        """Each label's merged peaks, with no threshold."""
+        tiles = tiling.tiles(image.size)
+        pictures = tiling.cut(image, tiles)
+        batches = iter(lambda: list(itertools.islice(pictures, _TILE_BATCH)), [])
+        heat = torch.cat([self(batch).sigmoid() for batch in batches])
+        heat = heat * (heat == nn.functional.max_pool2d(heat, 5, 1, 2)) * (heat > _LEAST_PEAK)
+
+        def peaks(tile: Tile, own: np.ndarray) -> list[Point]:
+            rows, columns = own.nonzero()
+            positions = tiling.to_photo(tile, STRIDE * (np.column_stack([columns, rows]) + 0.5))
+            return [Point(x, y, confidence=it) for (x, y), it in zip(positions, own[rows, columns], strict=True)]
+
+        return {
+            label: merge_points(
+                [(tile, peaks(tile, own)) for tile, own in zip(tiles, heat[:, number].numpy(), strict=True)],
+                image.size,
+                merging_radius(self.crops, label, tiles[0]),
+                min_confidence=0,
+            )
+            for number, label in enumerate(self.labels)
+        }
+
+    def _target(self, shown: SourceExample) -> np.ndarray:
+        """(labels, rows, columns): a Gaussian on each object of every label."""
+        centres = STRIDE * (np.arange(self.crops.crop_size // STRIDE) + 0.5)
+        target = np.zeros((len(self.labels), len(centres), len(centres)), dtype=np.float32)
+        asked = [(item, shown.example.query) for item in shown.example.objects or ()]
+        for item, label in [*asked, *((item, item.label) for item in shown.other_objects)]:
+            sigma = max(_SIGMA_PER_SIDE * self.crops.scale * self.crops.object_sizes[label], _LEAST_SIGMA)
+            blob = np.exp(-((centres - item.x) ** 2 + (centres[:, None] - item.y) ** 2) / (2 * sigma**2))
+            np.maximum(target[self.labels.index(label)], blob, out=target[self.labels.index(label)])
+        return target

@@ -1,0 +1,53 @@
+"""Muon (Jordan et al., 2024) for the hidden weight matrices of a small model, with AdamW for the other weights.
+
+PyTorch's and timm's versions iterate in bfloat16, which is about six times slower than float32 on a CPU without it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ_COEFFICIENTS = 3.4445, -4.7750, 2.0315
+_ADAMW_RMS = 0.2
+"""The typical size of an AdamW update, which Muon's is scaled to so that the two can share a learning rate."""
+
+
+def hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
+    """The weights of the linear and convolutional layers, without a language model's head."""
+    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+    return {it.weight for it in model.modules() if isinstance(it, nn.Linear | nn.Conv2d) and it is not head}  # type: ignore[misc]
+
+
+def orthogonalize(matrix: torch.Tensor) -> torch.Tensor:
+    """Move every singular value close to 1, and keep the singular vectors."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    linear, cubic, quintic = _NEWTON_SCHULZ_COEFFICIENTS
+    matrix = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
+
+
+class Muon(torch.optim.AdamW):
+    """AdamW, except that parameter groups with `muon` set get orthogonalized Nesterov momentum."""
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        for group in (group for group in self.param_groups if group.get("muon")):
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                if not (state := self.state[weight]):
+                    # AdamW expects a step count in any state that it loads.
+                    state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+                momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                update = orthogonalize(weight.grad.lerp(momentum, _MOMENTUM).flatten(1).float())
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * _ADAMW_RMS * max(update.shape) ** 0.5)
+                # AdamW passes over a weight with no gradient.
+                weight.grad = None
+        return super().step(closure)

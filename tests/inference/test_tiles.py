@@ -1,0 +1,156 @@
+"""Tiling, with a stand-in for the model that finds dots in the pixels that it is shown."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from pointing import Point, Pointer, Reply, UserError
+from pointing.inference.confidence import with_confidences
+from pointing.inference.tiled import combine_replies
+from pointing.inference.tiles import Tile, Tiling
+from pointing.inference.voting import merge_points
+from pointing.traces import Canvas, trace_format
+from tests.tiny_models import SEEING, save_tiny_model
+
+
+def scattered(size, seed):
+    """A photo of red dots that are at least 14 px apart, and their centres."""
+    rng, image = np.random.default_rng(seed), Image.new("RGB", size, "white")
+    cells = [(x, y) for x in range(8, size[0] - 8, 20) for y in range(8, size[1] - 8, 20) if rng.random() < 0.5]
+    centres = sorted((x + int(rng.integers(6)), y + int(rng.integers(6))) for x, y in cells)
+    for x, y in centres:
+        ImageDraw.Draw(image).rectangle((x - 2, y - 2, x + 1, y + 1), fill="red")
+    return image, centres
+
+
+def look(picture):
+    pixels = np.asarray(picture).astype(int)
+    redness = (pixels[..., 0] - pixels[..., 1] - 60).clip(min=0)
+    blobs, count = ndimage.label(redness)
+    centres = ndimage.center_of_mass(redness, blobs, range(1, count + 1))
+    return Reply("", "ok", count, tuple(Point(x + 0.5, y + 0.5, confidence=0.9) for y, x in centres))
+
+
+def assert_found(points, centres):
+    assert len(points) == len(centres)
+    assert all(min(math.dist(centre, (point.x, point.y)) for point in points) < 1 for centre in centres)
+
+
+sizes = st.tuples(st.integers(20, 260), st.integers(20, 260))
+
+
+@settings(max_examples=40)
+@given(sizes, st.floats(48, 130), st.sampled_from([None, 96]), st.integers(1, 5), st.integers(0, 99))
+def test_every_object_is_found_once_where_it_is(size, side, resolution, views, seed):
+    (image, centres), tiling = (
+        scattered(size, seed),
+        Tiling(side if resolution else round(side), resolution, views, "both"),
+    )
+    tiles = tiling.tiles(size)
+    replies = list(zip(tiles, map(look, tiling.cut(image, tiles)), strict=True))
+    reply = combine_replies(replies, tiling, trace_format("numbered"), Canvas(size), "dots", 5, None)
+    assert_found(reply.points, centres)
+    assert trace_format("numbered").parse(reply.text, Canvas(size)).answer == reply.answer == len(centres)
+
+
+@given(sizes, st.floats(16, 130), st.integers(1, 4), st.integers(0, 99))
+def test_tiles_without_overlap_partition_the_photo_in_every_view(size, side, views, seed):
+    tiles = Tiling(side, 64, views, overlap=0).tiles(size)
+    places = np.random.default_rng(seed).uniform(0, size, (50, 1, 2))
+    inside = (np.abs(places - [tile.centre for tile in tiles]) < side / 2).all(-1)
+    assert inside.sum(1).tolist() == [views] * 50
+
+
+def test_the_number_of_tiles_grows_with_the_area():
+    small, large = (len(Tiling(64, 64).tiles((side, side))) for side in (1000, 2000))
+    assert large / small == pytest.approx(4, rel=0.1)
+    with pytest.raises(UserError, match="raise --tile"):
+        Tiling(8, 64).tiles((8000, 8000))
+
+
+def views_of(*found):
+    return [(Tile(view, (50, 50), (100, 100), (False, False)), points) for view, points in enumerate(found)]
+
+
+def test_confidence_is_the_mean_over_views_and_a_repeated_point_counts_once():
+    sure, doubtful = Point(40, 40, confidence=0.9), Point(60, 60, confidence=0.8)
+    found = views_of([sure, sure, doubtful], [Point(42, 40, confidence=0.3)], [sure], [])
+    merged = merge_points(found, (100, 100), 5, 0)
+    assert [(point.x, point.confidence) for point in merged] == [pytest.approx((40 + 0.6 / 2.1, 2.1 / 4)), (60, 0.2)]
+    assert merge_points(found, (100, 100), 5, 0.3) == merge_points(found, (100, 100), 5, None) == merged[:1]
+
+
+def test_close_objects_that_one_tile_tells_apart_stay_apart():
+    pair = [Point(40, 40, confidence=1), Point(44, 40, confidence=1)]
+    assert [point.x for point in merge_points(views_of(pair, pair), (100, 100), 5, None)] == [40, 44]
+
+
+def test_a_failed_tile_has_no_vote_and_many_leave_no_answer():
+    good, bad = Reply("", "ok", 1, (Point(40, 40, confidence=0.8),)), Reply("1:(", "truncated")
+    options = Tiling(None), trace_format("numbered"), Canvas((100, 100)), "dots", 5, None
+    reply = combine_replies(views_of(*[good] * 9, bad), *options)
+    assert (reply.answer, reply.points[0].confidence, reply.failed_tiles) == (1, pytest.approx(0.8), 1)
+    assert combine_replies(views_of(good, bad), *options) == Reply("1:(", "truncated", failed_tiles=1)
+
+
+def test_a_direct_models_tile_totals_are_added_and_its_views_averaged():
+    tiling = Tiling(50, 50, views=2, overlap=0)
+    tiles = tiling.tiles((100, 50))
+    totals = [[2, 3], [4, 4, 1]]
+    replies = [(tile, Reply("", "ok", totals[tile.view].pop())) for tile in tiles]
+    assert combine_replies(replies, tiling, trace_format("direct"), Canvas((100, 50)), "dots", 5, None).text == "[7]"
+
+
+@pytest.mark.parametrize("family", SEEING)
+def test_every_family_predicts_in_tiles(family, tmp_path, monkeypatch):
+    pointer = Pointer(save_tiny_model(family, tmp_path), tile=80, views=2, max_new_tokens=2, max_pixels=40_000)
+    image, centres = scattered((130, 70), 0)
+    # Random weights write nonsense, which must be reported as such.
+    [reply] = pointer.predict(image)
+    assert (reply.answer, reply.failed_tiles) == (None, 4)
+    monkeypatch.setattr(pointer, "stream", lambda asked: ((key, look(picture)) for key, picture, *_ in asked))
+    [replies] = pointer.predict_labels(image, ["dots", "spots"])
+    assert pointer.counted_by == "points"
+    for label in ("dots", "spots"):
+        assert_found(replies[label].points, centres)
+
+
+@pytest.mark.parametrize("options", [{"tile": 3}, {"tile": "big"}, {"views": 0}, {"min_confidence": 1.5}], ids=str)
+def test_bad_settings_are_named(pretrained, options):
+    with pytest.raises(UserError, match=f"{next(iter(options))} must be"):
+        Pointer(pretrained, **options)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "expected"),
+    [
+        (
+            [
+                [("1:(", 0.8), ("[0]", 0.2)],
+                [("30.0, ", 0.5), ("33.0, ", 0.3), ("70.0, ", 0.2)],
+                [("50.0)", 0.9), ("50.0, ", 0.1)],
+                [(", 2:(", 0.6), (". ", 0.4)],
+                [("80.0, ", 1.0)],
+                [("10.0)", 0.5), ("5.0)", 0.25)],
+                [(". [2]", 0.1)],
+            ],
+            [0.8 * 0.8 * 0.9, 0.6 * 0.75],
+        ),
+        (
+            # One digit a token: another first digit moves the point by 10, and another last one by under 1.
+            [[("1:(", 1.0)], [("3", 0.5), ("4", 0.5)], [("0", 0.6), ("2", 0.4)], [(".", 1.0)]]
+            + [[("0", 0.3), ("7", 0.3)], [(", 5.0). [1]", 1.0)]],
+            [0.5 * 0.6],
+        ),
+    ],
+)
+def test_a_points_confidence_sums_the_tokens_that_say_nearly_the_same(tokens, expected):
+    pieces, form, canvas = [step[0][0] for step in tokens], trace_format("numbered"), Canvas((200, 100))
+    text, edges = "".join(pieces), np.cumsum([0, *map(len, pieces)])
+    points = with_confidences(form.parse(text, canvas).points, text, edges, tokens, form, canvas)
+    assert [point.confidence for point in points] == pytest.approx(expected)

@@ -1,0 +1,236 @@
+"""The three commands on photos, with the compact model's small tower."""
+
+import csv
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
+from PIL import Image, ImageDraw
+from safetensors.torch import save_file
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from benchmarks.photos import compare
+from pointing import Dataset, Pointer, SceneObject, write_dataset
+from pointing.images import decode_image, encode_png
+from pointing.training.trainer import PointingTrainer
+from tests.samples import COMPACT, command, dotted, losses, prepared_for, read_lines, refusal, run_recipe, weights
+
+QUICK = COMPACT | {"max_steps": 2, "global_batch_size": 4, "views": 1, "eval_limit": 1, "max_new_tokens": 2}
+
+
+def two_labels(number):
+    """The rows of a photo with a few red and blue dots, none touching."""
+    rng, image = torch.Generator().manual_seed(number), Image.new("RGB", (90, 72), "white")
+    cells = torch.randperm(20, generator=rng)[: 2 + number % 9].tolist()
+    objects = {"red": [], "blue": []}
+    for cell in cells:
+        x, y = (torch.randint(6, 12, (2,), generator=rng) + 18 * torch.tensor([cell % 5, cell // 5])).tolist()
+        label = "red" if torch.rand((), generator=rng) < 0.6 else "blue"
+        ImageDraw.Draw(image).circle((x, y), 5, fill=label)
+        objects[label].append(SceneObject(x, y, label, (x - 5, y - 5, x + 5, y + 5)))
+    photo = replace(dotted(f"photo-{number}", image.size, 0), image=encode_png(image))
+    return [replace(photo, id=f"{number}/{it}", query=it, answer=len(own), objects=own) for it, own in objects.items()]
+
+
+@pytest.fixture(scope="module")
+def dots(tmp_path_factory):
+    rows = [row for number in range(40) for row in two_labels(number)]
+    return write_dataset(tmp_path_factory.mktemp("dots") / "data", {"train": rows[:60], "test": rows[60:]})
+
+
+@pytest.fixture(scope="module")
+def run(dots, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("counter") / "run"
+    settings = {"max_steps": 350, "scale": 1, "crop_size": 32, "views": 2, "global_batch_size": 16}
+    run_recipe(folder, "real_count", dataset=dots.folder, **COMPACT, **settings)
+    return folder
+
+
+@pytest.fixture
+def new_photo(tmp_path):
+    rows = two_labels(1007)
+    (tmp_path / "new.png").write_bytes(rows[0].image)
+    return tmp_path / "new.png", {row.query: row for row in rows}
+
+
+def test_the_counter_beats_the_mean_count_and_its_report_says_so_first(run):
+    results = json.loads((run / "results.json").read_text())
+    [entry], [baseline] = results["results"], results["baselines"]
+    assert (entry["split"], results["models"]["point"]["counted_by"]) == ("test", "points")
+    assert entry["f1"] > 0.85
+    assert entry["mean_absolute_error"] < baseline["mean_absolute_error"] / 2
+    page = (run / "report.html").read_text()
+    order = ["beats always answering the mean count", "Each label", "Predicted against true", "The worst photos"]
+    assert sorted(order, key=page.index) == order
+    assert "number of points, and not a total" in page
+
+
+def test_validation_photos_are_held_out_and_choose_the_thresholds(run, dots):
+    used = Dataset(run / "data")
+    names = {split: {row.image_id for row in used.examples(split)} for split in used.splits}
+    assert [len(own) for own in names.values()] == [26, 4, 10]
+    assert names["train"] | names["val"] == {row.image_id for row in dots.examples("train")}
+    assert set(Pointer(run / "point").info.min_confidence) == {"red", "blue"}
+
+
+def test_one_call_counts_every_label_and_saves_every_point(run, new_photo, tmp_path, capsys):
+    path, truth = new_photo
+    command("predict", run, path, "--out", tmp_path / "counted")
+    out, err = capsys.readouterr()
+    lines = {line["label"]: line for line in map(json.loads, out.splitlines())}
+    assert "warning" not in err
+    assert all(abs(lines[label]["answer"] - row.answer) <= 1 for label, row in truth.items())
+    [counts] = csv.DictReader((tmp_path / "counted/counts.csv").read_text().splitlines())
+    answers = {label: str(line["answer"]) for label, line in lines.items()}
+    assert counts == {"image": str(path), "status": "ok", "overlay": "1-new.png"} | answers
+    points = csv.DictReader((tmp_path / "counted/points.csv").read_text().splitlines())
+    assert [(row.pop("label"), {key: float(row[key]) for key in ("x", "y", "confidence")}) for row in points] == [
+        (label, point) for label, line in lines.items() for point in line["points"]
+    ]
+
+
+def test_a_higher_threshold_keeps_the_surer_points(run, new_photo):
+    [everything] = Pointer(run / "point", min_confidence=0).predict(new_photo[0], "red")
+    middle = sorted(point.confidence for point in everything.points)[len(everything.points) // 2]
+    [surer] = Pointer(run / "point", min_confidence=middle).predict(new_photo[0], "red")
+    assert surer.points == tuple(point for point in everything.points if point.confidence >= middle)
+    assert 0 < surer.answer < everything.answer
+
+
+@pytest.mark.parametrize(
+    ("flags", "size", "warning"),
+    [
+        (["--label", "green"], None, "not trained on the label 'green', only on red, blue"),
+        (["--label", "red,blue"], None, "repeat the flag: --label red --label blue"),
+        (["--label", "Red"], None, r"did you mean red\?"),
+        (["--tile", "off"], None, "shrunk 2.8 times more"),
+        ([], (30, 24), "30x24, and the training images were at least 90x72.*--tile 11"),
+    ],
+)
+def test_an_unfamiliar_question_gets_a_warning(run, new_photo, flags, size, warning, capsys):
+    if size:
+        Image.open(new_photo[0]).resize(size).save(new_photo[0])
+    command("predict", run, new_photo[0], *flags)
+    assert re.search(warning, capsys.readouterr().err)
+
+
+def test_a_fine_tuned_model_warns_too(photos, pretrained, tmp_path, capsys):
+    settings = {"modes": "point", "max_steps": 1, "eval_limit": 1, "max_new_tokens": 2, "max_pixels": 20_000}
+    run_recipe(tmp_path / "run", "real_count", dataset=photos.folder, model_name_or_path=pretrained, **settings)
+    for name, size in {"usual": (140, 90), "huge": (1400, 900)}.items():
+        Image.new("RGB", size).save(tmp_path / f"{name}.png")
+    capsys.readouterr()
+    command("predict", tmp_path / "run", tmp_path / "usual.png", tmp_path / "huge.png", "--label", "neutrophil")
+    label, scale = re.findall("warning: (.*)", capsys.readouterr().err)
+    assert "not trained on the label 'neutrophil'" in label
+    assert re.search(r"huge.png is shrunk .* --tile 150", scale)
+
+
+def test_the_checkpoint_writes_a_trace_through_transformers_alone(run, new_photo):
+    model, processor = (kind.from_pretrained(run / "point") for kind in (AutoModelForImageTextToText, AutoProcessor))
+    item = new_photo[1]["red"].objects[0]
+    crop = Image.open(new_photo[0]).crop((item.x - 6, item.y - 6, item.x + 6, item.y + 6))
+    tile = Image.new("RGB", (32, 32), "white")
+    tile.paste(crop, (15, 3))
+    inputs = processor(text=["<|image_pad|>Point to each red"], images=[tile], return_tensors="pt")
+    text = processor.decode(model.generate(**inputs, max_new_tokens=9)[0, inputs["input_ids"].shape[1] :])
+    x, y = re.fullmatch(r"1:\((.*), (.*)\)\. \[1\]<\|im_end\|>", text).groups()
+    assert (float(x), float(y)) == pytest.approx((100 * 21 / 32, 100 * 9 / 32), abs=10)
+
+
+def test_the_radius_changes_what_is_a_hit_and_is_recorded(run, dots, tmp_path):
+    command("eval", run, dots.folder, "--out", tmp_path, "--radius", 0.2, "--limit", 4)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["results"][0]["f1"] < 0.5
+    assert "within 0.2 px of its centre" in (tmp_path / "report.html").read_text()
+
+
+def test_the_benchmark_scores_the_run_beside_a_detector(run):
+    rows = [line.split() for line in compare(run, "test", None, seconds=0.2).splitlines()[2:]]
+    assert [row[-5] for row in rows] == ["red", "blue", "mean"] * 2
+    assert float(rows[2][-4]) > 0.8
+
+
+def test_augmented_training_resumes_exactly_and_ignores_the_device_batch(dots, tmp_path, monkeypatch):
+    def train(name, **more):
+        settings = QUICK | {"max_steps": 4, "save_steps": 2, "logging_steps": 1, "warmup_steps": 0}
+        run_recipe(tmp_path / name, "real_count", dataset=dots.folder, **settings | more)
+        return tmp_path / name / "point"
+
+    whole, step = train("whole"), PointingTrainer.training_step
+    assert losses(train("split", per_device_train_batch_size=1)) == pytest.approx(losses(whole), rel=1e-3)
+
+    def crash_in_the_third_step(trainer, *args):
+        if trainer.state.global_step == 2:
+            raise KeyboardInterrupt
+        return step(trainer, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(PointingTrainer, "training_step", crash_in_the_third_step)
+        train("resumed")
+    torch.testing.assert_close(weights(train("resumed")), weights(whole), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("model", ["compact", "pretrained"])
+def test_a_photo_with_2000_points_trains(model, pretrained, tmp_path):
+    rows = [dotted("crowd", (900, 700), count=2000), dotted("few", (60, 60))]
+    dataset = write_dataset(tmp_path / "data", {"train": rows[:1], "val": rows[1:]})
+    settings = QUICK if model == "compact" else QUICK | {"architecture": "null", "model_name_or_path": pretrained}
+    run_recipe(tmp_path / "run", "real_count", dataset=dataset.folder, modes="point", **settings)
+    assert Pointer(tmp_path / "run/point").info.training_data.max_count == 2000
+    assert "threshold was chosen on this split" in (tmp_path / "run/report.html").read_text()
+
+
+def test_both_modes_can_be_split_by_count(dots, tmp_path):
+    run_recipe(tmp_path, "real_count", dataset=dots.folder, modes=["point", "direct"], max_train_count=4, **QUICK)
+    used = Dataset(tmp_path / "data")
+    assert max(used.card.splits[split].max_count for split in ("train", "val")) <= 4
+    assert {line["split"] for line in read_lines(tmp_path / "predictions.jsonl")} == {"test_id", "test_ood"}
+    assert Pointer(tmp_path / "direct").counted_by == "tile totals"
+
+
+def test_with_no_network_the_small_tower_trains_and_the_run_says_so(dots, tmp_path, monkeypatch, capsys):
+    def offline(*_):
+        raise LocalEntryNotFoundError("no connection")
+
+    monkeypatch.setattr("pointing.models.scratch_compact.hf_hub_download", offline)
+    family = prepared_for(tmp_path, dots, "real_count").chat.family
+    assert "small tower is trained from scratch" in capsys.readouterr().err
+    assert not family.freezes_vision
+
+
+@pytest.mark.parametrize("rate", [None, 1e-3])
+def test_a_named_backbone_is_frozen_unless_it_has_a_rate_and_is_saved_inside(dots, rate, tmp_path):
+    import timm
+
+    source, folder = timm.create_model("test_resnet").eval(), tmp_path / "backbone"
+    folder.mkdir()
+    save_file(source.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text('{"architecture": "test_resnet"}')
+    settings = QUICK | {"architecture": json.dumps({"backbone": str(folder)}), "warmup_steps": 0}
+    run_recipe(tmp_path / "run", "real_count", dataset=dots.folder, vision_learning_rate=rate or "null", **settings)
+    shutil.rmtree(folder)
+    pointer = Pointer(tmp_path / "run/point")
+    inputs = pointer.chat.family.image_inputs([decode_image(dotted("a").image)])["pixel_values"]
+    with torch.no_grad():
+        [own] = source.forward_intermediates(inputs, indices=[2], intermediates_only=True)
+        saved = pointer.network.model.vision_tower(inputs).last_hidden_state
+    assert torch.allclose(saved, own, atol=1e-5) == (rate is None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"crop_size": 50}, "must be a multiple of 8"),
+        ({"rotation": 360}, "rotation must be from 0 to 180"),
+        ({"flips": "yes"}, "choose from none, horizontal"),
+        ({"crops": False, "scale": 2}, "cannot go with --crops false"),
+        ({"optim": "sgd"}, "set --muon false"),
+    ],
+)
+def test_bad_settings_are_named(dots, settings, message, tmp_path, capsys):
+    assert message in refusal(capsys, run_recipe, tmp_path, "real_count", dataset=dots.folder, **QUICK | settings)
