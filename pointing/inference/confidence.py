@@ -13,7 +13,7 @@ import numpy as np
 
 from pointing.traces import Canvas, Point, TraceFormat
 
-TOLERANCE = 0.07
+TOLERANCE = 0.09
 """How far a coordinate may move and still be the same point, as a share of the image's side."""
 
 Alternatives = Sequence[tuple[str, float]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from pointing.config import Settings
@@ -17,6 +17,7 @@ RADIUS = 0.05
 """The farthest that a point may be from an object without a box, by default, as a share of the image's longer side."""
 _RADIUS_PER_SPACING = 0.75
 _SPACING_ROWS = 1000
+_GROUP_HITS = 1000
 _ROUNDING = 0.001
 """Traces give coordinates to a thousandth of the image, so a box is widened by as much."""
 
@@ -80,10 +81,28 @@ def match_points(
     distance = np.linalg.norm(places[point] - centres[item], axis=-1)
     inside = ((places[point] >= boxes[item, 0] - margin) & (places[point] <= boxes[item, 1] + margin)).all(-1)
     hits = np.where(boxed[item], inside, distance <= radius)
+    point, item, distance = point[hits], item[hits], distance[hits]
+    groups = _independent_groups(point, item)
+    return sorted(pair for group in groups for pair in _cheapest_pairs(point[group], item[group], distance[group]))
+
+
+def _independent_groups(point: np.ndarray, item: np.ndarray) -> list[np.ndarray]:
+    """Indices of the hits, in groups that share no point or object. The solver takes quadratic time in each."""
+    if len(point) <= _GROUP_HITS:
+        return [np.arange(len(point))] if len(point) else []
+    nodes = point.max() + item.max() + 2
+    graph = csr_array((np.ones(len(point)), (point, point.max() + 1 + item)), shape=(nodes, nodes))
+    components = connected_components(graph, directed=False)[1][point]
+    order = components.argsort(kind="stable")
+    starts = np.searchsorted(components[order], components[order][::_GROUP_HITS])
+    return np.split(order, np.unique(starts)[1:])
+
+
+def _cheapest_pairs(point: np.ndarray, item: np.ndarray, distance: np.ndarray) -> list[tuple[int, int]]:
+    (points, rows), (items, columns) = (np.unique(axis, return_inverse=True) for axis in (point, item))
     # Each point may also take a column of its own, which costs more than any sum of distances: one more hit wins.
-    misses = np.arange(len(points))
-    costs = 1 + np.concatenate([distance[hits], np.full(len(points), 1 + len(points) * distance.max(initial=0))])
-    cells = np.concatenate([point[hits], misses]), np.concatenate([item[hits], len(objects) + misses])
-    graph = csr_array((costs, tuple(axis.astype(np.int32) for axis in cells)))
-    pairs = zip(*min_weight_full_bipartite_matching(graph), strict=True)
-    return [(int(row), int(column)) for row, column in pairs if column < len(objects)]
+    own = np.arange(len(points))
+    costs = 1 + np.concatenate([distance, np.full(len(points), 1 + len(points) * distance.max())])
+    cells = np.concatenate([rows, own]).astype(np.int32), np.concatenate([columns, len(items) + own]).astype(np.int32)
+    pairs = zip(*min_weight_full_bipartite_matching(csr_array((costs, cells))), strict=True)
+    return [(int(points[row]), int(items[column])) for row, column in pairs if column < len(items)]

@@ -10,8 +10,8 @@ from pointing.example import Example
 from pointing.scoring.matching import HitRule, match_points
 from pointing.traces import Point
 
-USUAL_THRESHOLD = 0.25
-THRESHOLDS = np.arange(0, 0.91, 0.02).round(2)
+USUAL_THRESHOLD = 0.2
+THRESHOLDS = np.arange(0, 0.905, 0.01).round(2)
 
 _COUNT_ERROR_WEIGHT = 0.5
 
@@ -34,4 +34,4 @@ def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rul
         return USUAL_THRESHOLD
     quality = 2 * hits / (kept + objects) - _COUNT_ERROR_WEIGHT * errors / objects
     doubt = np.abs(THRESHOLDS - USUAL_THRESHOLD) / math.sqrt(objects)
-    return float(THRESHOLDS[(gaussian_filter1d(quality, 1, mode="nearest") - doubt).argmax()])
+    return float(THRESHOLDS[(gaussian_filter1d(quality, 2, mode="nearest") - doubt).argmax()])

@@ -141,9 +141,7 @@ def _check_settings(config: RunConfig) -> None:
             "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
         )
     if config.run.muon and (config.deepspeed or config["fp16"] or not config["optim"].startswith("adamw_torch")):
-        raise UserError(
-            "Muon needs whole matrices and PyTorch's AdamW; with DeepSpeed, fp16 or --optim, set --muon false"
-        )
+        raise UserError("Muon cannot go with DeepSpeed, fp16 or another --optim; set --muon false")
     for tracker in config.sft_config(deepspeed=None).report_to:
         if tracker not in (installed := get_available_reporting_integrations()):
             raise UserError(

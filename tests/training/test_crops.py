@@ -97,7 +97,7 @@ def test_the_scale_follows_boxes_and_keeps_the_smallest_label_visible():
     assert ObjectSizes.of([row("cells", 80, grid)]).scale(20) == 0.25
     mixed = ObjectSizes.of([row("cells", 80, grid), row("specks", 25, grid[:2]), row("giants", 150, grid[:1])])
     assert mixed.scale(20) == 0.4
-    assert mixed.crop_size(0.4, range(64, 129, 8)) == 96
+    assert mixed.crop_size(0.4, range(48, 129, 8)) == 72
 
 
 def test_without_boxes_the_scale_follows_spacing_unless_points_are_sparse():

@@ -82,7 +82,7 @@ def test_the_scratch_tokenizer_writes_a_point_in_three_tokens_and_any_text_at_al
     [
         (
             dotted("crowd", count=40),
-            {"max_length": 100},
+            {"max_length": 100, "counting_on": 0},
             r"row crowd has \d+ tokens in point mode, over the limit of 100",
         ),
         (replace(dotted("tally"), objects=None), {}, "row tally: it has a count but no points"),

@@ -24,11 +24,11 @@ _SPACING_PERCENTILE, _SIZE_PER_SPACING = 25, 1.25
 _LARGEST_GUESS = 1 / 12
 """Sparse points say little about size, so a size from spacing is at most this share of the photo's longer side."""
 _SMALLEST_SHARE = 0.5
-_OBJECTS_ACROSS = 1.5
+_OBJECTS_ACROSS = 1.1
 _SIZED_ROWS = 5000
 
 # How many image tokens wide a typical object is made, and a crop.
-_SMALL_MODEL_OBJECT_TOKENS, _SMALL_MODEL_CROP_TOKENS = 2.5, range(6, 13)
+_SMALL_MODEL_OBJECT_TOKENS, _SMALL_MODEL_CROP_TOKENS = 2.5, range(6, 9)
 _PRETRAINED_OBJECT_TOKENS = 1.5
 _PRETRAINED_CROP_SIZE = 448
 
@@ -71,7 +71,7 @@ class ObjectSizes:
         return float(f"{min(scale, 2 * target / self.overall, MAX_SCALE):.3g}")
 
     def crop_size(self, scale: float, choices: Sequence[int]) -> int:
-        """The smallest of `choices` that holds an object of the largest label with room around it."""
+        """The smallest of `choices` that holds an object of the largest label."""
         needed = _OBJECTS_ACROSS * scale * max(self.by_label.values())
         return next((size for size in choices if size >= needed), choices[-1])
 

@@ -9,8 +9,8 @@ direct_prompt: Count each {label}
 
 # The scale and the crop size follow from the labels.
 crops: true
-flips: horizontal
-rotation: 15
+flips: both
+rotation: 180
 zoom: 0.2
 color_jitter: 0.15
 views: 4
@@ -24,7 +24,7 @@ global_batch_size: 24
 per_device_train_batch_size: 24
 per_device_eval_batch_size: 128
 muon: true
-learning_rate: 4.0e-3
+learning_rate: 6.0e-3
 adam_beta2: 0.98
 weight_decay: 0.05
 warmup_steps: 50
