@@ -78,7 +78,10 @@ def analyze(argv: list[str]) -> None:
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     first = next((example for example in examples if example.image), None)
     unlike = first and unfamiliar_image(pointer, decode_image(first.image or b"", first.id))
-    if caveat := unlike and f"These results may mean little: the first scene is {unlike}.":
+    reasons = [f"the first scene is {unlike}"] if unlike else []
+    if first and pointer.info and pointer.info.base_model is None and first.query not in pointer.labels:
+        reasons.append(f"the model was trained from scratch, and never asked about {first.query!r}")
+    if caveat := reasons and f"These results may mean little: {'; '.join(reasons)}.":
         warn(caveat)
 
     about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}

@@ -51,9 +51,12 @@ class PredictionFolder:
             self._counts.writerow([name, _as_text(label), status, reply.answer, points, overlay])
         else:
             self._counts.writerow([name, status, *(reply.answer for reply in replies.values()), overlay])
-        for label, reply in replies.items():
-            for point in reply.to_json()["points"] if self._points else ():
-                self._points.writerow([name, _as_text(label), point["x"], point["y"], point["confidence"]])
+        if self._points:
+            self._points.writerows(
+                [name, _as_text(label), point["x"], point["y"], point["confidence"]]
+                for label, reply in replies.items()
+                for point in reply.to_json()["points"]
+            )
 
     def _table(self, name: str, columns: Sequence[str]) -> Any:
         file = (self._folder / name).open("w", newline="", encoding="utf-8", errors="backslashreplace")

@@ -57,9 +57,8 @@ class Chat:
 
     def prompt_spans(self, prompt: str, size: Size | None) -> np.ndarray:
         """(tokens, 2): where each of `prompt_ids` starts and ends, in characters from the start of `prompt`."""
-        text = self._with_image(prompt, size)
-        start = len(text) - len(self._around[size is not None][1]) - len(prompt)
-        return np.array(self._encoding(text).offsets) - start
+        start = self._with_image(_SLOT, size).index(_SLOT)
+        return np.array(self._encoding(self._with_image(prompt, size)).offsets) - start
 
     def _with_image(self, prompt: str, size: Size | None) -> str:
         text = self.prompt_text(prompt, size is not None)

@@ -27,6 +27,15 @@ _CONTROL_TOKENS = [
     *("<|endoftext|>", "<|unknown|>", "<|im_end|>"),
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
 ]
+# No token marks where the answer starts: a model would measure its distance from it, and stop after ten points.
+_CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}{% endif %}"
+    "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
+    "{% endfor %}"
+)
 # A piece carries its punctuation, so that a numbered point is three tokens: `, 2:(` and `8.3, ` and `25.0)`.
 _PIECE = re.compile(
     r"""(?:,\ )?\d+:\( | \d+\.\d(?:,\ |\)) | \[\w+\] | \.\ (?=\[) | (?:,\ )?\(
@@ -74,21 +83,6 @@ class Architecture(Settings):
         return self
 
 
-def chat_template(image: str) -> str:
-    """A template with `image` in place of each picture, and no roles.
-
-    No token marks where the answer starts: a model would measure its distance from it, and stop after ten points.
-    """
-    return (
-        "{% for message in messages %}"
-        "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
-        "{% if part.type == 'image' %}" + image + "{% else %}{{ part.text }}{% endif %}"
-        "{% endfor %}{% endif %}"
-        "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
-        "{% endfor %}"
-    )
-
-
 def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, always: Iterable[str] = ()) -> Any:
     """Whole pieces for `always` and for what `corpus` holds, and single characters for any other ASCII text."""
     counts = Counter(piece for text in corpus for piece in pattern.findall(text))
@@ -113,7 +107,7 @@ def save_untrained_model(
         Qwen2VLImageProcessor(**_pixel_settings(images, size.patch_size * size.merge_size), **patches),
         tokenizer,
         Qwen2VLVideoProcessor(**patches),
-        chat_template=chat_template("<|vision_start|><|image_pad|><|vision_end|>"),
+        chat_template=_CHAT_TEMPLATE,
     ).save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,22 @@ from pointing.console import warn
 from pointing.errors import UserError
 from pointing.models.compact import TOWER_STRIDE, CompactConfig, CompactForConditionalGeneration, CompactTowerConfig
 from pointing.models.coordinates import CoordinateTokens, coordinate_pieces
-from pointing.models.scratch import Architecture, build_tokenizer, chat_template
+from pointing.models.scratch import Architecture, build_tokenizer
 
 BIN_PIXELS = 2
 """Input pixels in one coordinate bin."""
 _NUMBERS = 64
 """Running indices and totals up to this are single tokens. Higher ones are spelt out unless the corpus has them."""
 _IMAGE_TOKEN = "<|image_pad|>"
+# The prompt comes before the image, so that each image token knows which label is asked about.
+_CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{% if message.content is string %}{{ message.content }}{% else %}"
+    "{% for part in message.content if part.type != 'image' %}{{ part.text }}{% endfor %}"
+    "{% for part in message.content if part.type == 'image' %}<|image_pad|>{% endfor %}{% endif %}"
+    "{{ '<|im_end|>' if message.role == 'assistant' else '\\n' }}"
+    "{% endfor %}"
+)
 
 
 def save_untrained_compact(
@@ -49,7 +59,7 @@ def save_untrained_compact(
     tower, weights, normalisation = _tower(size, image_size)
     images = SiglipImageProcessor(size={"height": image_size, "width": image_size}, **normalisation)
     LlavaProcessor(
-        images, tokenizer, size.patch_size, "full", chat_template(_IMAGE_TOKEN), image_token=_IMAGE_TOKEN
+        images, tokenizer, size.patch_size, "full", _CHAT_TEMPLATE, image_token=_IMAGE_TOKEN
     ).save_pretrained(folder)
     config = CompactConfig(
         vision_config=tower,
@@ -105,12 +115,13 @@ def _tower(size: Architecture, image_size: int) -> tuple[CompactTowerConfig, dic
     name = described.get("architecture", "")
     if not timm.is_model(name):
         raise UserError(f"the backbone {size.backbone} is not a timm model, such as timm/resnet18.a1_in1k")
-    source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": load_file(files / "model.safetensors")}}
-    strides = timm.create_model(name, features_only=True).feature_info.reduction()
+    create_features: Any = partial(timm.create_model, name, features_only=True)
+    strides = create_features().feature_info.reduction()
     if TOWER_STRIDE not in strides:
         raise UserError(f"the backbone {size.backbone} has no feature map with a stride of {TOWER_STRIDE} pixels")
     stage = strides.index(TOWER_STRIDE)
-    backbone = timm.create_model(name, features_only=True, out_indices=[stage], **source)
+    weights = {"state_dict": load_file(files / "model.safetensors")}
+    backbone = create_features(out_indices=[stage], pretrained=True, pretrained_cfg_overlay=weights)
     [channels] = backbone.feature_info.channels()
     config = CompactTowerConfig(backbone=name, backbone_stage=stage, hidden_size=channels, **shape)
     statistics = backbone.pretrained_cfg | described.get("pretrained_cfg", {})

@@ -100,9 +100,8 @@ def count_figure(counts: Mapping[str, Mapping[str, Sequence[tuple[int, int]]]]) 
             # A larger dot stands for more photos.
             photos = Counter(pairs)
             areas = [18 * math.sqrt(times) for times in photos.values()]
-            axes.scatter(
-                *zip(*photos, strict=True), s=areas, color=colors[name], alpha=0.55, lw=0, label=_literal(name)
-            )
+            true, predicted = zip(*photos, strict=True)
+            axes.scatter(true, predicted, s=areas, color=colors[name], alpha=0.55, lw=0, label=_literal(name))
         top = 1.05 * max(1, *(count for pairs in series.values() for pair in pairs for count in pair))
         axes.axline((0, 0), slope=1, color="0.5", linewidth=1, zorder=0, label="exact count")
         axes.set(xlim=(-top / 20, top), ylim=(-top / 20, top), xlabel="true count", ylabel="predicted count", aspect=1)

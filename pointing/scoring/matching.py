@@ -71,7 +71,7 @@ def match_points(
         return []
     places, centres = (np.array([(item.x, item.y) for item in group]) for group in (points, objects))
     boxes = np.array([item.box or (0, 0, 0, 0) for item in objects]).reshape(-1, 2, 2)
-    boxed = (boxes[:, 1] > boxes[:, 0]).all(-1) & (rule.radius is None)
+    boxed: np.ndarray = (boxes[:, 1] > boxes[:, 0]).all(-1) & (rule.radius is None)
     radius, margin = rule.radius_in(size), _ROUNDING * max(size)
     # Only nearby pairs are compared, so that thousands of points take linear time and memory.
     reach = np.where(boxed, np.abs(boxes - centres[:, None]).max((1, 2)) + margin, radius)

@@ -48,7 +48,7 @@ class Warp:
         inside = np.flatnonzero(((centres >= 0) & (centres <= self.size)).all(1))
         return tuple(
             replace(objects[index], x=x, y=y, box=self._box(objects[index].box))
-            for index, (x, y) in zip(inside, centres[inside].tolist(), strict=True)
+            for index, (x, y) in zip(inside.tolist(), centres[inside].tolist(), strict=True)
         )
 
     def image(self, source: Image.Image, source_size: Size) -> Image.Image:
@@ -64,7 +64,7 @@ class Warp:
             return None
         start, end = np.array(box[:2]), np.array(box[2:])
         centre, half = self.points((start + end) / 2), np.abs(self.matrix) @ (end - start) / 2
-        left, top, right, bottom = *(centre - half).tolist(), *(centre + half).tolist()
+        left, top, right, bottom = np.concatenate([centre - half, centre + half]).tolist()
         return left, top, right, bottom
 
 

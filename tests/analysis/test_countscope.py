@@ -64,7 +64,7 @@ def close(ours, theirs):
 def test_a_count_is_as_likely_as_its_spellings_in_the_stock_model(scope, monkeypatch):
     monkeypatch.setattr("analysis.countscope.numerals.NEGLIGIBLE", 0)
     family, model = scope.pointer.chat.family, load_weights(scope.pointer.model, "float32")
-    digits = family.tokenizer.convert_tokens_to_ids(list("0123456789"))
+    digits = [token for piece, token in family.tokenizer.get_vocab().items() if piece[0] in "0123456789"]
 
     def stock(context, text):
         number = family.tokenizer.encode(text, add_special_tokens=False)

@@ -1,4 +1,3 @@
-import itertools
 import json
 import re
 
@@ -8,9 +7,8 @@ from data_gen import generate_dataset, load_task
 from pointing import Reply
 from pointing.scoring import score_split
 from pointing.traces import Trace, trace_format
-from pointing.training.data.aids import Aids
-from pointing.training.data.conversations import Conversations, Style
-from tests.samples import refusal, run_recipe
+from pointing.training.data.conversations import Style
+from tests.samples import prepared_for, refusal, run_recipe
 
 SPLITS = {
     "train": {"counts": 1, "per_count": 150},
@@ -37,14 +35,16 @@ def test_a_trace_that_stops_at_the_target_has_missed_nothing(searches):
     assert [scores[name] for name in ("accuracy", "f1", "point_count_accuracy", "binding_errors")] == [1, 1, 1, 0]
 
 
-def test_text_replay_is_right_and_never_asks_for_a_held_out_target(searches):
+def test_text_replay_is_right_and_never_asks_for_a_held_out_target(searches, tmp_path):
     styles = {"point": Style(trace_format("described"), "{label}"), "direct": Style(trace_format("direct"), "{label}")}
-    asked = set()
-    for row in itertools.islice(Conversations(searches, styles, Aids(), 0).of_text(), 400):
-        listed, _, query = row.turns["direct"][0].rpartition('"')
+    conversations, asked = prepared_for(tmp_path, searches, "point_search", max_steps=100).conversations, set()
+    for number in range(400):
+        row = conversations.get(searches.rows("train") + number)
+        turns = {mode: row.render(style) for mode, style in styles.items()}
+        listed, _, query = turns["direct"][0].rpartition('"')
         things = [f"{color} {shape}" for shape, color in re.findall(r'"shape": "(.)", "color": "(\w+)', listed)]
-        assert row.turns["direct"][1] == f"[{query in things}]"
-        assert row.turns["point"][1].count("shape") == (things.index(query) + 1 if query in things else len(things))
+        assert turns["direct"][1] == f"[{query in things}]"
+        assert turns["point"][1].count("shape") == (things.index(query) + 1 if query in things else len(things))
         asked.add(query)
     assert len(asked) == 26
     assert not asked & searches.labels("test_ood")

@@ -136,10 +136,16 @@ def test_the_checkpoint_writes_a_trace_through_transformers_alone(run, new_photo
     crop = Image.open(new_photo[0]).crop((item.x - 6, item.y - 6, item.x + 6, item.y + 6))
     tile = Image.new("RGB", (32, 32), "white")
     tile.paste(crop, (15, 3))
-    inputs = processor(text=["<|image_pad|>Point to each red"], images=[tile], return_tensors="pt")
+    inputs = processor(text=["Point to each red<|image_pad|>\n"], images=[tile], return_tensors="pt")
     text = processor.decode(model.generate(**inputs, max_new_tokens=9)[0, inputs["input_ids"].shape[1] :])
     x, y = re.fullmatch(r"1:\((.*), (.*)\)\. \[1\]<\|im_end\|>", text).groups()
     assert (float(x), float(y)) == pytest.approx((100 * 21 / 32, 100 * 9 / 32), abs=10)
+
+
+def test_the_prompts_tokens_are_found_before_the_image(run):
+    chat, prompt = Pointer(run / "point").chat, "Point to each red"
+    spans, ids = chat.prompt_spans(prompt, (32, 32)), chat.prompt_ids(prompt, (32, 32))
+    assert chat.decode(ids[(spans[:, 0] >= 0) & (spans[:, 1] <= len(prompt))].tolist()) == prompt
 
 
 def test_the_radius_changes_what_is_a_hit_and_is_recorded(run, dots, tmp_path):

@@ -122,10 +122,10 @@ def test_image_tokens_are_taught_every_labels_objects(tmp_path):
     prepared = prepared_for(tmp_path, write_dataset(tmp_path / "d", {"train": rows}), "real_count", **plain)
     example, piece = prepared.training_set("point").get(0), prepared.chat.piece
     assert (example.prompt, example.answer) == ("Point to each cats", "1:(14.1, 32.8). [1]")
-    assert len(example.ids) == 64 + 2 + 6
-    cells = {cell: [piece(token) for token in tokens] for cell, tokens in enumerate(example.targets[1:65].tolist())}
+    assert len(example.ids) == 2 + 64 + 1 + 6
+    cells = {cell: [piece(token) for token in tokens] for cell, tokens in enumerate(example.targets[3:67].tolist())}
     assert {cell: said for cell, said in cells.items() if said != ["[0]"] * 3} == {
-        7: ["95.3, ", "4.7)", "dogs"],
+        7: ["[0]", "[0]", "dogs"],
         2 * 8 + 1: ["14.1, ", "32.8)", "cats"],
     }
 

@@ -104,7 +104,7 @@ class StoredSource:
     def _index(self) -> np.ndarray:
         """(examples, 3): each one's position in the store, image key and number of objects."""
         rows = self._connection().execute("SELECT position, image, objects FROM examples ORDER BY position")
-        index = np.fromiter(rows, np.dtype((np.int32, 3)))
+        index: np.ndarray = np.fromiter(rows, np.dtype((np.int32, 3)))
         occupied = index[index[:, 2] > 0]
         if not self._crops or not len(occupied):
             return index

@@ -47,19 +47,21 @@ class SoftTargets:
             self._weights[ids] = torch.from_numpy(weights / weights.sum(1, keepdims=True)).float()
 
     def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, shown: SourceExample) -> None:
-        """Write each image token's labels into `targets`. The image precedes the prompt, so every label is taught."""
+        """Write each image token's labels into `targets`. An object that is not asked about has no x or y."""
         if not self._image_weight or shown.example.objects is None:
             return
         family, example = self._chat.family, shown.example
         first = int((ids == family.image_token_id).argmax()) + 1
         side = round(example.width / family.token_width(example.size))
         targets[first : first + side**2] = self._empty
-        asked = [(item, item.label if example.is_search else example.query) for item in example.objects or ()]
-        for item, label in [*((item, item.label) for item in shown.other_objects), *asked]:
+        x_ids, y_ids = self._coordinates.ids
+        asked = [(item, True) for item in example.objects or ()]
+        for item, is_asked in [*((item, False) for item in shown.other_objects), *asked]:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
             row, column = y * side // self._coordinates.bins, x * side // self._coordinates.bins
-            x_ids, y_ids = self._coordinates.ids
-            targets[first + row * side + column] = x_ids[x], y_ids[y], self._chat.encode(label or _EMPTY_CELL)[0]
+            label = self._chat.encode((example.query if is_asked and not example.is_search else item.label) or " ")[0]
+            position = (x_ids[x], y_ids[y]) if is_asked else (self._empty, self._empty)
+            targets[first + row * side + column] = *position, label
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.

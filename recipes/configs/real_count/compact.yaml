@@ -13,7 +13,7 @@ flips: both
 rotation: 180
 zoom: 0.2
 color_jitter: 0.15
-views: 4
+views: 8
 
 coordinate_smoothing: 0.7
 image_token_labels: 0.5
