@@ -10,17 +10,17 @@ from pydantic import create_model
 from analysis import scenes_for
 from analysis.findings import save_findings
 from analysis.registry import ANALYSES, function
-from pointing.atomic import refuse_existing, staged
-from pointing.checkpoint import first_checkpoint
-from pointing.config import Settings, by_key, checked, with_bases
-from pointing.console import align, note, warn
+from pointing.atomic import atomic_output, refuse_existing
+from pointing.cli.flags import CommandParser, positive
+from pointing.cli.model_flags import add_model_flags, load_pointer
+from pointing.config import Settings, load_settings, validate_as
+from pointing.console import format_table, note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
-from pointing.flags import CommandParser, positive
 from pointing.images import decode_image
-from pointing.inference.familiarity import unfamiliar_image
-from pointing.inference.model_flags import add_model_flags, load_pointer
-from pointing.results import REPORT_NAME
+from pointing.inference.distribution_shift import describe_image_shift
+from pointing.runs.checkpoint import resolve_checkpoint
+from pointing.runs.results import REPORT_NAME
 
 PRESETS = Path(__file__).parent / "configs"
 DEFAULT_MAX_PIXELS = 320_000
@@ -67,17 +67,17 @@ def analyze(argv: list[str]) -> None:
     measure = function(entry.measure)
     settings = _read_settings(measure, PRESETS / name, flags)
 
-    model = first_checkpoint(flags.model)
+    model = resolve_checkpoint(flags.model)
     if entry.trace and not flags.trace and load_info(model) is None:
         flags.trace = entry.trace
     pointer = load_pointer(model, flags)
     if pointer.info is None and flags.max_pixels is None:
-        pointer.limit_pixels(DEFAULT_MAX_PIXELS)
+        pointer.backend.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     first = next((example for example in examples if example.image), None)
-    unlike = first and unfamiliar_image(pointer, decode_image(first.image or b"", first.id))
+    unlike = first and describe_image_shift(pointer, decode_image(first.image or b"", first.id))
     reasons = [f"the first scene is {unlike}"] if unlike else []
     if first and pointer.info and pointer.info.base_model is None and first.query not in pointer.labels:
         reasons.append(f"the model was trained from scratch, and never asked about {first.query!r}")
@@ -86,12 +86,12 @@ def analyze(argv: list[str]) -> None:
 
     about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}
     results = about | {"rows": len(examples), "settings": settings.model_dump(mode="json"), "caveat": caveat or None}
-    with staged(flags.out) as draft:
+    with atomic_output(flags.out) as draft:
         draft.mkdir()
         results |= measure(pointer, examples, **dict(settings))
         findings = function(entry.present)(results, examples)
         save_findings(draft, results, findings)
-    print("\n".join([*(align(table.rows, table.words) for table in findings.tables[:1]), *findings.summary]))
+    print("\n".join([*(format_table(table.rows, table.words) for table in findings.tables[:1]), *findings.summary]))
     note(f"report: {flags.out / REPORT_NAME}")
 
 
@@ -99,7 +99,7 @@ def _read_settings(measure: Callable[..., Any], presets: Path, flags: Any) -> Se
     """The function's keyword-only parameters, with a file's values checked against their annotations."""
     own = [item for item in inspect.signature(measure).parameters.values() if item.kind is item.KEYWORD_ONLY]
     fields: dict[str, Any] = {item.name: (item.annotation, item.default) for item in own}
-    values = with_bases({"base": flags.config}, presets, overlay=by_key("wording"))
+    values = load_settings({"base": flags.config}, presets, nested=["wording"])
     values.pop("base", None)
     if flags.seed is not None and "seed" in fields:
         values["seed"] = flags.seed
@@ -107,4 +107,4 @@ def _read_settings(measure: Callable[..., Any], presets: Path, flags: Any) -> Se
         if "experiments" not in fields:
             raise UserError("only countscope takes --experiments")
         values["experiments"] = ",".join(name.strip(", ") for name in flags.experiments)
-    return checked(create_model("AnalysisSettings", __base__=Settings, **fields), values, flags.config)
+    return validate_as(create_model("AnalysisSettings", __base__=Settings, **fields), values, flags.config)

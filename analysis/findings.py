@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from pointing.config import FORMAT_VERSION
 from pointing.reports.figures import png
 from pointing.reports.page import render
-from pointing.results import REPORT_NAME, RESULTS_NAME
+from pointing.runs.results import REPORT_NAME, RESULTS_NAME
 
 
 @dataclass(frozen=True)

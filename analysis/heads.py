@@ -8,7 +8,7 @@ from analysis.taps import Rows, Tap
 from analysis.transcripts import Transcript, answer
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
-from pointing.replies import Reply
+from pointing.traces.reply import Reply
 
 Head = tuple[int, int]
 """A layer, and a head in it."""

@@ -14,10 +14,10 @@ from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import decode_image
-from pointing.inference.decoding import prompt_inputs
+from pointing.inference.backends.decoding import prompt_inputs
 from pointing.inference.pointer import Pointer
-from pointing.models.batching import pad_rows
-from pointing.replies import Reply
+from pointing.models.chat import pad_sequences
+from pointing.traces.reply import Reply
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +69,12 @@ class Transcript:
     @cached_property
     def _edges(self) -> np.ndarray:
         assert self.reply
-        return self.pointer.chat.token_edges(self.reply.tokens)
+        return self.pointer.chat.token_offsets(self.reply.tokens)
 
 
 def answer(pointer: Pointer, examples: Sequence[Example], title: str | None = "answer") -> list[Transcript]:
     """The model's own reply to each example. To a tap, an example is numbered by its place in `examples`."""
-    if not pointer.fast_path:
+    if not pointer.backend.fast_path:
         raise UserError("taps number examples only on the fast path")
     asked = [Transcript.asking(pointer, example) for example in examples]
     stream = pointer.stream((index, row.image, row.prompt, row.example.size) for index, row in enumerate(asked))
@@ -84,7 +84,7 @@ def answer(pointer: Pointer, examples: Sequence[Example], title: str | None = "a
 
 def batches(transcripts: Sequence[Transcript], title: str, most: int) -> Iterator[Sequence[Transcript]]:
     """Batches of the model's own size, but of `most` at most: what is recorded of a batch is held at once."""
-    size = min(transcripts[0].pointer.batch_size, most)
+    size = min(transcripts[0].pointer.backend.batch_size, most)
     with progress(None, title, total=len(transcripts), unit="scenes") as bar:
         for start in range(0, len(transcripts), size):
             yield (batch := transcripts[start : start + size])
@@ -105,7 +105,7 @@ def read(
     images = [shared.get(row.example.image) or row.image for row in transcripts]
     ids = [row.ids for row in transcripts]
     inputs: dict[str, Any] = prompt_inputs(pointer.network, pointer.chat, ids, images)
-    inputs["attention_mask"] = pad_rows([np.ones_like(row) for row in ids], 0).to(pointer.device)
+    inputs["attention_mask"] = pad_sequences([np.ones_like(row) for row in ids], 0).to(pointer.backend.device)
     return pointer.network.base_model(**inputs, cache=cache, use_cache=cache is not None).last_hidden_state
 
 
@@ -128,8 +128,8 @@ def reread(
     pointer, family = transcript.pointer, transcript.pointer.chat.family
     positions = family.positions(transcript.ids, transcript.example.size)
     hidden = family.decoder(pointer.network)(
-        input_ids=pad_rows([transcript.ids[start:stop]] * copies, 0).to(pointer.device),
-        position_ids=pad_rows([positions[..., start:stop]] * copies, 0).to(pointer.device),
+        input_ids=pad_sequences([transcript.ids[start:stop]] * copies, 0).to(pointer.backend.device),
+        position_ids=pad_sequences([positions[..., start:stop]] * copies, 0).to(pointer.backend.device),
         cache=shared_start(cache, start, copies),
         use_cache=True,
     ).last_hidden_state

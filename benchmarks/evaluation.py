@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.timing import comparison, report, take_turns
 from data_gen import generate_dataset, load_task
-from pointing.checkpoint import read_info
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.images import decode_image
+from pointing.runs.checkpoint import read_info
 
 _BATCH_SIZES = (32, 256)
 

@@ -18,18 +18,18 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.contenders.heat_map import HeatMapDetector
 from pointing import Dataset, Example, Point, Pointer, Reply, UserError
-from pointing.checkpoint import LOG_NAME
 from pointing.config import read_json
-from pointing.console import align, progress, quiet_libraries
+from pointing.console import format_table, progress, quiet_libraries
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import exit_on_user_error
-from pointing.inference.pointer import photos_of
+from pointing.inference.pointer import group_by_image
 from pointing.inference.tiles import Tiling
-from pointing.results import PREDICTIONS_NAME, Results, read_predictions
+from pointing.runs.checkpoint import LOG_NAME
+from pointing.runs.folder import CONFIG_NAME
+from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.matching import HitRule
 from pointing.scoring.threshold import choose_threshold
-from pointing.training.folder import CONFIG_NAME
-from pointing.training.preparation import Prepared, TrainingRows, prepare
+from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from recipes.arguments import read_arguments
 from recipes.real_count import Settings
 
@@ -55,7 +55,7 @@ def compare(run: Path, split: str, radius: float | None, seconds: float | None) 
         scores = {label: strict_scores(own, radius) for label, own in _by_label(predictions).items()}
         scores |= {"mean": np.mean(list(scores.values()), axis=0)} if len(scores) > 1 else {}
         table += [[name, label, *(f"{score:.3f}" for score in own)] for label, own in scores.items()]
-    return f"{split}, after {log['train_runtime']:.0f} seconds of training\n{align(table, words=2)}"
+    return f"{split}, after {log['train_runtime']:.0f} seconds of training\n{format_table(table, words=2)}"
 
 
 def strict_scores(predictions: Predictions, radius: float | None) -> np.ndarray:
@@ -80,14 +80,14 @@ def _detector(
     """Its steps, and its points on the first `rows` of `split` above thresholds that are chosen as the run's were."""
     config = read_arguments("real_count", None, Settings, ["--config", str(run / CONFIG_NAME)])
     with tempfile.TemporaryDirectory() as folder:
-        prepare(prepared := Prepared(config, Path(folder, "prepared"), TrainingRows(dataset)))
+        prepare(prepared := PreparedData(config, Path(folder, "prepared"), TrainingSplit(dataset)))
         torch.manual_seed(config["seed"])
         detector = HeatMapDetector(prepared)
         steps = detector.fit(seconds)
         prepared.close()
 
     def predictions(name: str, limit: int | None = None) -> Iterator[tuple[Example, tuple[Point, ...]]]:
-        photos = photos_of((row, row) for row in dataset.examples(name, limit))
+        photos = group_by_image((row, row) for row in dataset.examples(name, limit))
         for photo in progress(photos, f"detect {name}", unit="photos"):
             assert photo.image
             found = detector.predict(photo.image, tiling)

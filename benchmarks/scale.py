@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.timing import report, run
 from data_gen import generate_dataset, load_task
 from pointing.atomic import remove
-from pointing.console import align
+from pointing.console import format_table
 
 _SIZES = (10_000, 100_000)
 _TRAINING = "--modes point --max_steps 20 --global_batch_size 8 --text_replay 0 --save_strategy no"
@@ -27,7 +27,7 @@ def measure(folder: Path) -> str:
         ]
         rows.append([f"{scenes:,}", *(cell for rate, peak in figures for cell in (f"{rate:.0f}", f"{peak / 1e9:.2f}"))])
         remove(data)
-    return align(rows, words=0)
+    return format_table(rows, words=0)
 
 
 def main(folder: str, scenes: str) -> None:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pointing.console import align, progress, warn
+from pointing.console import format_table, progress, warn
 from pointing.errors import UserError
 
 _MARK = "MEASURED "
@@ -66,4 +66,4 @@ def comparison(runs: Mapping[str, list[dict[str, Any]]], items: int, unit: str, 
             else f"{rates[name][0]:.0f}-{rates[name][-1]:.0f}"
         )
         rows.append([name, f"{rate:.4g}", spread, f"{ours / rate:.2f}x", f"{peak / 1e9:.2f}", str(repeats[0][check])])
-    return align(rows)
+    return format_table(rows)

@@ -5,10 +5,10 @@ from typing import Any
 
 from data_gen.generation import generate_dataset
 from data_gen.tasks import TASKS, load_task, task_class
-from pointing.checkpoint import first_checkpoint, read_info
-from pointing.dataset.summary import split_table
+from pointing.cli.flags import CommandParser, positive
+from pointing.dataset.reading import format_split_table
 from pointing.errors import UserError
-from pointing.flags import CommandParser, positive
+from pointing.runs.checkpoint import read_info, resolve_checkpoint
 
 
 def generate(argv: list[str]) -> None:
@@ -38,11 +38,11 @@ def generate(argv: list[str]) -> None:
         name: settings["splits"].get(name, {}) | changes for name in ([flags.split] if flags.split else task.splits)
     }
     task = load_task(flags.task, settings | {"splits": splits})
-    print(split_table(generate_dataset(task, flags.out, flags.seed, workers=flags.workers)))
+    print(format_split_table(generate_dataset(task, flags.out, flags.seed, workers=flags.workers)))
 
 
 def _scenes_of(model: str, task: str) -> dict[str, Any]:
-    info = read_info(first_checkpoint(model))
+    info = read_info(resolve_checkpoint(model))
     if info is None:
         raise UserError(f"{model} is not a checkpoint or run that Pointing trained")
     if info.training_data.source.get("task") != task:

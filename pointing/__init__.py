@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from pointing.errors import UserError
     from pointing.example import Example, SceneObject
     from pointing.inference.pointer import Pointer
-    from pointing.replies import Reply
     from pointing.traces import Canvas, Point, Trace, TraceFormat
+    from pointing.traces.reply import Reply
 
 __all__ = [
     "Canvas",
@@ -32,7 +32,7 @@ _MODULES = {
     "Example": "example",
     "Point": "traces",
     "Pointer": "inference.pointer",
-    "Reply": "replies",
+    "Reply": "traces.reply",
     "SceneObject": "example",
     "Trace": "traces",
     "TraceFormat": "traces",

@@ -22,7 +22,7 @@ def refuse_existing(path: Path, advice: str = "choose another --out") -> None:
 
 
 @contextmanager
-def hold_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]:
+def lock_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]:
     """Keep other processes out of `folder`. It must be new, empty, or one of ours, which any file in `signs` shows."""
     if folder.exists() and not any((folder / sign).exists() for sign in signs):
         ours = {folder / _LOCK, *folder.glob(".*.draft*")}
@@ -34,14 +34,14 @@ def hold_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]
     except Timeout:
         raise UserError(f"another process is working in {folder}") from None
     with lock:
-        # What `staged` left when its process was killed.
+        # What `atomic_output` left when its process was killed.
         for draft in folder.glob(".*.draft*"):
             remove(draft)
         yield
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def atomic_output(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`. The file or folder made there is renamed to `path` on success."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ def remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with staged(path) as draft:
+    with atomic_output(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 

@@ -64,7 +64,7 @@ def close_progress() -> None:
         bar.close()
 
 
-def align(rows: Sequence[Sequence[str]], words: int = 1) -> str:
+def format_table(rows: Sequence[Sequence[str]], words: int = 1) -> str:
     """Columns of equal width: the first `words` to the left, and the numbers after them to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -1,6 +1,7 @@
 """Image files to upright RGB pixels, and back."""
 
 import io
+import os
 import struct
 import zlib
 from contextlib import suppress
@@ -98,3 +99,31 @@ def encode_png(image: Image.Image) -> bytes:
     ]
     framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def as_rgb_image(image: object) -> Image.Image:
+    """An upright RGB image from a path, the bytes of an image file, a Pillow image or a NumPy array."""
+    if isinstance(image, Image.Image):
+        return to_rgb(ImageOps.exif_transpose(image))
+    if isinstance(image, np.ndarray):
+        return to_rgb(_from_array(image))
+    if isinstance(image, bytes):
+        return decode_image(image)
+    if isinstance(image, str | os.PathLike):
+        return decode_image(read_image_file(Path(image)), image)
+    raise UserError(f"an image must be a path, bytes, a Pillow image or a NumPy array, not {type(image).__name__}")
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    pixels = array[..., 0] if array.shape[2:] == (1,) else array
+    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)) or not pixels.size:
+        raise UserError(
+            f"an image array must have the shape (height, width) or (height, width, 1, 3 or 4), not {array.shape}"
+        )
+    if pixels.dtype == np.uint16 and pixels.ndim == 2:
+        return Image.fromarray(pixels)
+    full_scale = {"u": 255, "i": 255, "f": 1, "b": 1}.get(pixels.dtype.kind)
+    if full_scale is None or not 0 <= pixels.min() <= pixels.max() <= full_scale:
+        found = f"{pixels.dtype} from {pixels.min()} to {pixels.max()}" if full_scale else pixels.dtype
+        raise UserError(f"an image array must hold integers from 0 to 255 or floats from 0 to 1, not {found}")
+    return Image.fromarray((pixels if full_scale == 255 else np.rint(pixels * 255.0)).astype(np.uint8))

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 from trl import ModelConfig, SFTConfig, TrlParser
 
+from pointing.cli.flags import refuse_unknown_flags, respell_flags
 from pointing.console import warn
 from pointing.errors import UserError
-from pointing.flags import refuse_unknown_flags, respell_flags
 from pointing.training.run_config import RunConfig
 from pointing.training.settings import RunSettings
 from recipes.presets import PRESETS, resolve, typed_values

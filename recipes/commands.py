@@ -2,7 +2,7 @@
 
 import importlib
 
-from pointing.flags import CommandParser
+from pointing.cli.flags import CommandParser
 
 RECIPES = {
     "point_count": "count synthetic shapes, by pointing and directly, and test on larger counts",

@@ -1,6 +1,7 @@
 """A recipe's settings: values laid over files and presets, and checked against their types."""
 
 import dataclasses
+import functools
 import typing
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from trl import ModelConfig, SFTConfig
 
 import ds_configs
 from data_gen.tasks import anchor_files
-from pointing import ranks
-from pointing.config import FORMAT_VERSION, check_version, parse_yaml, read_json, read_yaml, with_bases
+from pointing import distributed
+from pointing.config import FORMAT_VERSION, check_version, load_layers, parse_yaml, read_json, read_yaml
 from pointing.errors import UserError, did_you_mean
 from pointing.models.loading import absolute_if_folder
 from pointing.plugins import is_plugin
@@ -35,8 +36,12 @@ def resolve(recipe: str, settings: type[RunSettings], values: dict[str, Any]) ->
     presets = PRESETS / recipe
 
     def on_bases(upper: dict[str, Any]) -> dict[str, Any]:
-        return with_bases(
-            upper, presets, read=lambda path: file_values(read_yaml(path), path, settings), overlay=overlay
+        return functools.reduce(
+            overlay,
+            [
+                it.values
+                for it in load_layers(upper, presets, lambda path: file_values(read_yaml(path), path, settings))
+            ],
         )
 
     values = on_bases(values)
@@ -114,7 +119,7 @@ def _settle_batch(values: dict[str, Any]) -> None:
     """Asking for accumulation steps, as in a stock TRL script, sets the global batch."""
     if (accumulation := values.pop("gradient_accumulation_steps", None)) is None:
         return
-    total = values.get("per_device_train_batch_size", 8) * accumulation * ranks.world_size()
+    total = values.get("per_device_train_batch_size", 8) * accumulation * distributed.world_size()
     if values.get("global_batch_size", total) != total:
         raise UserError(
             f"global_batch_size is {values['global_batch_size']}, but the device batch, the accumulation steps and "

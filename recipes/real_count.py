@@ -16,10 +16,9 @@ from pointing.errors import UserError, exit_on_user_error
 
 quiet_libraries()
 
-from data_gen.count_split import split_by_count
-from data_gen.holdout import with_validation_split
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
+from pointing.dataset.splitting import split_by_count, with_validation_split
 from pointing.training.run import MakeData, open_run
 from pointing.training.run_config import RunConfig
 from pointing.training.settings import RunSettings, setting

@@ -83,12 +83,12 @@ def weights(checkpoint):
 
 def prepared_for(folder, dataset, recipe="point_count", **settings):
     """The rows of `dataset`, prepared as the recipe would prepare them."""
-    from pointing.training.preparation import Prepared, TrainingRows, prepare
+    from pointing.training.preparation import PreparedData, TrainingSplit, prepare
     from recipes.arguments import read_arguments
     from recipes.point_count import Settings
 
     config = read_arguments(recipe, "", Settings, as_flags(output_dir=folder, use_cpu=True, **settings))
-    prepared = Prepared(config.asking_about(dataset), folder / "prepared", TrainingRows(dataset))
+    prepared = PreparedData(config.with_dataset_prompts(dataset), folder / "prepared", TrainingSplit(dataset))
     prepare(prepared)
     return prepared
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pointing import UserError
-from pointing.config import parse_yaml, with_bases
+from pointing.config import load_settings, parse_yaml
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -34,7 +34,7 @@ def test_refused_yaml(text, message):
 def test_bases_are_found_beside_the_file_and_cannot_loop(tmp_path):
     (tmp_path / "a.yaml").write_text("base: b.yaml\nx: 1")
     (tmp_path / "b.yaml").write_text("x: 2\ny: 2")
-    assert with_bases({"base": str(tmp_path / "a.yaml"), "z": 3}, tmp_path / "none") == {"x": 1, "y": 2, "z": 3}
+    assert load_settings({"base": str(tmp_path / "a.yaml"), "z": 3}, tmp_path / "none") == {"x": 1, "y": 2, "z": 3}
     (tmp_path / "b.yaml").write_text("base: a.yaml")
     with pytest.raises(UserError, match="circle"):
-        with_bases({"base": str(tmp_path / "a.yaml")}, tmp_path / "none")
+        load_settings({"base": str(tmp_path / "a.yaml")}, tmp_path / "none")

@@ -10,7 +10,7 @@ import pytest
 from analysis.countscope.experiments import EXPERIMENTS
 from analysis.registry import ANALYSES
 from pointing.cli import COMMANDS
-from pointing.flags import CommandParser
+from pointing.cli.flags import CommandParser
 from pointing.traces import TRACE_FORMATS
 from recipes.arguments import read_arguments
 from recipes.commands import RECIPES

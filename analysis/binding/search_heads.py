@@ -106,7 +106,7 @@ def mediation_scores(
             logits = reread(transcript, cache, first - 1, own, len(batch), transcript.ids[[own, other]].tolist())
         return logits[:, 1] - logits[:, 0]
 
-    preferences = torch.cat([preference(batch) for batch in patched.split(transcript.pointer.batch_size)])
+    preferences = torch.cat([preference(batch) for batch in patched.split(transcript.pointer.backend.batch_size)])
     return (preferences[:-1] - preferences[-1]).reshape(layers, heads + 1).numpy()
 
 

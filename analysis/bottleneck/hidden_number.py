@@ -100,6 +100,7 @@ def _untrained(pointer: Pointer, seed: int) -> Pointer:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = AutoModelForImageTextToText.from_config(config, dtype=pointer.network.dtype)
-    twin.network = network.to(pointer.device).eval()
+    twin.backend = copy.copy(pointer.backend)
+    twin.backend.network = network.to(pointer.backend.device).eval()
     pointer.chat.family.speed_up(twin.network)
     return twin

@@ -50,7 +50,8 @@ def steering(
 
     # Hiding edits the attention of every query, so here memory does grow with the square of the length.
     pointer = copy.copy(pointer)
-    pointer.batch_size = min(pointer.batch_size, _MOST_AT_ONCE)
+    pointer.backend = copy.copy(pointer.backend)
+    pointer.backend.batch_size = min(pointer.backend.batch_size, _MOST_AT_ONCE)
 
     def outcome(name: str, k: int) -> dict[str, Any]:
         with hiding(pointer, [own[:k] for own in kinds[name]]):

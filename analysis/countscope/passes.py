@@ -13,7 +13,7 @@ from analysis.countscope.numerals import Tokens
 from analysis.taps import Rows, Tap
 from analysis.transcripts import shared_start
 from pointing.images import decode_image
-from pointing.inference.decoding import prompt_inputs
+from pointing.inference.backends.decoding import prompt_inputs
 from pointing.inference.pointer import Pointer
 
 _KEPT_OPENINGS, _KEPT_IMAGES = 32, 256
@@ -84,7 +84,7 @@ class Passes:
     @torch.inference_mode()
     def _counts(self, batch: Sequence[Context], last: torch.Tensor, cache: DynamicCache) -> np.ndarray:
         """All beginnings of a number share one cache: each attends to its context and to its own earlier tokens."""
-        network, device = self._pointer.network, self._pointer.device
+        network, device = self._pointer.network, self._pointer.backend.device
         head, read = network.get_output_embeddings(), list[Tokens]()
         real = torch.arange(cache.get_seq_length()) < torch.tensor([[len(context.ids)] for context in batch])
         ends = [self._family.positions(np.array(it.ids), it.scene.size if it.scene else None).max() for it in batch]

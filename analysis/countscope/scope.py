@@ -89,7 +89,7 @@ class CountScope:
 
     def _batches(self, contexts: Iterable[Context]) -> Iterator[list[Context]]:
         for _, alike in itertools.groupby(contexts, lambda context: (context.numerals, context.scene is None)):
-            while batch := list(itertools.islice(alike, min(self.pointer.batch_size, _MOST_AT_ONCE))):
+            while batch := list(itertools.islice(alike, min(self.pointer.backend.batch_size, _MOST_AT_ONCE))):
                 yield batch
 
     def _clean_states(self, batch: Sequence[Context]) -> list[torch.Tensor | None]:

@@ -16,7 +16,7 @@ from data_gen.tasks import lists, load_task
 from data_gen.tasks.lists import Place, Separators, Span, Template, Words, gaps, plural
 from data_gen.tasks.scene import Kind, SceneTask
 from data_gen.tasks.task import Prompt
-from pointing.config import Settings, checked
+from pointing.config import Settings, validate_as
 from pointing.example import Example, Size
 from pointing.inference.pointer import Pointer
 from pointing.models.chat import Chat
@@ -122,7 +122,7 @@ class Images(Stimuli):
         self, kinds: Sequence[int], question: Place = "first", asked: int | None = None, **looks: Any
     ) -> Context:
         """`looks` are scene settings, such as `canvas`, `size` and `dense`, in place of a grid of image tokens."""
-        task = checked(type(self._task), self._task.model_dump() | (looks or self.grid(6)), "looks")
+        task = validate_as(type(self._task), self._task.model_dump() | (looks or self.grid(6)), "looks")
         named = [Kind("objects", task.shapes[kind % KINDS], task.colors[kind % len(task.colors)]) for kind in kinds]
         places = sorted(task.arrange(self._rng(kinds), named), key=lambda item: (item.y, item.x))
         objects = [replace(item, shape=kind.shape, color=kind.color) for item, kind in zip(places, named, strict=True)]

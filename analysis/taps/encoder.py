@@ -40,7 +40,7 @@ def hiding(pointer: Pointer, positions: Sequence[Sequence[int]]) -> Iterator[Non
         mask = torch.zeros(len(examples), tokens, dtype=torch.bool)
         for row, example in enumerate(examples):
             mask[row, list(positions[example])] = True
-        return mask.to(pointer.device)
+        return mask.to(pointer.backend.device)
 
     def in_decoder(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
         examples, inverse = rows.examples.unique(return_inverse=True)

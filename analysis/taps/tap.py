@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import sdpa_mask
 
 from analysis.taps.attention import Queries
 from analysis.taps.recording import Recording
@@ -16,6 +15,7 @@ from analysis.taps.rows import Positions, Rows, Step
 from pointing.errors import UserError, look_up
 from pointing.inference.pointer import Pointer
 from pointing.models.attention import block_attention
+from pointing.models.private_api import attention_implementation, sdpa_mask
 
 Site = Literal["attention", "heads", "residual"]
 Edit = Callable[[torch.Tensor, Rows], torch.Tensor | None]
@@ -81,7 +81,7 @@ class Tap:
         if decoder.layers[0].self_attn in _open:
             raise RuntimeError("this model is already tapped; add to the open tap")
         with ExitStack() as stack:
-            stack.callback(self._use_attention, decoder.config._attn_implementation)
+            stack.callback(self._use_attention, attention_implementation(decoder.config))
             self._use_attention(_TAPPED_ATTENTION)
             for number, layer in enumerate(decoder.layers):
                 _open[layer.self_attn] = self, number

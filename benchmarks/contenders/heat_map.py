@@ -9,16 +9,15 @@ import torch
 from PIL import Image
 from torch import nn
 
-from pointing.inference.tiled import merging_radius
+from pointing.inference.merging import merge_points, merging_radius
 from pointing.inference.tiles import Tile, Tiling
-from pointing.inference.voting import merge_points
 from pointing.models.compact import conv_block
 from pointing.models.loading import load_weights
 from pointing.traces import Point
-from pointing.training.data.schedule import epochs_of
+from pointing.training.data.schedule import epoch_numbers
 from pointing.training.data.sources import SourceExample
 from pointing.training.muon import Muon, hidden_matrices
-from pointing.training.preparation import Prepared
+from pointing.training.preparation import PreparedData
 
 STRIDE = 2
 """Input pixels for each cell of the heat map: one coordinate bin of the compact model."""
@@ -30,7 +29,7 @@ _TILE_BATCH = 128
 class HeatMapDetector(nn.Module):
     """The compact model's tower and projector convolutions, then one more convolution and a map for each label."""
 
-    def __init__(self, prepared: Prepared) -> None:
+    def __init__(self, prepared: PreparedData) -> None:
         super().__init__()
         assert prepared.crops
         self.prepared, self.crops, self.family = prepared, prepared.crops, prepared.chat.family
@@ -61,7 +60,7 @@ class HeatMapDetector(nn.Module):
             groups, betas=(config["adam_beta1"], config["adam_beta2"]), weight_decay=config["weight_decay"]
         )
         order, start = self.prepared.order, time.perf_counter()
-        epochs = epochs_of(order)
+        epochs = epoch_numbers(order)
         for step in itertools.count():
             if (left := 1 - (time.perf_counter() - start) / seconds) <= 0:
                 break

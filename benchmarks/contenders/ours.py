@@ -12,15 +12,15 @@ from pointing.dataset import Dataset
 from pointing.training import preparation
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
-from pointing.training.preparation import Prepared, TrainingRows, prepare
+from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from recipes.arguments import read_arguments
 from recipes.point_count import Settings
 
 
-def prepare_job(argv: list[str], folder: Path) -> Prepared:
+def prepare_job(argv: list[str], folder: Path) -> PreparedData:
     config = read_arguments("point_count", None, Settings, argv)
     dataset = Dataset(config.run.dataset)
-    prepared = Prepared(config.asking_about(dataset), folder, TrainingRows(dataset))
+    prepared = PreparedData(config.with_dataset_prompts(dataset), folder, TrainingSplit(dataset))
     prepare(prepared)
     return prepared
 

@@ -12,7 +12,7 @@ from data_gen.importers.geometry import boxed, outlined, pairs
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split
 from data_gen.importers.values import Record, declared_size, has_keys
-from pointing.config import checked
+from pointing.config import validate_as
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
@@ -69,7 +69,7 @@ def read(source: Source) -> list[LabelledImage]:
             files.remove(file)
     documents = {}
     for file, values in source.documents(files, read_json, _fits, "COCO with images, categories and annotations"):
-        document = checked(_Document, values, file)
+        document = validate_as(_Document, values, file)
         if document.annotations:
             documents[file] = document
         elif document.images:
@@ -135,7 +135,7 @@ def _read_object(annotation: _Annotation, label: str, where: str) -> SceneObject
         left, top, width, height = annotation.bbox
         return boxed(label, (left, top, left + width, top + height))
     if isinstance(annotation.segmentation, list) and any(annotation.segmentation):
-        polygons = checked(_Outline, {"segmentation": annotation.segmentation}, where).segmentation
+        polygons = validate_as(_Outline, {"segmentation": annotation.segmentation}, where).segmentation
         if any(len(polygon) % 2 for polygon in polygons):
             raise UserError(f"{where}: a polygon has an odd number of coordinates")
         return outlined(label, [point for polygon in polygons for point in pairs(polygon)])

@@ -6,7 +6,7 @@ from data_gen.importers import IMPORTERS, import_dataset
 from data_gen.importers.skipped import Skipped
 from data_gen.importers.source import Source
 from data_gen.importers.summary import summarise
-from pointing.flags import CommandParser, positive
+from pointing.cli.flags import CommandParser, positive
 
 
 def import_(argv: list[str]) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp
 from anyio.from_thread import start_blocking_portal
 
-from pointing.atomic import staged
+from pointing.atomic import atomic_output
 from pointing.console import note, progress
 from pointing.errors import UserError
 
@@ -125,7 +125,7 @@ async def _download(session: aiohttp.ClientSession, addresses: Sequence[str], fi
                     break
                 await asyncio.sleep(min(max(loss.pause, PAUSE_SECONDS * attempt), MAX_PAUSE_SECONDS))
             else:
-                with staged(file) as draft:
+                with atomic_output(file) as draft:
                     draft.write_bytes(data)
                 return None
     return reasons[addresses[0]]

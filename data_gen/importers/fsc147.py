@@ -14,7 +14,7 @@ from data_gen.importers.geometry import Point
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS, UNLISTED, file_split
 from data_gen.importers.values import Record, has_keys
-from pointing.config import checked
+from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject
 
@@ -42,7 +42,7 @@ def read(source: Source) -> list[LabelledImage]:
             if classes and key not in classes:
                 raise UserError(f"{where} is not in the ImageClasses file")
             label = classes.get(key, UNLABELLED)
-            objects = tuple(SceneObject(x, y, label) for x, y in checked(_Entry, values, where).points)
+            objects = tuple(SceneObject(x, y, label) for x, y in validate_as(_Entry, values, where).points)
             split = splits.get(key, UNLISTED) if splits else file_split(file, source.folder)
             found = finder.find(file, f"{_IMAGES}/{name}", split=split)
             labelled.append(LabelledImage(stem_of(name), found, where, objects, split, marked=frozenset([label])))
@@ -80,7 +80,7 @@ def _read_splits(folder: Path) -> dict[str, str]:
     """`val_coco` and `test_coco` are parts of `val` and `test`, and so are passed over."""
     splits: dict[str, str] = {}
     for file in _beside(folder, _SPLITS, ".json"):
-        for key, names in checked(dict[str, list[str]], read_json(file), file).items():
+        for key, names in validate_as(dict[str, list[str]], read_json(file), file).items():
             for name in names if (split := SPLIT_WORDS.get(key.lower(), "")) else ():
                 if (earlier := splits.setdefault(_key(name), split)) != split:
                     raise UserError(f"{file}: {name} is in both {earlier} and {split}")

@@ -17,7 +17,7 @@ from data_gen.importers.geometry import Point, ellipse, outlined, turned_box
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split
 from data_gen.importers.values import Record, declared_size, has_keys, plain_key
-from pointing.config import checked
+from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
 from pointing.images import IMAGE_SUFFIXES
@@ -75,7 +75,7 @@ def read(source: Source) -> list[LabelledImage]:
             where = f"{file}, task {position}"
             if has_keys(values, "annotation_id"):
                 raise UserError(f"{file} is Label Studio's JSON-MIN, which leaves things out; export it as JSON")
-            task = checked(_Task, values, where)
+            task = validate_as(_Task, values, where)
             done = [annotation for annotation in task.annotations if not annotation.was_cancelled]
             if not done:
                 source.skipped.add("tasks: skipped or not yet annotated", where)
@@ -154,7 +154,7 @@ def _labels(result: _Result, where: str) -> list[str]:
 
 def _read_shape(result: _Result, label: str, size: Size | None, where: str) -> SceneObject:
     """In pixels of `size`, or in fractions if there is none."""
-    shape = checked(_Geometry, result.value, where)
+    shape = validate_as(_Geometry, result.value, where)
     if shape.rotation and size is None:
         raise UserError(f"{where} is rotated, which cannot be undone without original_width and original_height")
     width, height = size or (1, 1)

@@ -12,7 +12,7 @@ from data_gen.importers.geometry import Point, ellipse, joined, outlined
 from data_gen.importers.source import Source
 from data_gen.importers.splits import folder_split
 from data_gen.importers.values import Record, declared_size, has_keys
-from pointing.config import checked
+from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject
 
@@ -42,7 +42,7 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[LabelledImage]:
     finder = ImageFinder(source, [(file, file.stem) for file in source.candidates(".json")])
     documents = source.documents(source.candidates(".json"), read_json, _fits, "LabelMe JSON")
-    return [_read_file(file, checked(_Document, document, file), finder, source) for file, document in documents]
+    return [_read_file(file, validate_as(_Document, document, file), finder, source) for file, document in documents]
 
 
 LABELME = Importer(recognises, read)

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 
 from data_gen.importers.skipped import Skipped
-from pointing.console import align
+from pointing.console import format_table
 from pointing.dataset import Dataset
-from pointing.dataset.summary import split_table
+from pointing.dataset.reading import format_split_table
 
 MOST_LABELS = 30
 MOST_BARS = 16
@@ -22,7 +22,7 @@ def summarise(dataset: Dataset, skipped: Skipped) -> str:
             objects[example.query] += example.count
             rows[example.count] += 1
     left_out = "\n  ".join(["skipped", *skipped.lines()]) if skipped.counts else "nothing was skipped"
-    return "\n\n".join([split_table(dataset), _label_table(objects), histogram(rows), left_out])
+    return "\n\n".join([format_split_table(dataset), _label_table(objects), histogram(rows), left_out])
 
 
 def histogram(rows: Counter[int]) -> str:
@@ -36,7 +36,7 @@ def histogram(rows: Counter[int]) -> str:
     spans += [(usual + 1, ordered[-1])] * (ordered[-1] > usual)
     heights = [sum(number for count, number in rows.items() if low <= count <= high) for low, high in spans]
     names = [str(low) if low == high else f"{low}-{high}" for low, high in spans]
-    header, *lines = align([["count", "rows"], *zip(names, map(str, heights), strict=True)]).splitlines()
+    header, *lines = format_table([["count", "rows"], *zip(names, map(str, heights), strict=True)]).splitlines()
     bars = ["#" * math.ceil(BAR_WIDTH * height / max(heights)) for height in heights]
     return "\n".join([header, *(f"{line}  {bar}".rstrip() for line, bar in zip(lines, bars, strict=True))])
 
@@ -46,4 +46,4 @@ def _label_table(objects: Counter[str]) -> str:
     table = [[label[:60], str(count)] for label, count in ranked[:MOST_LABELS]]
     if rest := ranked[MOST_LABELS:]:
         table.append([f"({len(rest)} more labels)", str(sum(count for _, count in rest))])
-    return align([["label", "objects"], *table])
+    return format_table([["label", "objects"], *table])

@@ -38,7 +38,7 @@ def has_keys(value: Any, *keys: str) -> bool:
 
 
 class Record(BaseModel):
-    """A JSON object, for `checked`. Keys match in any style, null is as good as absent, and other keys are ignored."""
+    """A JSON object. Keys match in any naming style, null counts as absent, and unknown keys are ignored."""
 
     model_config = ConfigDict(
         frozen=True,

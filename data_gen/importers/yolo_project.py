@@ -10,7 +10,7 @@ from data_gen.importers.files import child, files_in, files_under, read_lines
 from data_gen.importers.finder import ImageFinder, shared_start
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS, in_order, split_in
-from pointing.config import checked, read_yaml
+from pointing.config import read_yaml, validate_as
 from pointing.console import note, warn
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
@@ -90,7 +90,7 @@ def _read_settings(file: Path, must: bool) -> dict[str, Any]:
 
 def _listed_names(values: dict[str, Any], file: Path) -> dict[int, str]:
     names = dict(enumerate(values["names"])) if isinstance(values["names"], list) else values["names"]
-    names = checked(dict[int, str | int | float], names, f"{file}: names")
+    names = validate_as(dict[int, str | int | float], names, f"{file}: names")
     if str(values.get("nc", len(names))).strip() != str(len(names)):
         raise UserError(f"{file} has nc: {values['nc']}, but {len(names)} names")
     return {index: str(name) for index, name in names.items()}

@@ -10,7 +10,7 @@ from data_gen.tasks.counting import Counting
 from data_gen.tasks.lists import Lists
 from data_gen.tasks.search import Search
 from data_gen.tasks.task import Task
-from pointing.config import checked, find_config, read_yaml, with_bases
+from pointing.config import find_config, load_settings, read_yaml, validate_as
 from pointing.errors import UserError, look_up
 from pointing.plugins import is_plugin, plugin_class
 
@@ -47,11 +47,11 @@ def load_task(name: str, config: str | Path | Mapping[str, Any] | None = None) -
     if not isinstance(values, Mapping) or (config is None and not own):
         source = str(config or "tiny")
         values = _read_scenes(find_config(source, presets))
-    settings = with_bases(values, presets, read=_read_scenes)
+    settings = load_settings(values, presets, read=_read_scenes)
     if "base" not in settings and not own:
-        settings = with_bases(settings | {"base": "paper"}, presets)
+        settings = load_settings(settings | {"base": "paper"}, presets)
     settings.pop("base", None)
-    return checked(kind, settings, source)
+    return validate_as(kind, settings, source)
 
 
 def anchor_files(scenes: Any, folder: Path) -> Any:

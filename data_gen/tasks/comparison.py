@@ -11,8 +11,8 @@ from data_gen.tasks.task import scene_rng
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.example import Example
-from pointing.replies import Reply
 from pointing.scoring.baseline import Baselines
+from pointing.traces.reply import Reply
 
 _NEAR = 5
 

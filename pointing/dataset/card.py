@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pointing.config import FORMAT_VERSION, Settings, check_version, checked, dump_yaml, parse_yaml
+from pointing.config import FORMAT_VERSION, Settings, check_version, dump_yaml, parse_yaml, validate_as
 from pointing.errors import UserError
 
 CARD_NAME = "README.md"
@@ -70,4 +70,4 @@ def read_card(folder: Path) -> Card:
     if not isinstance(values, dict):
         raise UserError(f"{folder} is not a Pointing dataset; make one with `pointing generate` or `pointing import`")
     check_version(values.get("format_version"), path)
-    return checked(Card, values, path)
+    return validate_as(Card, values, path)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pointing.console import format_table
 from pointing.dataset.card import read_card, shard_pattern
 from pointing.dataset.rows import from_row
 from pointing.errors import UserError
@@ -86,3 +87,10 @@ def _open_shard(path: Path) -> pq.ParquetFile:
         return pq.ParquetFile(path)
     except pa.ArrowInvalid:
         raise UserError(f"{path} is damaged or incomplete") from None
+
+
+def format_split_table(dataset: Dataset) -> str:
+    rows = [["split", "images", "rows", "counts"]]
+    for name, split in dataset.card.splits.items():
+        rows.append([name, str(split.images), str(split.rows), f"{split.min_count}-{split.max_count}"])
+    return format_table(rows)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pointing.atomic import refuse_existing, staged
+from pointing.atomic import atomic_output, refuse_existing
 from pointing.dataset.card import Card, SplitSummary, check_split_name, write_card
 from pointing.dataset.reading import Dataset
 from pointing.dataset.rows import row_schema, to_row
@@ -33,8 +33,8 @@ def write_dataset(
     refuse_existing(folder)
     for name in splits:
         check_split_name(name)
-    ledger = _Ledger()
-    with staged(folder) as draft:
+    ledger = _ExampleRecorder()
+    with atomic_output(folder) as draft:
         (draft / "data").mkdir(parents=True)
         for name, examples in splits.items():
             _write_split(draft / "data", name, ledger.record(name, examples))
@@ -44,7 +44,7 @@ def write_dataset(
     return Dataset(folder)
 
 
-class _Ledger:
+class _ExampleRecorder:
     """Checks, hashes and counts the examples that pass through it."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ class Turn:
     answer: str
 
 
-def turns_of(
+def conversation_turns(
     dataset: Dataset, split: str, trace_format: TraceFormat, prompt: str, canvas: Callable[[Size], Canvas]
 ) -> Iterator[Turn]:
     """Rows that have a count and no points are left out, unless the format has no points."""

@@ -10,7 +10,7 @@ from pointing.console import note, progress
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.example import Example
-from pointing.inference.pointer import Pointer, photos_of
+from pointing.inference.pointer import Pointer, group_by_image
 from pointing.inference.tiles import Tiling
 from pointing.scoring.matching import HitRule
 from pointing.scoring.threshold import choose_threshold
@@ -31,7 +31,7 @@ def calibrate(pointer: Pointer, dataset: Dataset) -> None:
     rows = ((replace(example, image=None), example) for example in _sample(dataset, stride, images=True))
     total = sum(1 for _ in _sample(dataset, stride, images=False))
     by_label: defaultdict[str, list[tuple[Example, tuple[Point, ...]]]] = defaultdict(list)
-    for example, reply in progress(pointer.answer(photos_of(rows)), "choose thresholds", total=total, unit="rows"):
+    for example, reply in progress(pointer.answer(group_by_image(rows)), "choose thresholds", total=total, unit="rows"):
         by_label[example.query].append((example, reply.points))
     pointer.unload()
     rule = HitRule.of(dataset)

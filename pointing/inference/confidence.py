@@ -1,7 +1,7 @@
 """A point's confidence, from the probabilities of the tokens that stated it.
 
 It is the probability that the model would state a point here, or within `TOLERANCE` of here, given its text so far.
-It needs only each token's likeliest alternatives, so it works for any tokenizer and any trace format.
+It needs only each token's most likely alternatives, so it works for any tokenizer and any trace format.
 """
 
 import re
@@ -9,37 +9,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
-
+from pointing.inference.backends import Completion
 from pointing.traces import Canvas, Point, TraceFormat
 
 TOLERANCE = 0.09
 """How far a coordinate may move and still be the same point, as a share of the image's side."""
-
-Alternatives = Sequence[tuple[str, float]]
-"""The likeliest tokens at one position, each with its probability."""
 
 _NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,9})?")
 _DIGITS = "0123456789."
 
 
 def with_confidences(
-    points: Sequence[Point],
-    text: str,
-    edges: np.ndarray,
-    alternatives: Sequence[Alternatives],
-    trace_format: TraceFormat,
-    canvas: Canvas,
+    points: Sequence[Point], completion: Completion, trace_format: TraceFormat, canvas: Canvas
 ) -> tuple[Point, ...]:
     """Give each point the product, over its tokens, of the probability of an equivalent token.
 
     A point's tokens start where the previous point ended, so they include the decision to go on.
 
     Args:
-        points: Parsed from `text`. Those with no `span` keep a confidence of None.
-        text: The model's reply.
-        edges: (tokens + 1,) where each token starts in `text`.
-        alternatives: For each token, the likeliest ones at its position.
+        points: Parsed from the completion's text. Those with no `span` keep a confidence of None.
+        completion: The model's output, with the most likely tokens at each position.
         trace_format: The format, whose frame says what a coordinate's unit is.
         canvas: The image that the points are on.
     """
@@ -48,7 +37,8 @@ def with_confidences(
     reach = TOLERANCE * max(
         side * unit for side, unit in zip(canvas.size, canvas.scale(trace_format.frame), strict=True)
     )
-    starts, token, scored = edges.clip(min=0).tolist(), 0, []
+    text, alternatives = completion.text, completion.alternatives
+    starts, token, scored = completion.offsets.clip(min=0).tolist(), 0, []
     for point in points:
         confidence = 1.0
         while point.span and token < len(alternatives) and starts[token] < point.span[1]:

@@ -7,28 +7,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pointing import ranks
-from pointing.atomic import remove, staged, write_json
-from pointing.checkpoint import LOG_NAME
+from pointing import distributed
+from pointing.atomic import atomic_output, remove, write_json
 from pointing.config import read_json
 from pointing.console import note, progress, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError
 from pointing.images import decode_image
-from pointing.inference.familiarity import FamiliarityCheck
-from pointing.inference.pointer import Pointer, photos_of
-from pointing.replies import Reply
+from pointing.inference.distribution_shift import DistributionShiftCheck
+from pointing.inference.pointer import Pointer, group_by_image
 from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_report
 from pointing.reports.table import terminal_report
-from pointing.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, Results, prediction_line, read_predictions
+from pointing.runs.checkpoint import LOG_NAME
+from pointing.runs.results import (
+    PREDICTIONS_NAME,
+    REPORT_NAME,
+    RESULTS_NAME,
+    Results,
+    prediction_line,
+    read_predictions,
+)
 from pointing.scoring import score_split
-from pointing.scoring.baseline import Baselines, score_baselines, usual_baselines
+from pointing.scoring.baseline import Baselines, default_baselines, score_baselines
 from pointing.scoring.matching import HitRule
+from pointing.traces.reply import Reply
 
 PARTIAL_NAME = ".evaluating"
-SIGNS = (PARTIAL_NAME, RESULTS_NAME)
+MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
 """Either marks a folder as an evaluation's."""
 
 
@@ -49,14 +56,14 @@ def evaluate(
         "rows": {split: dataset.rows(split, limit) for split in splits},
         "models": {pointer.mode: pointer.fingerprint() for pointer in pointers},
     } | ({"radius": radius} if radius else {})
-    if not ranks.on_first_rank(lambda: _take_up(folder, evaluation)):
+    if not distributed.on_rank_zero(lambda: _take_up(folder, evaluation)):
         for pointer in pointers:
             _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
             pointer.unload()
-        ranks.on_first_rank(
-            lambda: _score(pointers, dataset, evaluation, folder, baselines or usual_baselines(dataset))
+        distributed.on_rank_zero(
+            lambda: _score(pointers, dataset, evaluation, folder, baselines or default_baselines(dataset))
         )
-    ranks.on_first_rank(lambda: _present(folder))
+    distributed.on_rank_zero(lambda: _present(folder))
 
 
 def _take_up(folder: Path, evaluation: dict[str, Any]) -> bool:
@@ -74,8 +81,8 @@ def _partial_replies(partial: Path, mode: str) -> Iterator[dict[str, Any]]:
 
 
 def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], partial: Path) -> None:
-    done = ranks.on_first_rank(lambda: {line["id"] for line in _partial_replies(partial, pointer.mode)})
-    share = range(sum(rows.values()) - len(done))[ranks.rank() :: ranks.world_size()]
+    done = distributed.on_rank_zero(lambda: {line["id"] for line in _partial_replies(partial, pointer.mode)})
+    share = range(sum(rows.values()) - len(done))[distributed.rank() :: distributed.world_size()]
     if not share:
         return
     _warn_of_mismatch(pointer, dataset, rows)
@@ -86,7 +93,7 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
     to_do = itertools.islice(remaining, share.start, None, share.step)
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
     with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
-        replies = progress(pointer.answer(photos_of(to_do)), f"test {pointer.mode}", total=len(share), unit="rows")
+        replies = progress(pointer.answer(group_by_image(to_do)), f"test {pointer.mode}", total=len(share), unit="rows")
         for (split, example), reply in replies:
             file.write(prediction_line(pointer.mode, split, example, reply))
 
@@ -95,7 +102,7 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
     first = next((row for split in rows for row in dataset.examples(split, 1) if row.image), None)
     if first and first.image:
         labels = sorted(set().union(*map(dataset.labels, rows))) if not first.is_search else []
-        FamiliarityCheck(pointer).check(dataset.folder, decode_image(first.image, first.id), labels)
+        DistributionShiftCheck(pointer).check(dataset.folder, decode_image(first.image, first.id), labels)
     if pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
         most = max(dataset.card.splits[split].max_count for split in rows)
         if pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
@@ -108,7 +115,7 @@ def _score(
     pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path, baselines: Baselines
 ) -> None:
     entries, rule = [], HitRule.of(dataset, evaluation.get("radius"))
-    with staged(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
+    with atomic_output(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for pointer in pointers:
             replies = {
                 line["id"]: Reply.from_json(line) for line in _partial_replies(folder / PARTIAL_NAME, pointer.mode)

@@ -1,42 +1,41 @@
-"""A loaded model that answers questions about images."""
+"""`Pointer`: from images to parsed replies. It fills in prompts, cuts tiles, calls a backend and merges the results."""
 
-import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import torch
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image
 
 from pointing.errors import UserError
 from pointing.example import Example, Size
-from pointing.images import decode_image, read_image_file, to_rgb
+from pointing.images import as_rgb_image, decode_image
+from pointing.inference.backends import Request
+from pointing.inference.backends.local import LocalBackend
 from pointing.inference.confidence import with_confidences
-from pointing.inference.decoding import Request, decode
-from pointing.inference.familiarity import FamiliarityCheck
-from pointing.inference.stock import decode_stock
-from pointing.inference.tiled import choose_tiling, combine_replies, merging_radius
-from pointing.inference.tiles import Tile
+from pointing.inference.distribution_shift import DistributionShiftCheck
+from pointing.inference.merging import combine_replies, merging_radius
+from pointing.inference.tiles import Tile, choose_tiling
 from pointing.models.chat import Chat
-from pointing.models.loading import load_family, load_info, load_weights
+from pointing.models.loading import load_info
 from pointing.plugins import is_plugin
 from pointing.prompts import check_prompt, fill_prompt
-from pointing.ranks import best_device
-from pointing.replies import Reply, read_reply
+from pointing.runs.checkpoint import resolve_checkpoint
 from pointing.traces import Canvas, trace_format
+from pointing.traces.reply import Reply, parse_reply
 
 Key = TypeVar("Key")
-Picture = str | Path | bytes | Image.Image
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 DEFAULT_BATCH_SIZE = 8
 
 
 @dataclass(frozen=True)
 class Question(Generic[Key]):
-    """What to count in an image. Its reply comes back with `key`."""
+    """A label to count in an image. The reply is returned with `key`."""
 
     key: Key
     label: str
@@ -45,7 +44,7 @@ class Question(Generic[Key]):
 
 @dataclass(frozen=True)
 class Photo(Generic[Key]):
-    """An upright RGB image, or None for text alone, with every question about it. Points are in pixels of `size`."""
+    """An upright RGB image (None for text alone) and every question about it. Points are in pixels of `size`."""
 
     image: Image.Image | None
     size: Size
@@ -53,14 +52,33 @@ class Photo(Generic[Key]):
 
 
 class Pointer:
-    """A checkpoint folder or Hub model, with its trace format and prompt. The weights load on first use.
+    """A model that points at and counts objects. Its weights are loaded on first use.
 
-    What is left as None comes from the checkpoint's `pointing.json`, or else from the trace format and the machine.
+    An argument left as None takes its value from the checkpoint's `pointing.json` or, for a model that Pointing did not
+    train, from the trace format and the machine.
+
+    Args:
+        model: A checkpoint folder, a run (its pointing model is used) or a Hub name.
+        trace: The name of the trace format that replies are parsed with, or a Python file that defines one.
+        prompt: The prompt template, in which `{label}` stands for what is counted.
+        dtype: The dtype of the weights. A CPU uses float32 by default.
+        device: A torch device name, such as `cpu` or `cuda:1`.
+        batch_size: The number of sequences decoded together.
+        max_new_tokens: The maximum length of a reply.
+        max_pixels: Images are scaled down to at most this many pixels.
+        fast_path: False decodes with transformers' `generate`.
+        tile: A tile's side in pixels of the original image, `off`, or `auto` to tile as in training.
+        views: The number of mirrored and shifted views that vote on each point.
+        min_confidence: Points with a lower confidence are dropped.
+
+    Example:
+        >>> [reply] = Pointer("runs/cells").predict("smear.jpg", label="RBC")
+        >>> reply.answer, reply.points[0].x
     """
 
     def __init__(
         self,
-        model: str | Path,
+        model: str | os.PathLike[str],
         *,
         trace: str | None = None,
         prompt: str | None = None,
@@ -74,10 +92,17 @@ class Pointer:
         views: int | None = None,
         min_confidence: float | None = None,
     ) -> None:
-        self.model = model
-        self.info = info = load_info(model)
-        self.max_pixels = max_pixels or (info.max_pixels if info else None)
-        self.chat = Chat(load_family(model, self.max_pixels))
+        self.model = resolve_checkpoint(model)
+        self.info = info = load_info(self.model)
+        self.backend = LocalBackend(
+            self.model,
+            device=device,
+            dtype=dtype,
+            accelerator_dtype=info.dtype if info else "auto",
+            batch_size=batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE),
+            max_pixels=max_pixels or (info.max_pixels if info else None),
+            fast_path=fast_path,
+        )
         if trace is None and info and is_plugin(info.trace):
             raise UserError(
                 f"{model} writes the trace format of {info.trace}, and code runs only when you name it: "
@@ -87,20 +112,153 @@ class Pointer:
         self.trace, self.format = Path(trace).name, trace_format(trace)
         as_trained = info if info and info.trace == self.trace else None
         self.prompt_given = prompt is not None
-        self._own_prompt = prompt if prompt is not None else as_trained.prompt if as_trained else None
-        self.prompt = check_prompt(self.format.prompt if self._own_prompt is None else self._own_prompt)
-        self.device = _usable_device(device)
-        self.dtype = dtype or ("float32" if self.device.type == "cpu" else info.dtype if info else "auto")
-        self._asked_dtype = dtype
-        self.batch_size = batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE)
+        self._fixed_prompt = prompt if prompt is not None else as_trained.prompt if as_trained else None
+        self.prompt = check_prompt(self.format.prompt if self._fixed_prompt is None else self._fixed_prompt)
         self.max_new_tokens = max_new_tokens or (
             as_trained.max_new_tokens if as_trained else self.chat.token_budget(self.format, 0)
         )
-        self.fast_path = fast_path
         self.crops = info.crops if info else None
         self.tiling = choose_tiling(self.crops, tile, views, min_confidence, self.format.has_points)
-        """None if each image is answered whole, by the model's own text."""
+        """None if each image is shown whole, and the reply is the model's own text."""
         self.min_confidence = min_confidence
+
+    def predict(self, images: ImageInput | Iterable[ImageInput], label: str | None = None) -> list[Reply]:
+        """Point at and count the objects of one label.
+
+        Args:
+            images: One image or several. An image is a path, the bytes of a file, a Pillow image or a NumPy array of
+                (height, width) or (height, width, channels) in RGB order. A 4-D array is a batch.
+            label: What to count. It may be left out if the model was trained on one label.
+
+        Returns:
+            A reply for each image, in order, with points in pixels of the upright image.
+
+        Example:
+            >>> [reply.answer for reply in pointer.predict(["a.jpg", "b.jpg"], "RBC")]
+        """
+        label = self.default_label if label in (None, "") else label
+        return [reply for replies in self.predict_labels(images, [label]) for reply in replies.values()]
+
+    def predict_labels(
+        self, images: ImageInput | Iterable[ImageInput], labels: Sequence[str] | None = None
+    ) -> list[dict[str, Reply]]:
+        """Count several labels in one pass over each image.
+
+        Args:
+            images: One image or several, as for `predict`.
+            labels: What to count. By default, every label that the model was trained on.
+
+        Returns:
+            For each image, in order, a reply for each label.
+
+        Example:
+            >>> [replies] = pointer.predict_labels("smear.jpg")
+            >>> replies["RBC"].answer
+        """
+        labels = _as_labels(self.labels if labels is None else labels) or self.labels
+        shift_check = DistributionShiftCheck(self)
+
+        def photos() -> Iterator[Photo[tuple[int, str]]]:
+            for index, image in enumerate(map(as_rgb_image, _as_batch(images))):
+                shift_check.check(f"image {index}", image, labels)
+                yield Photo(image, image.size, [Question((index, label), label) for label in labels])
+
+        replies = dict(self.answer(photos()))
+        return [{label: replies[index, label] for label in labels} for index in range(len(replies) // len(labels))]
+
+    def answer(self, photos: Iterable[Photo[Key]]) -> Iterator[tuple[Key, Reply]]:
+        """Answer every question, in tiles if `tiling` is set. Each reply is yielded with its key when it is ready."""
+        tiling = self.tiling
+        pending: dict[int, tuple[Question[Key], Size, list[Tile], dict[int, Reply]]] = {}
+
+        def requests() -> Iterator[tuple[tuple[int, int], Image.Image | None, str, Size]]:
+            numbers = itertools.count()
+            for photo in photos:
+                tiles = tiling.tiles(photo.size) if tiling and photo.image else []
+                pictures = tiling.cut(photo.image, tiles) if tiling and photo.image else [photo.image]
+                prompts = {}
+                for question, number in zip(photo.questions, numbers, strict=False):
+                    pending[number] = question, photo.size, tiles, {}
+                    prompts[number] = self.question(question.label, question.text)
+                # Questions about one picture are adjacent, so that they share its pass through the vision tower.
+                for index, picture in enumerate(pictures):
+                    for number, prompt in prompts.items():
+                        yield (number, index), picture, prompt, picture.size if picture else photo.size
+
+        for (number, index), reply in self.stream(requests()):
+            question, size, tiles, replies = pending[number]
+            replies[index] = reply
+            if len(replies) >= len(tiles):
+                del pending[number]
+                answered = [(tile, replies[index]) for index, tile in enumerate(tiles)]
+                yield question.key, self._merge(answered, size, question.label) if tiles else reply
+
+    def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str, Size]]) -> Iterator[tuple[Key, Reply]]:
+        """Generate and parse a reply to each (key, RGB image, prompt, size), lazily and without tiling.
+
+        Each reply is yielded with its key when it is ready. Points are in pixels of `size`, even without an image.
+        """
+        pending = {}
+
+        def requests() -> Iterator[Request]:
+            for index, (key, image, prompt, size) in enumerate(questions):
+                resized = self.backend.input_size(size) if image else None
+                pending[index] = key, Canvas(size if all(size) else (100, 100), resized)
+                yield Request(prompt, image)
+
+        for completion in self.backend.generate(requests(), self.max_new_tokens):
+            key, canvas = pending.pop(completion.index)
+            reply = parse_reply(completion.text, completion.truncated, self.format, canvas)
+            points = with_confidences(reply.points, completion, self.format, canvas)
+            yield key, replace(reply, points=points, tokens=completion.tokens)
+
+    def _merge(self, replies: list[tuple[Tile, Reply]], size: Size, label: str) -> Reply:
+        assert self.tiling
+        threshold = self.min_confidence
+        if threshold is None and self.info and self.info.min_confidence:
+            threshold = self.info.min_confidence.get(label)
+        radius = merging_radius(self.crops, label, replies[0][0])
+        return combine_replies(replies, self.tiling, self.format, Canvas(size), label, radius, threshold)
+
+    def question(self, label: str, text: str | None = None) -> str:
+        """The prompt for one label."""
+        return fill_prompt(self.prompt, label, text)
+
+    def adopt_prompt(self, prompt: str | None) -> None:
+        """Use a dataset's prompt, unless one was given or trained with, or the trace format needs its own."""
+        if self._fixed_prompt is None and prompt is not None and not self.format.needs_own_prompt:
+            self.prompt = check_prompt(prompt)
+
+    def check_size(self, size: Size, source: object) -> None:
+        """Raise `UserError` for an image that the model cannot take, such as a very narrow one."""
+        try:
+            if self.tiling and self.tiling.side:
+                self.tiling.check(size)
+            else:
+                self.backend.input_size(size)
+        except UserError as error:
+            raise UserError(f"{source}: {error}") from None
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Everything that determines the replies."""
+        settings: dict[str, Any] = {"trace": self.trace, "prompt": self.prompt, "max_new_tokens": self.max_new_tokens}
+        if self.tiling:
+            thresholds = self.info.min_confidence if self.info and self.min_confidence is None else self.min_confidence
+            settings |= {"tiling": asdict(self.tiling), "min_confidence": thresholds}
+        return self.backend.fingerprint() | settings
+
+    def unload(self) -> None:
+        """Free the weights. They are loaded again when they are next needed."""
+        self.backend.unload()
+
+    @property
+    def network(self) -> Any:
+        """The transformers model."""
+        return self.backend.network
+
+    @property
+    def chat(self) -> Chat:
+        return self.backend.chat
 
     @property
     def mode(self) -> str:
@@ -108,29 +266,10 @@ class Pointer:
 
     @property
     def counted_by(self) -> str:
-        """Where an answer comes from: `stated total`, `points` (their number), or `tile totals` (added up)."""
+        """The source of an answer: `stated total`, `points` (their number), or `tile totals` (their sum)."""
         if self.tiling and not self.format.has_points:
             return "tile totals"
         return "stated total" if self.format.states_total and not self.tiling else "points"
-
-    def adopt_prompt(self, prompt: str | None) -> None:
-        """Ask with a dataset's prompt, unless one was given or trained with, or the format needs its own."""
-        if self._own_prompt is None and prompt is not None and not self.format.needs_own_prompt:
-            self.prompt = check_prompt(prompt)
-
-    def limit_pixels(self, max_pixels: int) -> None:
-        self.chat.family.limit_pixels(max_pixels)
-        self.max_pixels, self.chat = max_pixels, Chat(self.chat.family)
-
-    def check_size(self, size: Size, source: object) -> None:
-        """Refuse an image that the model's processor cannot take, such as a very narrow one."""
-        try:
-            if self.tiling and self.tiling.side:
-                self.tiling.check(size)
-            else:
-                self.chat.canvas(size)
-        except UserError as error:
-            raise UserError(f"{source}: {error}") from None
 
     @property
     def labels(self) -> list[str]:
@@ -145,146 +284,26 @@ class Pointer:
             )
         return self.labels[0]
 
-    @cached_property
-    def network(self) -> Any:
-        """The transformers model."""
-        network = load_weights(self.model, self.dtype, attention="sdpa").to(self.device).eval()
-        if self.fast_path:
-            self.chat.family.speed_up(network)
-        return network
 
-    def unload(self) -> None:
-        """Free the weights. They load again when they are next needed."""
-        self.__dict__.pop("network", None)
-        torch.cuda.empty_cache()
-
-    def fingerprint(self) -> dict[str, Any]:
-        """What decides this model's replies. A folder is known by its weights, so it may be moved."""
-        digest = hashlib.sha256()
-        files = sorted(Path(self.model).glob("*.safetensors"))
-        for path in files:
-            with path.open("rb") as file:
-                # Samples from all through the file: hashing a 7B model whole would take a minute.
-                for offset in range(0, path.stat().st_size, max(4096, path.stat().st_size // 1024)):
-                    file.seek(offset)
-                    digest.update(file.read(4096))
-        settings = {name: getattr(self, name) for name in ("trace", "prompt", "max_pixels", "max_new_tokens")}
-        if self.tiling:
-            thresholds = self.info.min_confidence if self.info and self.min_confidence is None else self.min_confidence
-            settings |= {"tiling": asdict(self.tiling), "min_confidence": thresholds}
-        return {"weights": digest.hexdigest() if files else str(self.model), "dtype": self._asked_dtype} | settings
-
-    def predict(self, images: Picture | Iterable[Picture], label: str | None = None) -> list[Reply]:
-        """A reply for each file, file's content or Pillow image, in order, with points in upright pixels."""
-        label = label or self.default_label
-        return [replies[label] for replies in self.predict_labels(images, [label])]
-
-    def predict_labels(
-        self, images: Picture | Iterable[Picture], labels: Sequence[str] | None = None
-    ) -> list[dict[str, Reply]]:
-        """Count several labels in one pass over each image.
-
-        Args:
-            images: A file, a file's content or a Pillow image, or several.
-            labels: What to count. By default, every label that the model was trained on.
-
-        Returns:
-            For each image, in order, a reply for each label.
-
-        Example:
-            >>> [replies] = Pointer("runs/cells/point").predict_labels("smear.jpg")
-            >>> replies["RBC"].answer
-        """
-        labels = list(dict.fromkeys([labels] if isinstance(labels, str) else labels or self.labels))
-        familiarity = FamiliarityCheck(self)
-
-        def photos() -> Iterator[Photo[tuple[int, str]]]:
-            for index, image in enumerate(map(_upright, [images] if isinstance(images, Picture) else images)):
-                familiarity.check(f"image {index}", image, labels)
-                yield Photo(image, image.size, [Question((index, label), label) for label in labels])
-
-        replies = dict(self.answer(photos()))
-        return [{label: replies[index, label] for label in labels} for index in range(len(replies) // len(labels))]
-
-    def answer(self, photos: Iterable[Photo[Key]]) -> Iterator[tuple[Key, Reply]]:
-        """Answer every question, in tiles if this pointer has a tiling. A reply comes with its key as it ends."""
-        tiling = self.tiling
-        pending: dict[int, tuple[Question[Key], Size, list[Tile], dict[int, Reply]]] = {}
-
-        def requests() -> Iterator[tuple[tuple[int, int], Image.Image | None, str, Size]]:
-            numbers = itertools.count()
-            for photo in photos:
-                tiles = tiling.tiles(photo.size) if tiling and photo.image else []
-                pictures = tiling.cut(photo.image, tiles) if tiling and photo.image else [photo.image]
-                prompts = {}
-                for question, number in zip(photo.questions, numbers, strict=False):
-                    pending[number] = question, photo.size, tiles, {}
-                    prompts[number] = self.question(question.label, question.text)
-                # The questions about one picture follow each other, so that they share its pass through the tower.
-                for index, picture in enumerate(pictures):
-                    for number, prompt in prompts.items():
-                        yield (number, index), picture, prompt, picture.size if picture else photo.size
-
-        for (number, index), reply in self.stream(requests()):
-            question, size, tiles, replies = pending[number]
-            replies[index] = reply
-            if len(replies) >= len(tiles):
-                del pending[number]
-                answered = [(tile, replies[index]) for index, tile in enumerate(tiles)]
-                yield question.key, self._combine(answered, size, question.label) if tiles else reply
-
-    def _combine(self, replies: list[tuple[Tile, Reply]], size: Size, label: str) -> Reply:
-        assert self.tiling
-        threshold = self.min_confidence
-        if threshold is None and self.info and self.info.min_confidence:
-            threshold = self.info.min_confidence.get(label)
-        radius = merging_radius(self.crops, label, replies[0][0])
-        return combine_replies(replies, self.tiling, self.format, Canvas(size), label, radius, threshold)
-
-    def question(self, label: str, text: str | None = None) -> str:
-        return fill_prompt(self.prompt, label, text)
-
-    def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str, Size]]) -> Iterator[tuple[Key, Reply]]:
-        """Answer (key, RGB image, `question`, size) lazily, in batches and untiled.
-
-        A reply comes with its key as it ends. Points are given in pixels of `size`, which a text-only example has too.
-        """
-        pending = {}
-
-        def requests() -> Iterator[Request]:
-            for index, (key, image, question, size) in enumerate(questions):
-                pending[index] = key, self.chat.canvas(size) if image else Canvas(size if all(size) else (100, 100))
-                yield Request(question, image)
-
-        generate = decode if self.fast_path else decode_stock
-        for done in generate(self.network, self.chat, requests(), self.batch_size, self.max_new_tokens):
-            key, canvas = pending.pop(done.index)
-            reply = read_reply(done.text, done.truncated, self.format, canvas)
-            points = reply.points and with_confidences(
-                reply.points, done.text, self.chat.token_edges(done.tokens), done.alternatives, self.format, canvas
-            )
-            yield key, replace(reply, points=points, tokens=done.tokens)
-
-
-def photos_of(rows: Iterable[tuple[Key, Example]]) -> Iterator[Photo[Key]]:
-    """Dataset rows, each with a key, as photos. Consecutive rows about one image share it."""
-    for (file, size), group in itertools.groupby(rows, lambda row: (row[1].image, row[1].size)):
-        # Text-only rows have nothing to share, and one image's rows are bounded by its labels.
-        for part in [list(group)] if file else ([row] for row in group):
+def group_by_image(examples: Iterable[tuple[Key, Example]]) -> Iterator[Photo[Key]]:
+    """Turn (key, example) pairs into photos. Consecutive examples with the same image share one photo."""
+    for (file, size), group in itertools.groupby(examples, lambda pair: (pair[1].image, pair[1].size)):
+        # Text-only examples stay apart, so that a group is never larger than one image's labels.
+        for part in [list(group)] if file else ([pair] for pair in group):
             image = decode_image(file, f"row {part[0][1].id}") if file else None
             yield Photo(image, size, [Question(key, example.query, example.text) for key, example in part])
 
 
-def _upright(image: Picture) -> Image.Image:
-    if isinstance(image, Image.Image):
-        return to_rgb(ImageOps.exif_transpose(image))
-    return decode_image(image) if isinstance(image, bytes) else decode_image(read_image_file(Path(image)), image)
+def _as_batch(images: Any) -> Iterable[object]:
+    if isinstance(images, np.ndarray):
+        return images if images.ndim == 4 else [images]
+    is_one = isinstance(images, str | bytes | Mapping) or not isinstance(images, Iterable)
+    return [images] if is_one else images
 
 
-def _usable_device(name: str | None) -> torch.device:
-    if name is None:
-        return best_device()
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise UserError(f"device {name!r} is not available here; try {best_device()}") from None
+def _as_labels(labels: Any) -> list[str]:
+    listed = list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str | bytes) else [labels]
+    for label in listed:
+        if not isinstance(label, str):
+            raise UserError(f"a label must be a string, not {type(label).__name__}; `predict_labels` takes several")
+    return list(dict.fromkeys(listed))

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from pointing.console import note, progress, warn
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES, decode_image, is_stack, read_image_file
-from pointing.inference.familiarity import FamiliarityCheck
+from pointing.inference.distribution_shift import DistributionShiftCheck
 from pointing.inference.prediction_folder import PredictionFolder, holds_predictions
-from pointing.replies import COUNTED_BY, Reply
+from pointing.traces.reply import COUNTED_BY, Reply
 
 if TYPE_CHECKING:
     from pointing.inference.pointer import Pointer
@@ -43,7 +43,7 @@ def predict_files(
     from pointing.inference.pointer import Photo, Question  # It imports torch.
 
     replies: defaultdict[int, dict[str, Reply]] = defaultdict(dict)
-    familiarity = FamiliarityCheck(pointer)
+    familiarity = DistributionShiftCheck(pointer)
 
     def photos() -> Iterator[Photo[tuple[int, str]]]:
         for index, path in enumerate(paths):

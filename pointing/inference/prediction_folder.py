@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from pointing.images import decode_image, read_image_file
-from pointing.replies import Reply
 from pointing.reports.overlay import draw_labels
+from pointing.traces.reply import Reply
 
 COUNTS_NAME, POINTS_NAME = "counts.csv", "points.csv"
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from pointing.errors import UserError
 from pointing.example import Size
+from pointing.runs.checkpoint import MAX_VIEWS, CropSettings
 from pointing.transforms import Flips, Warp, mirror_axes, shrink
 
 OVERLAP = 0.25
@@ -96,3 +97,25 @@ class Tiling:
             return (np.arange(-before, length - 1e-6, extent) + extent / 2).tolist()
         first, last = extent / 2 - before / 2, length - extent / 2 + after / 2
         return np.linspace(first, last, 1 + math.ceil((last - first) / ((1 - self.overlap) * extent))).tolist()
+
+
+def choose_tiling(
+    crops: CropSettings | None, tile: int | str | None, views: int | None, min_confidence: float | None, points: bool
+) -> Tiling | None:
+    """The tiling that the settings ask for, or None if they leave each image whole and its reply as it is.
+
+    `crops` are the checkpoint's, and `points` says whether its trace format has any.
+    """
+    word = str("auto" if tile is None else tile).lower()
+    if word not in ("auto", "off") and not (word.isdecimal() and int(word) >= MIN_TILE):
+        raise UserError(f"tile must be auto, off or a whole number of pixels from {MIN_TILE} up, not {tile}")
+    if views is not None and not 1 <= views <= MAX_VIEWS:
+        raise UserError(f"views must be from 1 to {MAX_VIEWS}, not {views}")
+    if min_confidence is not None and not (0 <= min_confidence <= 1 and points):
+        raise UserError("min_confidence must be from 0 to 1, and needs a model that points")
+    side = int(word) if word.isdecimal() else crops.tile if crops and word == "auto" else None
+    views = views or (crops.views if crops and side else 1)
+    if side is None and views == 1 and min_confidence is None:
+        return None
+    resolution = crops.crop_size if crops and side else None
+    return Tiling(side, resolution, views, crops.flips if crops else "horizontal", OVERLAP if points else 0)

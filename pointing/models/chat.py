@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 
@@ -28,7 +29,9 @@ class Chat:
         answered = self._render(False, answered=True)
         self._lead, trail = answered.removeprefix(_SLOT.join(self._around[False])).split(_SLOT)
         # Molmo 2's template leaves the last answer open.
-        self.terminator: int = self._tokenizer.encode(trail or self._tokenizer.eos_token, add_special_tokens=False)[0]
+        self.end_of_turn_id: int = self._tokenizer.encode(trail or self._tokenizer.eos_token, add_special_tokens=False)[
+            0
+        ]
         """The token that ends an answer. It is the last one supervised."""
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, [*special, family.image_token])))
@@ -50,7 +53,7 @@ class Chat:
         return self._plain(prompt).join(self._around[has_image])
 
     def answer_text(self, answer: str) -> str:
-        return self._lead + self._plain(answer) + self._tokenizer.convert_ids_to_tokens(self.terminator)
+        return self._lead + self._plain(answer) + self._tokenizer.convert_ids_to_tokens(self.end_of_turn_id)
 
     def _prompt_ids(self, prompt: str, size: Size | None) -> np.ndarray:
         return self.encode(self._with_image(prompt, size))
@@ -71,7 +74,7 @@ class Chat:
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False).strip()
 
-    def token_edges(self, ids: Sequence[int]) -> np.ndarray:
+    def token_offsets(self, ids: Sequence[int]) -> np.ndarray:
         """(tokens + 1,): where each token starts in `decode(ids)`, and where the last one ends."""
         stream, backend = DecodeStream(skip_special_tokens=False), self._tokenizer.backend_tokenizer
         pieces = [stream.step(backend, token) or "" for token in ids]
@@ -114,3 +117,12 @@ class Chat:
             return self.family.chat_text(messages, add_generation_prompt=not answered)
         except TemplateError as error:
             raise UserError(f"the model's chat template refuses this conversation: {error}") from None
+
+
+def pad_sequences(rows: Sequence[np.ndarray], value: int, length: int | None = None) -> torch.Tensor:
+    """Arrays of (..., tokens) as (..., rows, length), padded on the right."""
+    length = length or max(row.shape[-1] for row in rows)
+    padded = np.full((*rows[0].shape[:-1], len(rows), length), value, dtype=np.int64)
+    for index, row in enumerate(rows):
+        padded[..., index, : row.shape[-1]] = row
+    return torch.from_numpy(padded)

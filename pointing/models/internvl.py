@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
 
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.models.family import Family, grid_boxes
+from pointing.models.private_api import get_optimal_tiled_canvas
 
 
 class InternVL(Family):

@@ -1,5 +1,6 @@
 """Opening a checkpoint folder or a Hub model. Weights come from safetensors, and remote code never runs."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +12,12 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import logging
 
-from pointing.checkpoint import INFO_NAME, CheckpointInfo, read_info
+from pointing.atomic import atomic_output, refuse_existing
 from pointing.config import read_json
 from pointing.console import is_verbose
 from pointing.errors import UserError
 from pointing.models import FAMILIES, Family
+from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -112,3 +114,16 @@ def _loading(model: str | Path) -> Iterator[None]:
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         what = "" if Path(model).is_dir() else " (it is not a folder here, so it was looked for on the Hub)"
         raise UserError(f"cannot load {model}{what}: {' '.join(str(error).split())}") from None
+
+
+def merge_adapter(adapter: Path, folder: Path) -> None:
+    if not is_adapter(adapter):
+        raise UserError(f"{adapter} is not a LoRA checkpoint: it has no {ADAPTER_CONFIG}")
+    refuse_existing(folder)
+    with atomic_output(folder) as draft:
+        load_family(adapter).processor.save_pretrained(draft)
+        # In half precision, the base weights would round away much of a small update.
+        load_weights(adapter, "float32").save_pretrained(draft)
+        for name in (INFO_NAME, LOG_NAME):
+            if (adapter / name).is_file():
+                shutil.copy(adapter / name, draft)

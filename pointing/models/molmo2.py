@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import ProcessorMixin
-from transformers.models.molmo2.image_processing_molmo2 import compute_crop_geometry
 
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.models.family import Family, cell_boxes
+from pointing.models.private_api import compute_crop_geometry
 
 
 class Molmo2(Family):

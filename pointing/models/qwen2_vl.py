@@ -10,13 +10,12 @@ import torch
 from PIL import Image
 from torch import nn
 from transformers.modeling_outputs import BaseModelOutputWithPooling
-from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
-from transformers.vision_utils import get_vision_position_ids
 
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.models.attention import BLOCK_ATTENTION
 from pointing.models.family import Family, grid_boxes
+from pointing.models.private_api import get_vision_position_ids, smart_resize
 
 
 class Qwen2VL(Family):

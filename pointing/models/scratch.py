@@ -44,8 +44,8 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _WORD = re.compile(r" ?(?:[A-Za-z]+|[][?])")
-_MOST_PIECES = 5000
-_MOST_PIXELS = 280 * 280
+_MAX_PIECES = 5000
+_MAX_PIXELS = 280 * 280
 
 
 class Architecture(Settings):
@@ -86,7 +86,7 @@ class Architecture(Settings):
 def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, always: Iterable[str] = ()) -> Any:
     """Whole pieces for `always` and for what `corpus` holds, and single characters for any other ASCII text."""
     counts = Counter(piece for text in corpus for piece in pattern.findall(text))
-    pieces = sorted(piece for piece, _ in counts.most_common(_MOST_PIECES))
+    pieces = sorted(piece for piece, _ in counts.most_common(_MAX_PIECES))
     vocabulary = dict.fromkeys([*_CONTROL_TOKENS, *string.printable[:95], "\n", *filter(None, always), *pieces])
     # With near-equal scores a unigram model picks the fewest pieces.
     backend = Tokenizer(models.Unigram([(piece, -1 - 0.01 * (len(piece) == 1)) for piece in vocabulary], unk_id=1))
@@ -123,7 +123,7 @@ def _pixel_settings(images: Iterable[Image.Image], token_pixels: int) -> dict[st
     pixels = np.concatenate(samples)
     return {
         "min_pixels": 1,
-        "max_pixels": min(most, _MOST_PIXELS),
+        "max_pixels": min(most, _MAX_PIXELS),
         # With the usual photo statistics, a pale background swamps every patch, and learning starts much later.
         "image_mean": pixels.mean(0).round(3).tolist(),
         "image_std": pixels.std(0).clip(min=0.05).round(3).tolist(),

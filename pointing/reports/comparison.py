@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pointing.reports.conditions import Condition
-from pointing.results import PREDICTIONS_NAME, Results, read_predictions
+from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.paired import paired_test
 
 Marks = dict[tuple[str, str], dict[Hashable, bool]]

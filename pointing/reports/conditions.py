@@ -11,9 +11,9 @@ import numpy as np
 
 from pointing.config import read_yaml
 from pointing.errors import UserError
-from pointing.reports.sweep_record import SWEEP_NAME, read_record
-from pointing.results import RESULTS_NAME, Results
-from pointing.training.folder import CONFIG_NAME, learning_settings
+from pointing.runs.folder import CONFIG_NAME, learning_settings
+from pointing.runs.results import RESULTS_NAME, Results
+from pointing.runs.sweep import SWEEP_NAME, read_record
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pointing.reports.conditions import Condition
-from pointing.results import Results
+from pointing.runs.results import Results
 
 _COLORS = {"point": "#0072B2", "direct": "#D55E00"}
 _CONDITION_COLORS = (*_COLORS.values(), "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A51A3", "#8C564B", "#333333")
@@ -144,7 +144,7 @@ def _series(shown: Sequence[Condition], among: Sequence[Condition] | None) -> It
                 style["label"] = _literal(condition.name) + f": {_MODE_NAMES[mode]}" * (len(modes) > 1)
                 style["color"] = _CONDITION_COLORS[among.index(condition) % len(_CONDITION_COLORS)]
                 style["linestyle"] = "--" if mode == "direct" else "-"
-            if run.unlearnt(mode) is not None:
+            if run.underfit_result(mode) is not None:
                 style |= {"label": f"{style['label']}: never learnt the task", "linestyle": ":", "alpha": 0.6}
             yield _Series(run, mode, style | _MARKERS[mode])
 

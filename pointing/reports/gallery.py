@@ -10,10 +10,10 @@ from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.example import Example, SceneObject
 from pointing.images import decode_image
-from pointing.replies import Reply
 from pointing.reports.overlay import draw_points
-from pointing.results import PREDICTIONS_NAME, Results, read_predictions
+from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.matching import match_points
+from pointing.traces.reply import Reply
 
 PER_KIND = 2
 WORST_PHOTOS = 6
@@ -22,7 +22,7 @@ _PHOTO_SIDE, _SCENE_SIDE = 640, 336
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredReply:
     """A reply beside the truth. `strays` indexes the points that hit nothing."""
 
     example: Example
@@ -31,7 +31,7 @@ class Judged:
     missed: list[SceneObject]
 
     @classmethod
-    def of(cls, run: Results, mode: str, example: Example, reply: Reply) -> "Judged":
+    def of(cls, run: Results, mode: str, example: Example, reply: Reply) -> "ScoredReply":
         if mode != "point" or example.objects is None or reply.status != "ok":
             return cls(example, reply, set(), [])
         route = example.route
@@ -53,12 +53,12 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Shown:
-    judged: Judged
+class GalleryItem:
+    judged: ScoredReply
     jpeg: bytes
 
 
-def gallery(run: Results) -> dict[tuple[str, str], list[Shown]]:
+def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
     """The examples to show, by (mode, split). Empty if the images are gone."""
     if (dataset := run.open_dataset()) is None:
         warn(f"the report has no examples of {run.folder}: its dataset is no longer at {run.dataset}")
@@ -80,12 +80,12 @@ def gallery(run: Results) -> dict[tuple[str, str], list[Shown]]:
     }
 
 
-def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict[str, Reply]) -> list[Judged]:
+def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict[str, Reply]) -> list[ScoredReply]:
     """Of photos, the worst. Of generated scenes, the first right answers and then the first wrong ones."""
     rows = list(dataset.examples(split, run.evaluation["rows"][split], images=False))
 
-    def judged(examples: list[Example]) -> Iterator[Judged]:
-        return (Judged.of(run, mode, example, replies[example.id]) for example in examples)
+    def judged(examples: list[Example]) -> Iterator[ScoredReply]:
+        return (ScoredReply.of(run, mode, example, replies[example.id]) for example in examples)
 
     if run.photos:
         return heapq.nlargest(WORST_PHOTOS, judged(rows), key=lambda it: it.mistakes)
@@ -93,7 +93,7 @@ def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict
     return list(judged([row for kind in kinds for row in kind[:PER_KIND]]))
 
 
-def _draw(run: Results, mode: str, judged: Judged, image: bytes) -> Shown:
+def _draw(run: Results, mode: str, judged: ScoredReply, image: bytes) -> GalleryItem:
     # Merged points are in no order that the model chose.
     numbered = run.models[mode].get("counted_by") != "points"
     picture = draw_points(
@@ -106,4 +106,4 @@ def _draw(run: Results, mode: str, judged: Judged, image: bytes) -> Shown:
     )
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=88, subsampling=0)
-    return Shown(judged, file.getvalue())
+    return GalleryItem(judged, file.getvalue())

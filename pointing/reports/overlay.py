@@ -10,15 +10,15 @@ from scipy.spatial import KDTree
 
 from pointing.example import SceneObject
 from pointing.fonts import dejavu_sans
-from pointing.replies import Reply
 from pointing.traces import Point
+from pointing.traces.reply import Reply
 
 HIT, MISS, MISSED_OBJECT = "#0072B2", "#D55E00", "#CC00CC"
 LABEL_COLORS = (HIT, MISS, "#009E73", MISSED_OBJECT, "#B8860B", "#56B4E9", "#6A51A3", "#333333")
 
 _RADII = 3, 9
 """The least and the greatest radius of a ring, in pixels of a picture up to 640 wide."""
-_MOST_NUMBERED = 30
+_MAX_NUMBERED = 30
 _CAPTION_HEIGHT = 24
 _GAP = 8
 
@@ -36,7 +36,7 @@ def draw_points(
 
     With `numbered`, a few points are numbered in order. Numbers on many would cover the image.
     """
-    picture, scale = enlarged(image, side), side / max(image.size)
+    picture, scale = resize_longer_side(image, side), side / max(image.size)
     draw, radius = ImageDraw.Draw(picture), _ring_radius([*points, *missed], scale, side)
     for item in missed:
         x, y = item.x * scale, item.y * scale
@@ -46,7 +46,7 @@ def draw_points(
         x, y = min(point.x * scale, picture.width), min(point.y * scale, picture.height)
         color = MISS if index in strays else HIT
         _draw_ring(draw, (x, y), radius, color)
-        if numbered and len(points) <= _MOST_NUMBERED:
+        if numbered and len(points) <= _MAX_NUMBERED:
             size = round(12 * max(1, side / 640))
             corner = min(x + radius, picture.width - 1.4 * size), max(y - radius, size)
             style = {"font": dejavu_sans(size), "anchor": "ls", "stroke_width": 2, "stroke_fill": "white"}
@@ -56,7 +56,7 @@ def draw_points(
 
 def draw_labels(image: Image.Image, replies: Mapping[str, Reply], side: int) -> Image.Image:
     """Each label's points in a colour of its own. Several labels get a key with their counts, below the image."""
-    picture, scale = enlarged(image, side), side / max(image.size)
+    picture, scale = resize_longer_side(image, side), side / max(image.size)
     draw, colors = ImageDraw.Draw(picture), dict(zip(replies, itertools.cycle(LABEL_COLORS), strict=False))
     radius = _ring_radius([point for reply in replies.values() for point in reply.points], scale, side)
     for label, reply in replies.items():
@@ -97,7 +97,7 @@ def _draw_ring(draw: ImageDraw.ImageDraw, centre: tuple[float, float], radius: f
     draw.circle(centre, radius, outline=color, width=width)
 
 
-def enlarged(image: Image.Image, side: int) -> Image.Image:
+def resize_longer_side(image: Image.Image, side: int) -> Image.Image:
     """`image` with a longer side of `side`. A tiny scene keeps its sharp pixels."""
     scale = side / max(image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pointing.atomic import staged, write_text
+from pointing.atomic import atomic_output, write_text
 from pointing.reports import overlay
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
@@ -82,5 +82,5 @@ def _photo_section(conditions: Sequence[Condition]) -> dict[str, Any] | None:
 
 
 def write_figure(conditions: Sequence[Condition], path: Path) -> None:
-    with staged(path) as draft:
+    with atomic_output(path) as draft:
         draft.write_bytes(png(accuracy_figure([condition for condition in conditions if condition.runs])))

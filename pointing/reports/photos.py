@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pointing.replies import COUNTED_BY
-from pointing.results import PREDICTIONS_NAME, Results, read_predictions
+from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.baseline import MEAN_COUNT
+from pointing.traces.reply import COUNTED_BY
 
 NamedRuns = Sequence[tuple[str, Results]]
 
 CLEAR_GAIN = 0.1
 """A model beats the baseline if its count error is lower by this share."""
 FEW_PHOTOS = 20
-_MOST_PANELS = 9
+_MAX_PANELS = 9
 _ERROR = "mean_absolute_error"
 
 
@@ -71,7 +71,7 @@ def predicted_counts(runs: NamedRuns) -> dict[str, dict[str, list[tuple[int, int
                 (line["expected"], line["answer"] or 0)
             )
             objects[label] += line["expected"]
-    return {label: pairs[label] for label, _ in objects.most_common(_MOST_PANELS)}
+    return {label: pairs[label] for label, _ in objects.most_common(_MAX_PANELS)}
 
 
 def photo_notes(runs: NamedRuns) -> list[str]:

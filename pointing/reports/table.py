@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pointing.console import align
+from pointing.console import format_table
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
 from pointing.reports.photos import photo_notes, verdicts
-from pointing.results import Results
+from pointing.runs.results import Results
 
 _HEADINGS = {
     "mean_absolute_error": "MAE",
@@ -61,18 +61,18 @@ def caveats(conditions: Sequence[Condition]) -> list[str]:
         "so its other splits say nothing about generalisation."
         for name, run in runs
         for mode in run.models
-        if (entry := run.unlearnt(mode)) is not None
+        if (entry := run.underfit_result(mode)) is not None
     ] + [f"{cell} is left out: {reason}" for it in conditions for cell, reason in it.missing.items()]
 
 
 def terminal_report(conditions: Sequence[Condition]) -> str:
     if any(len(condition.runs) > 1 for condition in conditions):
-        tables = [align(seed_table(conditions), words=3)]
+        tables = [format_table(seed_table(conditions), words=3)]
     else:
         rows = table(conditions, full=False)
-        tables = [align(rows, words=rows[0].index("counts"))]
+        tables = [format_table(rows, words=rows[0].index("counts"))]
     if len(named_runs(conditions)) > 1 and len(tests := paired_table(conditions)) > 1:
-        tables.append(align(tests, words=3))
+        tables.append(format_table(tests, words=3))
     runs = named_runs(conditions)
     verdict = [verdict.text for verdict in verdicts(runs)]
     return "\n".join([*verdict, *[""] * bool(verdict), "\n\n".join(tables), *caveats(conditions), *photo_notes(runs)])

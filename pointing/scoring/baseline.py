@@ -6,9 +6,9 @@ from typing import Any
 
 from pointing.dataset import Dataset
 from pointing.example import Example
-from pointing.replies import Reply
 from pointing.scoring.metrics import score_split
 from pointing.traces import trace_format
+from pointing.traces.reply import Reply
 
 MEAN_COUNT = "mean count"
 
@@ -31,7 +31,7 @@ class MeanCount:
         return Reply("", "ok", round(self._objects[label] / self._rows[label]))
 
 
-def usual_baselines(dataset: Dataset) -> Baselines:
+def default_baselines(dataset: Dataset) -> Baselines:
     """The mean count, for photos. Generated scenes need none: their counts are uniform by design."""
     if "train" not in dataset.splits or "scenes" in dataset.card.source:
         return {}

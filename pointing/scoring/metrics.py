@@ -1,18 +1,15 @@
 """The measures of a split. A malformed or truncated reply stays in every denominator."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from pointing.example import Example, SceneObject
-from pointing.replies import Reply
 from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
 from pointing.traces import Point, TraceFormat
+from pointing.traces.reply import Reply
 
-MOST_LABELS = 100
-
-_Z_95 = 1.959964
+MAX_LABELS = 100
 
 
 def score_split(
@@ -20,7 +17,7 @@ def score_split(
 ) -> dict[str, Any]:
     """The measures over all rows, and the same for each true count and each label. None: does not apply.
 
-    `by_label` is empty if there is one label, or more than `MOST_LABELS`.
+    `by_label` is empty if there is one label, or more than `MAX_LABELS`.
     """
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -30,15 +27,16 @@ def score_split(
         labels[example.query].update(tally)
     return _measures(sum(counts.values(), Counter())) | {
         "by_count": {str(count): _measures(counts[count]) for count in sorted(counts)},
-        "by_label": {label: _measures(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MOST_LABELS},
+        "by_label": {label: _measures(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MAX_LABELS},
     }
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
-    """The 95% interval of a proportion. Unlike the normal one, it has a width at 0% and at 100%."""
-    centre = successes + _Z_95**2 / 2
-    spread = _Z_95 * math.sqrt(successes * (trials - successes) / trials + _Z_95**2 / 4)
-    return [min(1.0, max(0.0, round((centre + side * spread) / (trials + _Z_95**2), 9))) for side in (-1, 1)]
+    """The 95% Wilson interval of a proportion. Unlike the normal approximation, it has a width at 0% and at 100%."""
+    from scipy.stats import binomtest  # Slow to import, and `--help` should not wait for it.
+
+    interval = binomtest(successes, trials).proportion_ci(method="wilson")
+    return [round(float(bound), 9) for bound in interval]
 
 
 def _tally(example: Example, reply: Reply, trace_format: TraceFormat, rule: HitRule) -> Counter[str]:

@@ -10,7 +10,7 @@ from pointing.example import Example
 from pointing.scoring.matching import HitRule, match_points
 from pointing.traces import Point
 
-USUAL_THRESHOLD = 0.2
+DEFAULT_THRESHOLD = 0.2
 THRESHOLDS = np.arange(0, 0.905, 0.01).round(2)
 
 _COUNT_ERROR_WEIGHT = 0.5
@@ -19,7 +19,7 @@ _COUNT_ERROR_WEIGHT = 0.5
 def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rule: HitRule) -> float:
     """The threshold with the best point F1, less half of the relative count error.
 
-    The curve is smoothed, and the choice is pulled towards `USUAL_THRESHOLD` when there are few objects to go by.
+    The curve is smoothed, and the choice is pulled towards `DEFAULT_THRESHOLD` when there are few objects to go by.
     """
     hits, kept, errors = np.zeros((3, len(THRESHOLDS)))
     objects = sum(example.count for example, _ in predictions)
@@ -31,7 +31,7 @@ def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rul
         kept += counts
         errors += np.abs(counts - example.count)
     if not objects:
-        return USUAL_THRESHOLD
+        return DEFAULT_THRESHOLD
     quality = 2 * hits / (kept + objects) - _COUNT_ERROR_WEIGHT * errors / objects
-    doubt = np.abs(THRESHOLDS - USUAL_THRESHOLD) / math.sqrt(objects)
+    doubt = np.abs(THRESHOLDS - DEFAULT_THRESHOLD) / math.sqrt(objects)
     return float(THRESHOLDS[(gaussian_filter1d(quality, 2, mode="nearest") - doubt).argmax()])

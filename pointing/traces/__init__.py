@@ -4,14 +4,11 @@ from typing import get_args
 
 from pointing.errors import UserError, look_up
 from pointing.plugins import is_plugin, plugin_class
-from pointing.traces.described import Described, Undescribed
-from pointing.traces.direct import Direct
+from pointing.traces.bracketed import Described, Direct, Numbered, Undescribed, Unnumbered
 from pointing.traces.format import Canvas, Frame, Point, Trace, TraceFormat
 from pointing.traces.molmo2 import Molmo2Points
-from pointing.traces.numbered import Numbered, Unnumbered
-from pointing.traces.plain import Plain
+from pointing.traces.plain import Plain, Verified
 from pointing.traces.qwen import QwenPoints
-from pointing.traces.verified import Verified
 
 __all__ = ["TRACE_CHOICES", "TRACE_FORMATS", "Canvas", "Point", "Trace", "TraceFormat", "trace_format"]
 

@@ -1,8 +1,9 @@
-"""The grammar of the binding paper's traces: `POINT, POINT. [ANSWER]`, in percent of the image."""
+"""The binding paper's trace formats: `POINT, POINT. [ANSWER]`, with coordinates in percent of the image."""
 
 import re
 from abc import abstractmethod
 
+from pointing.errors import UserError
 from pointing.example import Answer
 from pointing.traces.format import Canvas, Point, Trace, TraceFormat
 
@@ -63,3 +64,77 @@ class BracketedPoints(TraceFormat):
         return Point(
             float(said["x"]) / across, float(said["y"]) / down, said.get("shape"), said.get("color"), match.span()
         )
+
+
+class Direct(TraceFormat):
+    """The answer alone: `[6]`."""
+
+    frame = None
+    prompt = "How many {label} does this image show? Reply with only the total, as an integer in square brackets."
+
+    def render(self, trace: Trace, canvas: Canvas) -> str:
+        return render_answer(trace.answer)
+
+    def parse(self, text: str, canvas: Canvas) -> Trace | None:
+        answer = parse_answer(text)
+        return None if answer is None else Trace((), answer)
+
+
+_XY_PAIR = rf"\(\s*(?P<x>{NUMBER})\s*,\s*(?P<y>{NUMBER})\s*\)"
+
+
+class Numbered(BracketedPoints):
+    """Numbered points (binding paper, A.2.3): `1:(30.6, 51.3), 2:(49.2, 63.1). [2]`."""
+
+    prompt = (
+        "How many {label} does this image show? First point to each of them in turn. "
+        "Then end your reply with the total, as an integer in square brackets."
+    )
+    pattern = re.compile(rf"(?P<index>{INDEX})\s*:\s*{_XY_PAIR}")
+
+    def render_point(self, index: int, x: str, y: str, point: Point) -> str:
+        return f"{index}:({x}, {y})"
+
+
+class Unnumbered(Numbered):
+    """Without the running index: `(30.6, 51.3), (49.2, 63.1). [2]`."""
+
+    pattern = re.compile(_XY_PAIR)
+
+    def render_point(self, index: int, x: str, y: str, point: Point) -> str:
+        return f"({x}, {y})"
+
+
+_NAME = r'[^"]{1,100}'
+_XY_ATTRIBUTES = rf'x(?P<index>{INDEX})\s*=\s*"(?P<x>{NUMBER})"\s*,\s*y{INDEX}\s*=\s*"(?P<y>{NUMBER})"'
+
+
+class Undescribed(BracketedPoints):
+    """The paper's syntax without the shape and the colour, to measure what they add."""
+
+    prompt = Numbered.prompt
+    pattern = re.compile(_XY_ATTRIBUTES)
+
+    def render_point(self, index: int, x: str, y: str, point: Point) -> str:
+        return f'x{index}="{x}", y{index}="{y}"'
+
+
+class Described(Undescribed):
+    """With a shape and a colour (A.2.2): `x1="38.3", y1="90.6", "shape": "star", "color": "teal". [1]`."""
+
+    describes = True
+    prompt = (
+        "How many {label} does this image show? First point to each of them in turn, and after each point give "
+        "its shape and color. Then end your reply with the total, as an integer in square brackets."
+    )
+    pattern = re.compile(
+        rf'{_XY_ATTRIBUTES}\s*,\s*"shape"\s*:\s*"(?P<shape>{_NAME})"\s*,\s*"color"\s*:\s*"(?P<color>{_NAME})"'
+    )
+
+    def render_point(self, index: int, x: str, y: str, point: Point) -> str:
+        if not all(name and re.fullmatch(_NAME, name) for name in (point.shape, point.color)):
+            raise UserError(
+                "the described trace needs a shape and a color, without quotation marks, for every object; "
+                "use --trace numbered"
+            )
+        return f'{super().render_point(index, x, y, point)}, "shape": "{point.shape}", "color": "{point.color}"'

@@ -1,4 +1,4 @@
-"""An answer in ordinary words, as a model that has not been fine-tuned gives it: `There are six cells.`"""
+"""Trace formats that read an answer from free text, such as `There are six cells.`"""
 
 import re
 
@@ -37,3 +37,26 @@ class Plain(TraceFormat):
         if _LARGE.search(text) or (words := _WORD.search(text)) is None:
             return None
         return Trace((), sum(_WORDS.get(word.lower(), 0) for word in words.groups() if word))
+
+
+_FINAL = re.compile(r"final\\?[_ ]answer[\s*:<\[]{1,20}([0-9]{1,9})(?![.,]?[0-9])", re.IGNORECASE | re.ASCII)
+
+
+class Verified(TraceFormat):
+    """A free-form check of the data, and then the answer after a marker (bottleneck paper, D.2.2)."""
+
+    frame = None
+    needs_own_prompt = True
+    free_tokens = 1024
+    prompt = (
+        "Count the {label} exactly. First write a compact check with no other remarks: for a list, their positions, "
+        "and for an image, their number in each row. Use the form: Verification: <check> FINAL_ANSWER: <number>"
+    )
+
+    def render(self, trace: Trace, canvas: Canvas) -> str:
+        return f"FINAL_ANSWER: {trace.answer}"
+
+    def parse(self, text: str, canvas: Canvas) -> Trace | None:
+        """The last marker counts, as a model may correct itself."""
+        answers = _FINAL.findall(text)
+        return Trace((), int(answers[-1])) if answers else None

@@ -5,28 +5,28 @@ import re
 
 import numpy as np
 
-from pointing import ranks
-from pointing.console import align, progress
+from pointing import distributed
+from pointing.console import format_table, progress
 from pointing.models.chat import Chat
 from pointing.training.data.training_set import TokenizedExample
-from pointing.training.memory import GB, Footprint, activation_bytes, device_memory, should_checkpoint_activations
-from pointing.training.preparation import Prepared
+from pointing.training.memory import GB, MemoryEstimate, activation_bytes, device_memory, should_checkpoint_activations
+from pointing.training.preparation import PreparedData
 
 _RANK_COUNTS = (1, 2, 4, 8, 16, 32)
 
 
-def describe_run(prepared: Prepared) -> str:
+def describe_run(prepared: PreparedData) -> str:
     config, chat, summary = prepared.config, prepared.chat, prepared.summary
     source = prepared.conversations.source
     _, first_uses = np.unique(source.image_keys()[: prepared.checked_rows], return_index=True)
     for index in progress(first_uses.tolist(), "read images", unit="images"):
         if load_image := source[index].load_image:
             load_image()
-    size, accumulation = config.micro_batch(ranks.world_size())
+    size, accumulation = config.micro_batch(distributed.world_size())
     sections = [
         f"All {sum(summary.lengths[config.run.modes[0]].totals.values())} checked training rows are sound. "
         f"Each mode trains for {prepared.schedule.steps} steps of {config.run.global_batch_size} "
-        f"({size} a device x {accumulation} accumulated x {ranks.world_size()} ranks)."
+        f"({size} a device x {accumulation} accumulated x {distributed.world_size()} ranks)."
     ]
     lengths = [["tokens", "min", "median", "mean", "95%", "max"]]
     for mode in config.run.modes:
@@ -37,7 +37,7 @@ def describe_run(prepared: Prepared) -> str:
             figures = column.min(), np.median(column), column.mean(), np.percentile(column, 95), column.max()
             lengths.append([f"{mode}, {name}", *(f"{figure:.0f}" for figure in figures)])
     longest = max(map(prepared.longest, config.run.modes), key=lambda example: len(example.ids))
-    return "\n\n".join([*sections, align(lengths), _needs(prepared, chat, longest)])
+    return "\n\n".join([*sections, format_table(lengths), _needs(prepared, chat, longest)])
 
 
 def _marked(chat: Chat, row: TokenizedExample) -> str:
@@ -46,29 +46,29 @@ def _marked(chat: Chat, row: TokenizedExample) -> str:
     return f"  no loss:    {prompt!r}\n  supervised: {answer!r}"
 
 
-def _needs(prepared: Prepared, chat: Chat, longest: TokenizedExample) -> str:
+def _needs(prepared: PreparedData, chat: Chat, longest: TokenizedExample) -> str:
     config, family = prepared.config, chat.family
-    footprint = Footprint.of(config, family.config)
+    estimate = MemoryEstimate.of(config, family.config)
     checkpointed = should_checkpoint_activations(config, family, longest)
     activations = activation_bytes(config, family, longest, checkpointed)
     rows = [["ranks", "weights and optimiser", "activations", "GB a device", "GB offloaded"]]
-    counts = itertools.chain([ranks.world_size()], _RANK_COUNTS if footprint.stage else ())
+    counts = itertools.chain([distributed.world_size()], _RANK_COUNTS if estimate.stage else ())
     for count in sorted(set(counts)):
-        state = footprint.on_device(count)
+        state = estimate.on_device(count)
         rows.append(
             [
                 str(count),
-                *(f"{size / GB:.2f}" for size in (state, activations, state + activations, footprint.on_host(count))),
+                *(f"{size / GB:.2f}" for size in (state, activations, state + activations, estimate.on_host(count))),
             ]
         )
     kept = config["save_total_limit"]
-    finished = len(config.run.modes) * footprint.finished_bytes
-    peak = f", so {(finished + (kept + 1) * footprint.checkpoint_bytes) / GB:.2f} GB at most" if kept else ""
+    finished = len(config.run.modes) * estimate.finished_bytes
+    peak = f", so {(finished + (kept + 1) * estimate.checkpoint_bytes) / GB:.2f} GB at most" if kept else ""
     return (
-        f"{footprint.parameters:,} parameters, of which {footprint.trainable:,} train. "
+        f"{estimate.parameters:,} parameters, of which {estimate.trainable:,} train. "
         f"Activation checkpointing is {'on' if checkpointed else 'off'}.\n"
         f"Estimated memory ({device_memory(config.device) / GB:.0f} GB a device here):\n"
-        f"{align(rows, words=0)}\n\n"
-        f"Estimated disk: {footprint.checkpoint_bytes / GB:.2f} GB for a resumable checkpoint and "
+        f"{format_table(rows, words=0)}\n\n"
+        f"Estimated disk: {estimate.checkpoint_bytes / GB:.2f} GB for a resumable checkpoint and "
         f"{finished / GB:.2f} GB for the finished models{peak}."
     )

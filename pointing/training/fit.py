@@ -9,26 +9,27 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pointing import ranks
+from pointing import distributed
 from pointing.atomic import remove, write_json
-from pointing.checkpoint import LOG_NAME, CheckpointInfo
 from pointing.console import note
 from pointing.models.loading import load_weights
+from pointing.models.private_api import drop_weight_conversions
+from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo
 from pointing.training import zero
+from pointing.training.checkpoints import CheckpointCallback, rotate_checkpoints
 from pointing.training.data.collators import Collator, PackedCollator, StockCollator
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
 from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
-from pointing.training.preparation import Prepared
-from pointing.training.signals import SIGTERM_EXIT_CODE, noting_sigterm
-from pointing.training.survival import Survival, tidy_checkpoints
+from pointing.training.preparation import PreparedData
+from pointing.training.signals import SIGTERM_EXIT_CODE, catch_sigterm
 from pointing.training.trainer import PointingTrainer, ProgressBar
 from pointing.training.weights import freeze_parts, frozen_parts, lora_config
 
 
 def build_trainer(
-    prepared: Prepared, mode: str, folder: Path, resume: Path | None = None, start: Path | None = None
+    prepared: PreparedData, mode: str, folder: Path, resume: Path | None = None, start: Path | None = None
 ) -> PointingTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
     config, chat = prepared.config, prepared.chat
@@ -62,23 +63,24 @@ def build_trainer(
     )
 
 
-def fit(prepared: Prepared, mode: str, start: Path | None = None) -> None:
+def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
     config = prepared.config
     folder, keep = config.folder / "checkpoints" / mode, config["save_total_limit"] or 2**31
-    resume = ranks.on_first_rank(lambda: tidy_checkpoints(folder, keep))
+    resume = distributed.on_rank_zero(lambda: rotate_checkpoints(folder, keep))
     if resume:
         note(f"resuming {mode} from {resume}")
     trainer = build_trainer(prepared, mode, folder, resume, start)
-    zero.keep_plain_key_names(trainer)
+    if zero.stage(trainer.args) == 3:
+        drop_weight_conversions(trainer.model)
     info = _describe(prepared, mode)
-    with noting_sigterm() as sigterm:
-        survival = Survival(trainer, keep, sigterm, info.save)
+    with catch_sigterm() as sigterm:
+        survival = CheckpointCallback(trainer, keep, sigterm, info.save)
         trainer.add_callback(survival)
         trainer.add_callback(ProgressBar(f"train {mode}"))
         trainer.train(resume_from_checkpoint=str(resume) if resume else None)
         if not survival.interrupted:
             _save_finished(trainer, info, folder, config.folder / mode)
-        [interrupted] = ranks.on_any_rank(sigterm.is_set())
+        [interrupted] = distributed.on_any_rank(sigterm.is_set())
     if interrupted:
         note(f"stopped by SIGTERM and saved at step {trainer.state.global_step}; the same command resumes")
         raise SystemExit(SIGTERM_EXIT_CODE)
@@ -91,7 +93,7 @@ def fit(prepared: Prepared, mode: str, start: Path | None = None) -> None:
 
 def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, folder: Path, destination: Path) -> None:
     draft = folder / "finished"
-    ranks.on_first_rank(lambda: remove(draft))
+    distributed.on_rank_zero(lambda: remove(draft))
     trainer.save_model(str(draft))
 
     def publish() -> None:
@@ -104,7 +106,7 @@ def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, folder: Path,
         draft.replace(destination)
         remove_checkpoints(folder)
 
-    ranks.on_first_rank(publish)
+    distributed.on_rank_zero(publish)
 
 
 def remove_checkpoints(folder: Path) -> None:
@@ -117,7 +119,7 @@ def remove_checkpoints(folder: Path) -> None:
             empty.rmdir()
 
 
-def _collator(prepared: Prepared, examples: TrainingSet, model: Any, args: Any, order: np.ndarray) -> Collator:
+def _collator(prepared: PreparedData, examples: TrainingSet, model: Any, args: Any, order: np.ndarray) -> Collator:
     config, family = prepared.config, prepared.chat.family
     always_an_image = bool(family.vision_path) and (args.deepspeed_plugin is not None or args.world_size > 1)
     if not config.packs:
@@ -151,7 +153,7 @@ def _in_steps(scheduler: dict[str, Any] | None, steps: int) -> dict[str, Any] | 
     return scheduler
 
 
-def _describe(prepared: Prepared, mode: str) -> CheckpointInfo:
+def _describe(prepared: PreparedData, mode: str) -> CheckpointInfo:
     config, run, summary = prepared.config, prepared.config.run, prepared.summary
     style, data = run.style(mode), summary.training_data
     # A search points at more objects than it has targets, and a crop at fewer than its photo has.

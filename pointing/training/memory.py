@@ -10,14 +10,14 @@ import psutil
 import torch
 from PIL import Image
 
-from pointing import ranks
+from pointing import distributed
 from pointing.models import FAMILIES, Family
 from pointing.training.data.training_set import TokenizedExample
 from pointing.training.run_config import RunConfig
 from pointing.training.weights import lora_config
 
 GB = 1e9
-USABLE = 0.8
+USABLE_MEMORY_SHARE = 0.8
 """The share of a device that an estimate may fill. The rest is for buffers and fragmentation."""
 
 _LOGIT_CHUNK = 32768
@@ -25,7 +25,7 @@ _LORA_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryEstimate:
     """What training holds however small the batch: weights, gradients and AdamW's state. Sizes are in bytes."""
 
     parameters: int
@@ -38,7 +38,7 @@ class Footprint:
     offload_weights: bool = False
 
     @classmethod
-    def of(cls, config: RunConfig, model_config: Any) -> "Footprint":
+    def of(cls, config: RunConfig, model_config: Any) -> "MemoryEstimate":
         family = FAMILIES[model_config.model_type]
         with torch.device("meta"):
             model = family.model_class.from_config(model_config)
@@ -89,34 +89,34 @@ def _host_memory() -> float:
     return psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def shortfall(footprint: Footprint, device: torch.device) -> str | None:
+def insufficient_memory_message(estimate: MemoryEstimate, device: torch.device) -> str | None:
     """If the run cannot fit here even with no activations, a message that says what would fit."""
-    world_size, has_gpu = ranks.world_size(), device.type == "cuda"
+    world_size, has_gpu = distributed.world_size(), device.type == "cuda"
 
-    def fits(option: Footprint, share: float) -> bool:
+    def fits(option: MemoryEstimate, share: float) -> bool:
         on_device, on_host = option.on_device(world_size), option.on_host(world_size)
         if not has_gpu:
             return on_device + on_host <= share * _host_memory()
         return on_device <= share * device_memory(device) and on_host <= share * _host_memory()
 
-    if fits(footprint, 1):
+    if fits(estimate, 1):
         return None
-    sharded = replace(footprint, stage=3, weight_bytes=2, offload_optimizer=False, offload_weights=False)
+    sharded = replace(estimate, stage=3, weight_bytes=2, offload_optimizer=False, offload_weights=False)
     options = {
         "--deepspeed zero3": sharded if has_gpu else None,
         "--deepspeed zero3_offload": replace(sharded, offload_optimizer=True, offload_weights=True)
         if has_gpu
         else None,
         "--use_peft --dtype bfloat16": replace(
-            sharded, stage=footprint.stage, trainable=int(_LORA_SHARE * footprint.parameters)
+            sharded, stage=estimate.stage, trainable=int(_LORA_SHARE * estimate.parameters)
         ),
     }
-    here = [flags for flags, option in options.items() if option and fits(option, USABLE)]
-    gpus = 2 ** max(0, math.ceil(math.log2(sharded.on_device(1) / (USABLE * 80 * GB))))
-    needed = footprint.on_device(world_size) + footprint.on_host(world_size)
+    here = [flags for flags, option in options.items() if option and fits(option, USABLE_MEMORY_SHARE)]
+    gpus = 2 ** max(0, math.ceil(math.log2(sharded.on_device(1) / (USABLE_MEMORY_SHARE * 80 * GB))))
+    needed = estimate.on_device(world_size) + estimate.on_host(world_size)
     kind = "GPU" if has_gpu else "machine"
     return (
-        f"training {footprint.parameters / 1e9:.1f}B parameters on {world_size} rank(s) needs at least "
+        f"training {estimate.parameters / 1e9:.1f}B parameters on {world_size} rank(s) needs at least "
         f"{needed / GB:.0f} GB for each, and the {kind} here has {device_memory(device) / GB:.0f} GB. "
         f"What would fit: {gpus} GPU(s) of 80 GB with --deepspeed zero3; or here, "
         + " or ".join([*here, "a smaller --model_name_or_path"])
@@ -142,7 +142,7 @@ def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExampl
     )
     logits = 3 * 4 * (len(longest.ids) - longest.prompt_length) * min(text.vocab_size, _LOGIT_CHUNK)
     value_bytes = 2 if config.bf16 or config["fp16"] else 4
-    return config.micro_batch(ranks.world_size())[0] * (values * value_bytes + logits)
+    return config.micro_batch(distributed.world_size())[0] * (values * value_bytes + logits)
 
 
 def should_checkpoint_activations(config: RunConfig, family: Family, longest: TokenizedExample) -> bool:
@@ -150,10 +150,12 @@ def should_checkpoint_activations(config: RunConfig, family: Family, longest: To
     for flag in ("activation_checkpointing", "gradient_checkpointing"):
         if config[flag] is not None:
             return config[flag]
-    footprint = Footprint.of(config, family.config)
+    estimate = MemoryEstimate.of(config, family.config)
     # Mixed precision without DeepSpeed also keeps a half-precision copy of the weights.
-    copy = 2 * footprint.parameters * (config.bf16 and footprint.weight_bytes == 4)
+    copy = 2 * estimate.parameters * (config.bf16 and estimate.weight_bytes == 4)
     needed = (
-        footprint.on_device(ranks.world_size()) + copy + activation_bytes(config, family, longest, checkpointed=False)
+        estimate.on_device(distributed.world_size())
+        + copy
+        + activation_bytes(config, family, longest, checkpointed=False)
     )
-    return needed > USABLE * device_memory(config.device)
+    return needed > USABLE_MEMORY_SHARE * device_memory(config.device)

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pointing.atomic import remove, staged
-from pointing.checkpoint import CropSettings
-from pointing.config import Settings, checked, read_json
+from pointing.atomic import atomic_output, remove
+from pointing.config import Settings, read_json, validate_as
 from pointing.console import progress
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
@@ -19,24 +18,22 @@ from pointing.errors import UserError
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.prompts import PROMPT_KEYS, fill_prompt
-from pointing.training.data.aids import Aids
-from pointing.training.data.checking import Lengths, check_examples
+from pointing.runs.checkpoint import CropSettings, TrainingData
+from pointing.training.data.auxiliary import AuxiliarySignals
 from pointing.training.data.conversations import Conversations
 from pointing.training.data.crops import choose_crops
-from pointing.training.data.schedule import Schedule, epochs_of
-from pointing.training.data.sources import GeneratedSource, Sampler, Source
-from pointing.training.data.store import StoredSource, write_store
+from pointing.training.data.schedule import Schedule, epoch_numbers
+from pointing.training.data.sources import GeneratedSource, Sampler, Source, StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
-from pointing.training.data.training_set import TokenizedExample, TrainingSet
+from pointing.training.data.training_set import Lengths, TokenizedExample, TrainingSet, check_examples
 from pointing.training.run_config import RunConfig
 from pointing.training.untrained import build_untrained_model
-from pointing.training_data import TrainingData
 
 _SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
 
 
 @dataclass(frozen=True)
-class TrainingRows:
+class TrainingSplit:
     """A split of a dataset. With a `sampler`, the dataset holds only its first rows, and any row can be generated."""
 
     dataset: Dataset
@@ -57,12 +54,12 @@ class Summary(Settings):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedData:
     """The training data of a run, read from the files in `folder` that `prepare` writes for all ranks and modes."""
 
     config: RunConfig
     folder: Path
-    rows: TrainingRows
+    rows: TrainingSplit
 
     @property
     def model(self) -> str:
@@ -74,12 +71,12 @@ class Prepared:
 
     @cached_property
     def summary(self) -> Summary:
-        return checked(Summary, read_json(self.folder / _SUMMARY), self.folder / _SUMMARY)
+        return validate_as(Summary, read_json(self.folder / _SUMMARY), self.folder / _SUMMARY)
 
     @cached_property
     def crops(self) -> CropSettings | None:
         path = self.folder / _CROPS
-        return checked(CropSettings, read_json(path), path) if path.exists() else None
+        return validate_as(CropSettings, read_json(path), path) if path.exists() else None
 
     @cached_property
     def conversations(self) -> Conversations:
@@ -94,7 +91,7 @@ class Prepared:
             self._source(self.rows.split),
             self._source(TEXT_SPLIT) if TEXT_SPLIT in dataset.splits else None,
             self.config["seed"],
-            Aids(run.counting_on, run.count_to, run.fillers),
+            AuxiliarySignals(run.counting_on, run.count_to, run.fillers),
             run.augmentation(self.crops),
             run.point_order,
             family=None,
@@ -137,14 +134,14 @@ class Prepared:
         return StoredSource(self.folder / f"{split}.sqlite", crops, bool(self.config.run.image_token_labels))
 
 
-def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
+def prepare(prepared: PreparedData, model_config: RunConfig | None = None) -> None:
     """Write `prepared.folder`, unless it is there.
 
     `model_config` has the settings that a model from scratch is built for, if they are those of a later phase.
     """
     if (prepared.folder / _SUMMARY).exists():
         return
-    with staged(prepared.folder) as folder:
+    with atomic_output(prepared.folder) as folder:
         folder.mkdir()
         draft, config, dataset = replace(prepared, folder=folder), prepared.config, prepared.rows.dataset
         if config.run.uses_crops:
@@ -163,7 +160,7 @@ def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
             # A run from the first release, whose unfinished checkpoints were trained with this vocabulary.
             shutil.copytree(prepared.folder / _UNTRAINED, folder / _UNTRAINED)
         elif not config.model.model_name_or_path:
-            main = Prepared(model_config or config, folder, replace(draft.rows, split="train"))
+            main = PreparedData(model_config or config, folder, replace(draft.rows, split="train"))
             build_untrained_model(folder / _UNTRAINED, main.config, main.plain_conversations)
             main.close()
         lengths = _check_training_examples(draft)
@@ -177,7 +174,7 @@ def prepare(prepared: Prepared, model_config: RunConfig | None = None) -> None:
         remove(prepared.folder)
 
 
-def _write_stores(prepared: Prepared) -> Counter[str]:
+def _write_stores(prepared: PreparedData) -> Counter[str]:
     """Returns how many rows of the training split ask about each label."""
     dataset, split = prepared.rows.dataset, prepared.rows.split
     for name in () if prepared.rows.sampler else {"train", TEXT_SPLIT} & set(dataset.splits):
@@ -186,7 +183,7 @@ def _write_stores(prepared: Prepared) -> Counter[str]:
     return dataset.label_counts(split)
 
 
-def _check_training_examples(prepared: Prepared) -> dict[str, Lengths]:
+def _check_training_examples(prepared: PreparedData) -> dict[str, Lengths]:
     """Check each example's first draw and, if that comes near the length limit, every draw that will be trained on."""
     sets = {mode: prepared.training_set(mode) for mode in prepared.config.run.modes}
     first_text, texts = len(prepared.conversations.source), prepared.schedule.text_rows
@@ -196,11 +193,11 @@ def _check_training_examples(prepared: Prepared) -> dict[str, Lengths]:
     run, max_length = prepared.config.run, prepared.config["max_length"] or 2**31
     varies = run.counting_on or run.text_replay or run.uses_crops or prepared.rows.sampler
     if varies and any(2 * max(own.totals) > max_length for own in lengths.values()):
-        return check_examples(sets, prepared.order.ravel(), epochs_of(prepared.order).ravel())
+        return check_examples(sets, prepared.order.ravel(), epoch_numbers(prepared.order).ravel())
     return lengths
 
 
-def _check_test_rows(prepared: Prepared) -> None:
+def _check_test_rows(prepared: PreparedData) -> None:
     """A row that the model cannot be asked about should not come to light only after training."""
     run, dataset, crops = prepared.config.run, prepared.rows.dataset, prepared.crops
     prompts = [run.style(mode).prompt for mode in run.modes]

@@ -12,7 +12,7 @@ import torch
 from transformers.integrations import get_available_reporting_integrations
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from pointing import ranks
+from pointing import distributed
 from pointing.atomic import remove
 from pointing.console import note, warn
 from pointing.dataset import Dataset
@@ -23,13 +23,13 @@ from pointing.inference.evaluation import evaluate
 from pointing.inference.pointer import Pointer
 from pointing.models.loading import load_config
 from pointing.models.published import published_config
+from pointing.runs.folder import TEXT_PHASE, lock_run_folder
 from pointing.scoring.baseline import Baselines
 from pointing.training.data.sources import Sampler
 from pointing.training.dry_run import describe_run
 from pointing.training.fit import fit, remove_checkpoints
-from pointing.training.folder import TEXT_PHASE, claimed
-from pointing.training.memory import Footprint, shortfall
-from pointing.training.preparation import Prepared, TrainingRows, prepare
+from pointing.training.memory import MemoryEstimate, insufficient_memory_message
+from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from pointing.training.run_config import RunConfig
 
 MakeData = Callable[[Path], Dataset]
@@ -40,7 +40,7 @@ class Run:
     """Every rank calls every method. What is already done is skipped."""
 
     config: RunConfig
-    rows: TrainingRows
+    rows: TrainingSplit
     main: RunConfig | None = None
     """For an earlier phase, the settings of the run that it leads up to."""
 
@@ -49,8 +49,8 @@ class Run:
         return self.rows.dataset
 
     @property
-    def prepared(self) -> Prepared:
-        return Prepared(self.config, self.config.folder / "prepared", self.rows)
+    def prepared(self) -> PreparedData:
+        return PreparedData(self.config, self.config.folder / "prepared", self.rows)
 
     def text_phase(self, **settings: Any) -> "Run":
         """A run on the dataset's text alone, in the folder `text`, with one learning rate and `settings` changed."""
@@ -62,18 +62,18 @@ class Run:
     def train(self, mode: str, start: Path | None = None) -> None:
         """`start` is a checkpoint of an earlier phase, to take the weights from."""
         folder = self.config.folder
-        if ranks.on_first_rank((folder / mode).exists):
+        if distributed.on_rank_zero((folder / mode).exists):
             note(f"{folder / mode} is already trained")
-            ranks.on_first_rank(lambda: remove_checkpoints(folder / "checkpoints" / mode))
+            distributed.on_rank_zero(lambda: remove_checkpoints(folder / "checkpoints" / mode))
         else:
-            ranks.on_first_rank(lambda: prepare(self.prepared, self.main))
+            distributed.on_rank_zero(lambda: prepare(self.prepared, self.main))
             fit(self.prepared, mode, start)
         if self.config.run.uses_crops and mode == "point" and VALIDATION_SPLIT in self.dataset.splits:
-            ranks.on_first_rank(lambda: calibrate(self._pointer(mode), self.dataset))
+            distributed.on_rank_zero(lambda: calibrate(self._pointer(mode), self.dataset))
 
     def tidy(self) -> None:
         """Delete what only training needed."""
-        ranks.on_first_rank(lambda: remove(self.prepared.folder))
+        distributed.on_rank_zero(lambda: remove(self.prepared.folder))
 
     def evaluate(self, baselines: Baselines | None = None) -> None:
         config, run = self.config, self.config.run
@@ -94,7 +94,7 @@ class Run:
 @contextmanager
 def open_run(config: RunConfig, make_data: MakeData | None = None, sampler: Sampler | None = None) -> Iterator[Run]:
     """`make_data` writes data in a folder, to use in place of `dataset`. A dry run ends here, with exit code 0."""
-    with ranks.joined(config.device, config["ddp_timeout"]), ExitStack() as stack:
+    with distributed.process_group(config.device, config["ddp_timeout"]), ExitStack() as stack:
         _check_settings(config)
 
         def start() -> Dataset:
@@ -104,31 +104,31 @@ def open_run(config: RunConfig, make_data: MakeData | None = None, sampler: Samp
             else:
                 folder = config.folder
                 stack.enter_context(
-                    claimed(folder, config.values | {"dataset_hash": given and given.card.content_hash})
+                    lock_run_folder(folder, config.values | {"dataset_hash": given and given.card.content_hash})
                 )
             if make_data and not (folder / "data").exists():
                 make_data(folder / "data")
             dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"), sampler)
             if config.run.dry_run:
-                rows = TrainingRows(dataset, sampler=sampler)
-                prepared = Prepared(config.asking_about(dataset), folder / "prepared", rows)
+                rows = TrainingSplit(dataset, sampler=sampler)
+                prepared = PreparedData(config.with_dataset_prompts(dataset), folder / "prepared", rows)
                 prepare(prepared)
                 print(describe_run(prepared))
                 prepared.close()
             return dataset
 
-        dataset = ranks.on_first_rank(start)
+        dataset = distributed.on_rank_zero(start)
         if config.run.dry_run:
             raise SystemExit(0)
-        yield Run(config.asking_about(dataset), TrainingRows(dataset, sampler=sampler))
+        yield Run(config.with_dataset_prompts(dataset), TrainingSplit(dataset, sampler=sampler))
 
 
 def _check_settings(config: RunConfig) -> None:
     """Everything that needs no data, with the checks that need no download first."""
     finished = all((config.folder / mode).exists() for mode in config.run.modes)
     if (name := config.model.model_name_or_path) and not finished:
-        footprint = Footprint.of(config, published_config(name) or load_config(name, config.model.model_revision))
-        if message := shortfall(footprint, config.device):
+        estimate = MemoryEstimate.of(config, published_config(name) or load_config(name, config.model.model_revision))
+        if message := insufficient_memory_message(estimate, config.device):
             if not config.run.dry_run:
                 raise UserError(message)
             warn(message)
@@ -147,7 +147,7 @@ def _check_settings(config: RunConfig) -> None:
             raise UserError(
                 f"report_to {tracker} is not an installed tracker; installed: {', '.join(installed) or 'none'}"
             )
-    if config.device.type == "cuda" and ranks.world_size() == 1 and torch.cuda.device_count() > 1:
+    if config.device.type == "cuda" and distributed.world_size() == 1 and torch.cuda.device_count() > 1:
         note(f"using one of {torch.cuda.device_count()} GPUs; `accelerate launch` uses them all")
     # A launcher's own ZeRO-3 settings are now in force, and would shard the models that are built to prepare the run.
     unset_hf_deepspeed_config()
@@ -155,7 +155,7 @@ def _check_settings(config: RunConfig) -> None:
 
 def _checked(config: RunConfig, dataset: Dataset, sampler: Sampler | None) -> Dataset:
     dataset.test_splits(config.run.eval_splits)
-    steps = config.schedule(TrainingRows(dataset, sampler=sampler).count).steps
+    steps = config.schedule(TrainingSplit(dataset, sampler=sampler).count).steps
     if config["warmup_steps"] >= steps:
         warn(f"the warm-up of {config['warmup_steps']:.0f} steps outlasts the run of {steps}")
     return dataset

@@ -10,8 +10,8 @@ import torch
 from accelerate.utils import DeepSpeedPlugin, parse_flag_from_env
 from trl import ModelConfig, SFTConfig
 
-from pointing import ranks
-from pointing.config import checked
+from pointing import distributed
+from pointing.config import validate_as
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.models.scratch import Architecture
@@ -92,7 +92,7 @@ class RunConfig:
 
     @property
     def architecture(self) -> Architecture:
-        return checked(Architecture, self.run.architecture or {}, "architecture")
+        return validate_as(Architecture, self.run.architecture or {}, "architecture")
 
     @property
     def folder(self) -> Path:
@@ -100,7 +100,7 @@ class RunConfig:
 
     @property
     def device(self) -> torch.device:
-        best = ranks.best_device()
+        best = distributed.best_device()
         # A model from scratch is sized for a CPU, and only a CUDA device is worth leaving it for.
         stays = best.type != "cuda" and not self.model.model_name_or_path
         return torch.device("cpu") if self["use_cpu"] or stays else best
@@ -126,7 +126,7 @@ class RunConfig:
         """Whether training takes the fast path. Asking for an attention implementation is asking for the stock one."""
         return self.run.fast_path and self.model.attn_implementation in (None, "sdpa")
 
-    def asking_about(self, dataset: Dataset) -> "RunConfig":
+    def with_dataset_prompts(self, dataset: Dataset) -> "RunConfig":
         """With the dataset's own prompt wherever none is set. Failing that, a model from scratch gets a short one."""
         prompts = {key: dataset.prompt(mode) for mode, key in PROMPT_KEYS.items()}
         if not self.model.model_name_or_path:
@@ -155,7 +155,7 @@ class RunConfig:
         return size, share // size
 
     def sft_config(self, **decided: Any) -> Any:
-        size, accumulation = self.micro_batch(ranks.world_size())
+        size, accumulation = self.micro_batch(distributed.world_size())
         fixed = {
             "per_device_train_batch_size": size,
             "gradient_accumulation_steps": accumulation,
@@ -165,7 +165,7 @@ class RunConfig:
             "remove_unused_columns": False,
             "dataset_kwargs": {"skip_prepare_dataset": True},
             "max_length": None,
-            # `Survival` deletes old checkpoints, and only once the new one is whole.
+            # `CheckpointCallback` deletes old checkpoints, and only once the new one is whole.
             "save_total_limit": None,
         }
         workers = {"dataloader_num_workers": 2 if self.device.type == "cuda" else 0}

@@ -4,20 +4,20 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, cast, get_args
 
-from pointing.checkpoint import MAX_VIEWS, MODES, CropSettings
-from pointing.config import checked
+from pointing.config import validate_as
 from pointing.errors import UserError, look_up
 from pointing.models.family import Part
 from pointing.prompts import check_prompt
+from pointing.runs.checkpoint import MAX_VIEWS, MODES, CropSettings
 from pointing.traces import trace_format
-from pointing.traces.order import Order
-from pointing.training.data.aids import Aids
-from pointing.training.data.conversations import Style
+from pointing.traces.format import Order
+from pointing.training.data.auxiliary import AuxiliarySignals
+from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.schedule import Stage
 from pointing.transforms import Augmentation, Flips
 
 PARTS: tuple[Part, ...] = get_args(Part)
-MOST_FILLERS, MOST_COUNT_TO = 100, 10_000
+MAX_FILLERS, MAX_COUNT_TO = 100, 10_000
 _RANGES = {
     "scale": (0.001, 16),
     "crop_size": (16, 4096),
@@ -50,7 +50,9 @@ class RunSettings:
     text_replay: float = setting(0.0, "From-scratch aid: the share of each batch that is a text-only list to count.")
     counting_on: float = setting(0.0, "From-scratch aid: the share of image prompts that start from an earlier count.")
     count_to: int | None = setting(None, "The highest number that those two teach. By default, twice the most objects.")
-    fillers: float = setting(Aids.fillers, "The most filler tokens after an earlier count, for each that it may hold.")
+    fillers: float = setting(
+        AuxiliarySignals.fillers, "The most filler tokens after an earlier count, for each that it may hold."
+    )
     coordinate_smoothing: float = setting(0.0, "Compact model: spread coordinate targets over about this many bins.")
     image_token_labels: float = setting(0.0, "Compact model: the loss weight of labelling each image token's object.")
     curriculum: dict | str | None = setting(None, "From-scratch aid: early stages on rows with few objects, by name.")
@@ -98,8 +100,8 @@ class RunSettings:
             if not 0 <= getattr(self, name) <= 1:
                 raise UserError(f"{name} is a share, from 0 to 1, not {getattr(self, name)}")
         self._check_augmentation()
-        if not 0 <= self.fillers <= MOST_FILLERS or (self.count_to or 0) > MOST_COUNT_TO:
-            raise UserError(f"fillers runs from 0 to {MOST_FILLERS}, and count_to from 1 to {MOST_COUNT_TO}")
+        if not 0 <= self.fillers <= MAX_FILLERS or (self.count_to or 0) > MAX_COUNT_TO:
+            raise UserError(f"fillers runs from 0 to {MAX_FILLERS}, and count_to from 1 to {MAX_COUNT_TO}")
         if sum(stage.share for stage in self.stages) >= 1:
             raise UserError("the shares of the curriculum must add up to less than 1")
         if not self.text_replay and any(stage.text_only for stage in self.stages):
@@ -129,7 +131,7 @@ class RunSettings:
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        return tuple(checked(dict[str, Stage], self.curriculum or {}, "curriculum").values())
+        return tuple(validate_as(dict[str, Stage], self.curriculum or {}, "curriculum").values())
 
     @property
     def aids(self) -> dict[str, float]:
@@ -146,6 +148,6 @@ class RunSettings:
     def trace_of(self, mode: str) -> str:
         return self.trace if mode == "point" else self.direct_trace
 
-    def style(self, mode: str) -> Style:
+    def style(self, mode: str) -> PromptStyle:
         trace, prompt = trace_format(self.trace_of(mode)), self.prompt if mode == "point" else self.direct_prompt
-        return Style(trace, trace.prompt if prompt is None else prompt)
+        return PromptStyle(trace, trace.prompt if prompt is None else prompt)

@@ -13,7 +13,7 @@ SIGTERM_EXIT_CODE = 143
 
 
 @contextmanager
-def noting_sigterm() -> Iterator[threading.Event]:
+def catch_sigterm() -> Iterator[threading.Event]:
     """Set the event, and go on, when SIGTERM arrives."""
     received = threading.Event()
     if threading.current_thread() is not threading.main_thread():

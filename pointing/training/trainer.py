@@ -12,7 +12,7 @@ from trl import SFTTrainer
 from pointing.console import progress
 from pointing.models.family import Part
 from pointing.training.data.collators import Collator, PackedCollator
-from pointing.training.data.schedule import epochs_of
+from pointing.training.data.schedule import epoch_numbers
 from pointing.training.data.targets import IGNORED
 from pointing.training.hooks import accept_packed_batches
 from pointing.training.muon import Muon, hidden_matrices
@@ -41,7 +41,7 @@ class PointingTrainer(SFTTrainer):
         if isinstance(collator, PackedCollator):
             self.family.speed_up(model)
             accept_packed_batches(model, self.family)
-        draws = Dataset.from_dict({"index": order.ravel(), "epoch": epochs_of(order).ravel()})
+        draws = Dataset.from_dict({"index": order.ravel(), "epoch": epoch_numbers(order).ravel()})
         super().__init__(model, args, collator, draws, processing_class=self.family.processor, **kwargs)
         # TRL's loss is always divided by the tokens of the whole step, whatever the model says of its own loss.
         self.model_accepts_loss_kwargs = True

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pointing.checkpoint import MODES
 from pointing.models.scratch import save_untrained_model
 from pointing.models.scratch_compact import save_untrained_compact
+from pointing.runs.checkpoint import MODES
 from pointing.training.data.conversations import Conversation, Conversations
 from pointing.training.run_config import RunConfig
 

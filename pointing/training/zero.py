@@ -5,7 +5,8 @@ import os
 from typing import Any
 
 import torch
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
+from pointing.models.private_api import release_parameter, unset_zero3_loading
 
 
 def start(args: Any) -> None:
@@ -30,26 +31,15 @@ def stage(args: Any) -> int:
     return 0 if args.deepspeed_plugin is None else args.deepspeed_plugin.zero_stage
 
 
-def keep_plain_key_names(trainer: Any) -> None:
-    """A model loaded under ZeRO-3 would save its weights under names that only transformers undoes."""
-    if stage(trainer.args) == 3:
-        for module in trainer.model.modules():
-            if hasattr(module, "_weight_conversions"):
-                module._weight_conversions = None
-
-
 def release(trainer: Any) -> None:
     """Free the model and its optimiser state, which DeepSpeed's hooks keep alive, and switch ZeRO-3 loading off."""
     if trainer.is_deepspeed_enabled and hasattr(trainer.model_wrapped, "destroy"):
         trainer.model_wrapped.destroy()
     trainer.accelerator.free_memory()
-    for weight in trainer.model.parameters():
-        weight.grad = None
-        weight.data = torch.empty(0, dtype=weight.dtype, device=weight.device)
-        if hasattr(weight, "ds_tensor"):
-            weight.ds_tensor = None
+    for parameter in trainer.model.parameters():
+        release_parameter(parameter)
     trainer.optimizer = trainer.lr_scheduler = trainer.model_wrapped = trainer.deepspeed = None
     trainer.callback_handler.optimizer = trainer.callback_handler.lr_scheduler = None
-    unset_hf_deepspeed_config()
+    unset_zero3_loading()
     gc.collect()
     torch.cuda.empty_cache()

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pointing.atomic import hold_folder, remove, write_text
+from pointing.atomic import lock_folder, remove, write_text
+from pointing.cli.flags import CommandParser, positive
 from pointing.config import dump_yaml, find_config, read_yaml
-from pointing.console import align, note, warn
+from pointing.console import format_table, note, warn
 from pointing.errors import UserError
-from pointing.flags import CommandParser, positive
 from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_figure, write_report
-from pointing.reports.sweep_record import DATA_FOLDER, SWEEP_NAME, read_record, write_sweep
 from pointing.reports.table import terminal_report
-from pointing.results import REPORT_NAME
-from pointing.training.folder import CONFIG_NAME, learning_settings
+from pointing.runs.folder import CONFIG_NAME, learning_settings
+from pointing.runs.results import REPORT_NAME
+from pointing.runs.sweep import DATA_FOLDER, SWEEP_NAME, read_record, write_sweep
 
 if TYPE_CHECKING:
     from recipes.sweeps.plan import Cell
@@ -42,21 +42,21 @@ def sweep(argv: list[str]) -> None:
     flags = parser.read(argv)
 
     # These import torch.
-    from pointing import ranks
+    from pointing import distributed
     from recipes.sweeps.jobs import Job, run_jobs
     from recipes.sweeps.plan import SWEEPS, plan, read_sweep
 
-    if ranks.world_size() > 1:
+    if distributed.world_size() > 1:
         raise UserError("start a sweep once, and give it the launcher with --launcher")
     launcher = _launcher(flags.launcher)
     path, folder = find_config(flags.file, SWEEPS), flags.out
     settings = read_sweep(path)
     cells = plan(settings, path, folder)
     if flags.dry_run:
-        print(align([["cell", "recipe"], *([cell.path, cell.recipe] for cell in cells)], words=2))
+        print(format_table([["cell", "recipe"], *([cell.path, cell.recipe] for cell in cells)], words=2))
         return
 
-    with hold_folder(folder, [SWEEP_NAME], "--out"):
+    with lock_folder(folder, [SWEEP_NAME], "--out"):
         _refuse_changes(folder, cells, settings.datasets)
         write_sweep(folder, [(cell.condition, cell.panel, cell.path) for cell in cells], settings.datasets)
         imports = [

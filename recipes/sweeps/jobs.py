@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from pointing.console import note
-from pointing.training.signals import SIGTERM_EXIT_CODE, noting_sigterm
+from pointing.training.signals import SIGTERM_EXIT_CODE, catch_sigterm
 
 _POLL_SECONDS = 0.2
 
@@ -28,7 +28,7 @@ def run_jobs(jobs: Sequence[Job], at_once: int) -> Iterator[tuple[Job, str | Non
     threads = {"OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // at_once))}
     environment = (threads if at_once > 1 else {}) | dict(os.environ)
     waiting, running = deque(jobs), dict["subprocess.Popen[bytes]", Job]()
-    with noting_sigterm() as sigterm:
+    with catch_sigterm() as sigterm:
         try:
             while (waiting or running) and not sigterm.is_set():
                 if waiting and len(running) < at_once:

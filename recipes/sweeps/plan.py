@@ -13,10 +13,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, StringConstraints
 
-from pointing.config import FORMAT_VERSION, Settings, Values, by_key, check_version, checked, with_bases
+from pointing.config import FORMAT_VERSION, Settings, Values, check_version, load_settings, validate_as
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
-from pointing.reports.sweep_record import DATA_FOLDER
+from pointing.runs.sweep import DATA_FOLDER
 from recipes.commands import RECIPES
 from recipes.presets import PRESETS, file_values, overlay, resolve
 from recipes.scenes import SceneSettings, with_scenes
@@ -86,10 +86,10 @@ class Cell:
 
 
 def read_sweep(path: Path) -> SweepFile:
-    values = with_bases({"base": str(path)}, SWEEPS, overlay=by_key("settings"))
+    values = load_settings({"base": str(path)}, SWEEPS, nested=["settings"])
     values.pop("base", None)
     check_version(values.get("format_version", FORMAT_VERSION), path)
-    sweep = checked(SweepFile, values, path)
+    sweep = validate_as(SweepFile, values, path)
     if len(sweep.seeds) * max(1, len(sweep.variants)) * math.prod(map(len, sweep.grid.values())) > MAX_CELLS:
         raise UserError(f"{path} has more than the limit of {MAX_CELLS} cells")
     return sweep

@@ -19,8 +19,8 @@ from analysis.binding.search_order import outcome
 from analysis.transcripts import Transcript, read
 from pointing import Point, Pointer, SceneObject, Trace
 from pointing.models.family import grid_boxes
-from pointing.replies import read_reply
 from pointing.traces import TRACE_FORMATS
+from pointing.traces.reply import parse_reply
 from tests.planted import HEAD, LAYER, planted_pointer, planted_scene
 from tests.samples import dotted
 from tests.tiny_models import SEEING, save_tiny_model
@@ -122,7 +122,7 @@ def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_a
     points = (Point(1 / across, 1 / down, "star", "red"), Point(2 / across, 12 / down, "star", "red"))
     text = pointer.format.render(Trace(points, 2), canvas)
     tokens = tuple(pointer.chat.answer_ids(" " + text)[:-1].tolist())
-    row = Transcript(pointer, example, "", replace(read_reply(text, False, pointer.format, canvas), tokens=tokens))
+    row = Transcript(pointer, example, "", replace(parse_reply(text, False, pointer.format, canvas), tokens=tokens))
     spoken = spoken_points(row)
     assert [[float(pointer.chat.decode(row.ids[own])) for own in (it.x_tokens, it.y_tokens)] for it in spoken] == [
         [1, 1],
@@ -135,7 +135,7 @@ def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_a
 def test_batched_mediation_equals_a_whole_pass_with_one_patch_in_every_family(family, tmp_path):
     pointer = Pointer(save_tiny_model(family, tmp_path), trace="numbered", prompt="Point.", max_pixels=40_000)
     example, text = dotted("a"), "1:(25.0, 10.0), 2:(27.5, 80.0). [2]"
-    reply = read_reply(text, False, pointer.format, pointer.chat.canvas(example.size))
+    reply = parse_reply(text, False, pointer.format, pointer.chat.canvas(example.size))
     row = Transcript(pointer, example, "Point.", replace(reply, tokens=tuple(pointer.chat.answer_ids(text)[:-1])))
     a, b = spoken_points(row)
     attention = image_attention(row, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())

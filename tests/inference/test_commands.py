@@ -45,7 +45,7 @@ def test_truncated_replies_stay_in_the_denominator(trained_run, tmp_path):
 
 def test_the_token_budget_is_the_checkpoints_and_not_an_examples(trained_run, tmp_path, monkeypatch):
     budgets = []
-    monkeypatch.setattr("pointing.inference.pointer.decode", lambda *args: budgets.append(args[-1]) or [])
+    monkeypatch.setattr("pointing.inference.backends.local.decode", lambda *args: budgets.append(args[-1]) or [])
     pointer = Pointer(trained_run / "point")
     for split in ("test_id", "test_ood"):
         pointer.predict([decode_image(next(Dataset(trained_run / "data").examples(split)).image)])

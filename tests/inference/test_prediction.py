@@ -46,7 +46,7 @@ def test_linked_folders_are_followed_once_and_earlier_overlays_are_not_photos(tm
 
 
 def test_large_photos_are_read_a_few_at_a_time(pretrained, monkeypatch):
-    monkeypatch.setattr("pointing.inference.decoding._MOST_PIXELS_AT_ONCE", 10_000)
+    monkeypatch.setattr("pointing.inference.backends.decoding._MAX_PIXELS_AT_ONCE", 10_000)
     pointer, batches = Pointer(pretrained, batch_size=8, max_new_tokens=2), []
     pointer.network.model.visual.register_forward_pre_hook(lambda _, args: batches.append(len(args[0]) // 32))
     assert len(pointer.predict([decode_image(dotted(str(index)).image) for index in range(5)])) == 5

@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from pointing import Point, Pointer, Reply, UserError
+from pointing.inference.backends import Completion
 from pointing.inference.confidence import with_confidences
-from pointing.inference.tiled import combine_replies
+from pointing.inference.merging import combine_replies, merge_points
 from pointing.inference.tiles import Tile, Tiling
-from pointing.inference.voting import merge_points
 from pointing.traces import Canvas, trace_format
 from tests.tiny_models import SEEING, save_tiny_model
 
@@ -158,5 +158,6 @@ def test_bad_settings_are_named(pretrained, options):
 def test_a_points_confidence_sums_the_tokens_that_say_nearly_the_same(tokens, expected):
     pieces, form, canvas = [step[0][0] for step in tokens], trace_format("numbered"), Canvas((200, 100))
     text, edges = "".join(pieces), np.cumsum([0, *map(len, pieces)])
-    points = with_confidences(form.parse(text, canvas).points, text, edges, tokens, form, canvas)
+    completion = Completion(0, text, False, (), edges, tokens)
+    points = with_confidences(form.parse(text, canvas).points, completion, form, canvas)
     assert [point.confidence for point in points] == pytest.approx(expected)

@@ -13,17 +13,17 @@ from transformers import AutoProcessor
 from pointing import UserError
 from pointing.dataset import write_dataset
 from pointing.images import decode_image
-from pointing.inference.decoding import Request, decode
+from pointing.inference.backends.decoding import Request, decode
+from pointing.inference.backends.local import decode_with_generate
 from pointing.inference.pointer import Pointer
-from pointing.inference.stock import decode_stock
 from pointing.models import FAMILIES
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
 from pointing.traces import Point, Trace, trace_format
 from pointing.training.data.collators import PackedCollator, StockCollator
 from pointing.training.fit import build_trainer
-from pointing.training.memory import Footprint, activation_bytes
-from pointing.training.preparation import Prepared, TrainingRows, prepare
+from pointing.training.memory import MemoryEstimate, activation_bytes
+from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from pointing.training.settings import RunSettings
 from recipes import real_count
 from recipes.arguments import read_arguments
@@ -67,7 +67,7 @@ def prepared(checkpoint, dataset, tmp_path_factory):
     """Four rows with an image, and then one without."""
     folder = tmp_path_factory.mktemp("prepared")
     config = configured(checkpoint, dataset, folder, global_batch_size=5, text_replay=0.2)
-    prepared = Prepared(config, folder / "rows", TrainingRows(dataset))
+    prepared = PreparedData(config, folder / "rows", TrainingSplit(dataset))
     prepare(prepared)
     return prepared
 
@@ -175,9 +175,9 @@ def test_fast_decoding_writes_what_generate_writes(checkpoint, chat):
         return {done.index: done.text for done in method(model, chat, requests, batch_size, 8)}
 
     model = load_weights(checkpoint, "float32", attention="sdpa")
-    expected = texts(decode_stock, model, 1)
+    expected = texts(decode_with_generate, model, 1)
     assert len(set(expected.values())) == len(requests)
-    assert texts(decode_stock, model, 4) == expected
+    assert texts(decode_with_generate, model, 4) == expected
     chat.family.speed_up(model)
     assert texts(decode, model, 1) == texts(decode, model, 4) == expected
 
@@ -268,9 +268,9 @@ def test_memory_estimates_follow_the_model(prepared, dataset, checkpoint, chat, 
     full, frozen, lora = (
         configured(checkpoint, dataset, tmp_path, **more) for more in ({}, {"freeze": "vision"}, {"use_peft": True})
     )
-    footprints = [Footprint.of(config, chat.family.config) for config in (full, frozen, lora)]
-    assert [footprint.parameters for footprint in footprints] == [total] * 3
-    assert [footprint.trainable for footprint in footprints[:2]] == [total, total - tower]
+    footprints = [MemoryEstimate.of(config, chat.family.config) for config in (full, frozen, lora)]
+    assert [estimate.parameters for estimate in footprints] == [total] * 3
+    assert [estimate.trainable for estimate in footprints[:2]] == [total, total - tower]
     assert 0 < footprints[2].trainable < total
 
     row = prepared.training_set("point").get(2)

@@ -2,9 +2,9 @@ import pytest
 
 from pointing import UserError
 from pointing.models.published import published_config
+from pointing.runs.folder import lock_run_folder
 from pointing.training import memory
-from pointing.training.folder import claimed
-from pointing.training.memory import Footprint, should_checkpoint_activations
+from pointing.training.memory import MemoryEstimate, should_checkpoint_activations
 from recipes.arguments import read_arguments
 from recipes.point_count import Settings
 from recipes.presets import PRESETS
@@ -64,11 +64,11 @@ def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):
 
 @pytest.mark.parametrize("key", sorted({*Settings.__dataclass_fields__, "seed"} - {"dataset", "fast_path", "dry_run"}))
 def test_any_setting_that_shapes_a_run_makes_it_a_different_run(key, tmp_path):
-    with claimed(tmp_path, {key: 1, "logging_steps": 1}):
+    with lock_run_folder(tmp_path, {key: 1, "logging_steps": 1}):
         pass
-    with claimed(tmp_path, {key: 1, "logging_steps": 2}):
+    with lock_run_folder(tmp_path, {key: 1, "logging_steps": 2}):
         pass
-    with pytest.raises(UserError, match="different run"), claimed(tmp_path, {key: 2}):
+    with pytest.raises(UserError, match="different run"), lock_run_folder(tmp_path, {key: 2}):
         pass
 
 
@@ -114,10 +114,10 @@ def test_yaml_values_are_checked(text, message, tmp_path):
 
 
 def test_the_papers_model_is_sized_as_published():
-    footprint = Footprint.of(read("--config paper"), published_config("Qwen/Qwen2-VL-7B-Instruct"))
-    assert round(footprint.parameters / 1e9, 2) == 8.29
-    assert footprint.on_device(8) == 20 * footprint.parameters / 8
-    assert footprint.checkpoint_bytes > 100e9
+    estimate = MemoryEstimate.of(read("--config paper"), published_config("Qwen/Qwen2-VL-7B-Instruct"))
+    assert round(estimate.parameters / 1e9, 2) == 8.29
+    assert estimate.on_device(8) == 20 * estimate.parameters / 8
+    assert estimate.checkpoint_bytes > 100e9
 
 
 def test_a_machine_too_small_for_the_paper_is_told_so_before_any_download(tmp_path, capsys, monkeypatch):
@@ -133,6 +133,6 @@ def test_activations_are_recomputed_only_when_memory_calls_for_it(photos, pretra
     prepared = prepared_for(tmp_path, photos, model_name_or_path=pretrained, trace="numbered")
     arguments = prepared.config, prepared.chat.family, prepared.longest("point")
     assert not should_checkpoint_activations(*arguments)
-    state = Footprint.of(prepared.config, arguments[1].config).on_device(1)
+    state = MemoryEstimate.of(prepared.config, arguments[1].config).on_device(1)
     monkeypatch.setattr(memory, "_host_memory", lambda: 1.3 * state)
     assert should_checkpoint_activations(*arguments)

@@ -7,7 +7,7 @@ from data_gen import generate_dataset, load_task
 from pointing import Reply
 from pointing.scoring import score_split
 from pointing.traces import Trace, trace_format
-from pointing.training.data.conversations import Style
+from pointing.training.data.conversations import PromptStyle
 from tests.samples import prepared_for, refusal, run_recipe
 
 SPLITS = {
@@ -36,7 +36,10 @@ def test_a_trace_that_stops_at_the_target_has_missed_nothing(searches):
 
 
 def test_text_replay_is_right_and_never_asks_for_a_held_out_target(searches, tmp_path):
-    styles = {"point": Style(trace_format("described"), "{label}"), "direct": Style(trace_format("direct"), "{label}")}
+    styles = {
+        "point": PromptStyle(trace_format("described"), "{label}"),
+        "direct": PromptStyle(trace_format("direct"), "{label}"),
+    }
     conversations, asked = prepared_for(tmp_path, searches, "point_search", max_steps=100).conversations, set()
     for number in range(400):
         row = conversations.get(searches.rows("train") + number)

@@ -7,7 +7,7 @@ from pointing.config import dump_yaml
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import load_conditions
 from pointing.reports.figures import accuracy_figure
-from pointing.results import Results, prediction_line
+from pointing.runs.results import Results, prediction_line
 from pointing.scoring import score_split
 from pointing.scoring.paired import paired_test
 from pointing.traces import trace_format

@@ -4,13 +4,13 @@ import shutil
 
 from PIL import Image, ImageColor
 
-from pointing.replies import Reply
 from pointing.reports.conditions import Condition
 from pointing.reports.figures import accuracy_figure
-from pointing.reports.gallery import Judged
+from pointing.reports.gallery import ScoredReply
 from pointing.reports.overlay import HIT, draw_points
-from pointing.results import Results
+from pointing.runs.results import Results
 from pointing.traces import Point
+from pointing.traces.reply import Reply
 from tests.samples import command, dotted, read_lines, refusal
 
 
@@ -60,7 +60,10 @@ def test_a_right_count_with_its_point_on_nothing_is_not_called_right(trained_run
     run, example = Results.load(trained_run), dotted("a", count=1)
     [item] = example.objects
     replies = [Reply("", "ok", 1, (Point(item.x + shift, item.y),)) for shift in (0, 30)]
-    assert [Judged.of(run, "point", example, it).verdict for it in replies] == ["Right", "Right answer, wrong points"]
+    assert [ScoredReply.of(run, "point", example, it).verdict for it in replies] == [
+        "Right",
+        "Right answer, wrong points",
+    ]
 
 
 def test_a_legend_of_long_names_fits_its_figure(trained_run):

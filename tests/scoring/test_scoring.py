@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from pointing import Example, SceneObject, write_dataset
-from pointing.replies import Reply, read_reply
 from pointing.scoring import score_split
 from pointing.scoring.matching import HitRule, match_points
 from pointing.scoring.metrics import wilson_interval
-from pointing.scoring.threshold import USUAL_THRESHOLD, choose_threshold
+from pointing.scoring.threshold import DEFAULT_THRESHOLD, choose_threshold
 from pointing.traces import Canvas, Point, trace_format
+from pointing.traces.reply import Reply, parse_reply
 from tests.samples import dotted
 
 SIZE = (100, 100)
@@ -28,7 +28,7 @@ def scene(*objects):
 
 def score(name, *rows):
     form = trace_format(name)
-    return score_split([(row, read_reply(text, text.endswith("…"), form, Canvas(SIZE))) for row, text in rows], form)
+    return score_split([(row, parse_reply(text, text.endswith("…"), form, Canvas(SIZE))) for row, text in rows], form)
 
 
 def test_a_hand_worked_split():
@@ -129,4 +129,4 @@ def test_the_threshold_separates_true_points_from_false_ones_if_there_is_evidenc
         return choose_threshold([(example, [*true, *[Point(0, 0, confidence=0.6)] * 5])] * photos, HitRule())
 
     assert 0.6 < threshold(20) <= 0.8
-    assert threshold(0) == USUAL_THRESHOLD
+    assert threshold(0) == DEFAULT_THRESHOLD

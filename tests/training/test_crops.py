@@ -11,7 +11,7 @@ from scipy import ndimage
 from pointing import SceneObject, UserError, write_dataset
 from pointing.traces import Canvas, trace_format
 from pointing.training.data.crops import ObjectSizes
-from pointing.training.data.schedule import epochs_of
+from pointing.training.data.schedule import epoch_numbers
 from pointing.training.fit import build_trainer
 from tests.samples import COMPACT, dotted, draws, prepared_for
 from tests.tiny_models import SEEING, save_tiny_model
@@ -31,7 +31,7 @@ def compact(large_photos, tmp_path_factory):
 
 
 def test_an_epoch_is_how_often_a_row_was_drawn_before():
-    assert epochs_of(np.array([[2, 0, 2], [1, 2, 0]])).tolist() == [[0, 0, 1], [0, 2, 1]]
+    assert epoch_numbers(np.array([[2, 0, 2], [1, 2, 0]])).tolist() == [[0, 0, 1], [0, 2, 1]]
 
 
 def test_an_example_depends_on_its_seed_epoch_and_index_alone(compact, large_photos, tmp_path):

@@ -13,7 +13,7 @@ from analysis.plots import BLUE, GREEN, GREY, ORANGE, column, head_map, panels, 
 from pointing.example import Example
 from pointing.fonts import dejavu_sans
 from pointing.images import decode_image, encode_png
-from pointing.reports.overlay import contact_sheet, enlarged
+from pointing.reports.overlay import contact_sheet, resize_longer_side
 
 _STRIP_POINTS, _STRIP_SIDE = 6, 168
 _MOST_FRAMES, _FRAME_SIDE, _FRAME_MILLISECONDS = 20, 336, 700
@@ -62,7 +62,7 @@ def _strip(shown: list[tuple[Image.Image, dict[str, Any]]]) -> bytes:
     points = min(_STRIP_POINTS, *(len(scene["frames"]) for _, scene in shown))
     tiles = []
     for image, scene in shown:
-        tiles.append((enlarged(image, _STRIP_SIDE), "scene"))
+        tiles.append((resize_longer_side(image, _STRIP_SIDE), "scene"))
         tiles += [(_frame(image, scene, at, _STRIP_SIDE), f"point {at + 1}") for at in range(points)]
     return encode_png(contact_sheet(tiles, columns=points + 1))
 
@@ -83,7 +83,7 @@ def _animation(shown: list[tuple[Image.Image, dict[str, Any]]]) -> bytes:
 
 
 def _frame(image: Image.Image, scene: dict[str, Any], index: int, side: int) -> Image.Image:
-    picture, frame = enlarged(image, side), scene["frames"][index]
+    picture, frame = resize_longer_side(image, side), scene["frames"][index]
     scale = picture.width / image.width
     light = np.zeros((picture.height, picture.width, 1))
     for box, weight in zip(scene["boxes"], frame["attention"], strict=True):

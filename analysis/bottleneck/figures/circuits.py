@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from analysis.findings import Findings, Picture, Table
 from analysis.plots import ORANGE, column, head_map, panels
 from pointing.example import Example
-from pointing.results import LEARNT
+from pointing.runs.results import MIN_ID_ACCURACY
 
 
 def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
@@ -21,7 +21,7 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     summary += [
         f"The model counts only {it['accuracy']:.0%} right in {it['modality']}, so that set means little."
         for it in kinds
-        if it["accuracy"] < LEARNT
+        if it["accuracy"] < MIN_ID_ACCURACY
     ]
     rows = [
         [

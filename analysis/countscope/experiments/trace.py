@@ -10,9 +10,9 @@ from analysis.countscope.context import Context
 from analysis.countscope.experiments.trials import Record, Trials
 from analysis.countscope.numerals import MOST, Numerals
 from analysis.transcripts import Transcript, answer
-from pointing.replies import read_reply
 from pointing.traces import Trace
 from pointing.traces.native import NativePoints
+from pointing.traces.reply import parse_reply
 
 _PARTS = {"whole point": "tokens", "coordinates": "coordinate_tokens"}
 
@@ -57,7 +57,7 @@ def _placeholder(transcript: Transcript, tokens: str) -> Context | None:
         return [pointer.format.render(Trace(points, count), canvas)]
 
     numerals, ids = Numerals(pointer.chat, spell), tuple(pointer.chat.answer_ids(*spell(1))[:-1].tolist())
-    reply = replace(read_reply(pointer.chat.decode(ids), False, pointer.format, canvas), tokens=ids)
+    reply = replace(parse_reply(pointer.chat.decode(ids), False, pointer.format, canvas), tokens=ids)
     point: SpokenPoint = spoken_points(replace(transcript, reply=reply))[-1]
     own = getattr(point, tokens)
     slot = tuple(range(own[0], own[-1] + 1))

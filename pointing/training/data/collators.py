@@ -9,7 +9,7 @@ import torch
 from trl.trainer.sft_trainer import DataCollatorForVisionLanguageModeling
 
 from pointing.models.attention import Blocks
-from pointing.models.batching import pad_rows
+from pointing.models.chat import pad_sequences
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.training_set import IGNORED, TokenizedExample, TrainingSet
 from pointing.training.signals import leave_sigterm_to_parent
@@ -53,7 +53,7 @@ class StockCollator(Collator):
         collator = DataCollatorForVisionLanguageModeling(chat.family.verbatim_processor, completion_only_loss=True)
         inputs = dict(collator(conversations))
         if soft_targets := self.examples.soft_targets:
-            targets = pad_rows([example.targets.T for example in batch], IGNORED).permute(1, 2, 0)
+            targets = pad_sequences([example.targets.T for example in batch], IGNORED).permute(1, 2, 0)
             inputs |= {"labels": targets[..., 0], **soft_targets.inputs(targets.roll(-1, 1), inputs["input_ids"])}
         return inputs
 
@@ -77,7 +77,7 @@ class PackedCollator(Collator):
         positions = [family.positions(example.ids, example.size)[..., :-1] for example in batch]
         blocks = plan_blocks([len(row) for row in ids]) if family.packs else [(len(ids), len(ids[0]))]
         inputs: dict[str, Any] = {
-            "input_ids": _lay_out(ids, blocks, chat.terminator, family.packs),
+            "input_ids": _lay_out(ids, blocks, chat.end_of_turn_id, family.packs),
             "position_ids": _lay_out(positions, blocks, 0, family.packs),
         }
         # Padding follows an example's own tokens, so causal attention hides it with no mask.
@@ -117,7 +117,7 @@ def plan_blocks(lengths: Sequence[int]) -> Blocks:
 
 def _lay_out(rows: list[np.ndarray], blocks: Blocks, padding: int, packed: bool) -> torch.Tensor:
     if not packed:
-        return pad_rows(rows, padding)
+        return pad_sequences(rows, padding)
     remaining = iter(rows)
-    padded = [pad_rows([next(remaining) for _ in range(count)], padding, length) for count, length in blocks]
+    padded = [pad_sequences([next(remaining) for _ in range(count)], padding, length) for count, length in blocks]
     return torch.cat([block.flatten(-2) for block in padded], dim=-1).unsqueeze(-2)

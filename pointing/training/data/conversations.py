@@ -14,8 +14,8 @@ from pointing.example import Example, SceneObject
 from pointing.models import Family
 from pointing.prompts import fill_prompt
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.traces.order import Order, in_order
-from pointing.training.data.aids import LONGEST_SEARCH, Aids, CountingOn, text_count, text_search
+from pointing.traces.format import Order, in_order
+from pointing.training.data.auxiliary import LONGEST_SEARCH, AuxiliarySignals, CountingOn, text_count, text_search
 from pointing.training.data.sources import Source, SourceExample
 from pointing.transforms import Augmentation
 
@@ -25,7 +25,7 @@ _COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER = range(1, 5)
 
 
 @dataclass(frozen=True)
-class Style:
+class PromptStyle:
     """How one mode asks and answers."""
 
     format: TraceFormat
@@ -44,7 +44,7 @@ class Conversation:
     question: Callable[[str], str]
     """Makes the prompt from a mode's template."""
 
-    def render(self, style: Style) -> tuple[str, str]:
+    def render(self, style: PromptStyle) -> tuple[str, str]:
         """The prompt and the answer."""
         try:
             if style.format.has_points and self.shown and self.shown.example.objects is None:
@@ -63,7 +63,7 @@ class Conversations:
     text_source: Source | None
     """The dataset's own text-only rows. Without them, text replay makes up lists."""
     seed: int
-    aids: Aids
+    aids: AuxiliarySignals
     augmentation: Augmentation
     order: Order
     family: Family | None

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointing.checkpoint import CropSettings
 from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.models import Family
 from pointing.models.compact import Compact
+from pointing.runs.checkpoint import CropSettings
 from pointing.scoring.matching import neighbour_distances
 from pointing.training.run_config import RunConfig
 

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from pointing import ranks
-from pointing.atomic import staged
+from pointing import distributed
+from pointing.atomic import atomic_output
 from pointing.console import progress, warn
 from pointing.models import Family
 
@@ -27,17 +27,17 @@ class FeatureCache:
     def fill(self, model: Any, family: Family, images: Sequence[int], load: Callable[[int], Image.Image]) -> bool:
         """Compute what is missing, each rank a share. Returns False, early, if the disk would not hold it."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        missing = ranks.on_first_rank(lambda: [image for image in images if not self._path(image).exists()])
-        share, full = missing[ranks.rank() :: ranks.world_size()], False
+        missing = distributed.on_rank_zero(lambda: [image for image in images if not self._path(image).exists()])
+        share, full = missing[distributed.rank() :: distributed.world_size()], False
         model.eval()
         for done, image in enumerate(progress(share, "cache vision features", unit="images") if share else ()):
             features = family.tower_features(model, [load(image)])[0].cpu().contiguous()
-            still_needed = features.nbytes * (len(share) - done) * ranks.world_size()
+            still_needed = features.nbytes * (len(share) - done) * distributed.world_size()
             if full := still_needed > shutil.disk_usage(self.folder).free / 2:
                 break
-            with staged(self._path(image)) as draft:
+            with atomic_output(self._path(image)) as draft:
                 save_file({"features": features}, draft)
-        if ranks.on_any_rank(full)[0]:
+        if distributed.on_any_rank(full)[0]:
             warn("vision features would take over half of the free disk, so the tower runs at every step")
             return False
         return True

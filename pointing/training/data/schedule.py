@@ -9,7 +9,7 @@ from pydantic import Field
 from pointing.config import Settings
 from pointing.errors import UserError
 
-_MOST_TEXT_ROWS = 100_000
+_MAX_TEXT_ROWS = 100_000
 
 
 class Stage(Settings):
@@ -33,7 +33,7 @@ class Schedule:
 
     @property
     def text_rows(self) -> int:
-        return min(self.steps * self.texts_per_step, _MOST_TEXT_ROWS)
+        return min(self.steps * self.texts_per_step, _MAX_TEXT_ROWS)
 
     def order(self, objects: np.ndarray | None = None) -> np.ndarray:
         """(steps, global batch) row numbers. A curriculum needs the number of `objects` in each row."""
@@ -63,7 +63,7 @@ def _passes(rng: np.random.Generator, rows: np.ndarray, needed: int) -> np.ndarr
     return np.concatenate([rng.permutation(rows) for _ in range(math.ceil(needed / len(rows)))])[:needed]
 
 
-def epochs_of(order: np.ndarray) -> np.ndarray:
+def epoch_numbers(order: np.ndarray) -> np.ndarray:
     """For each entry of `order`, how many times its row has been drawn before."""
     rows = order.ravel()
     by_row = rows.argsort(kind="stable")

@@ -1,15 +1,31 @@
-"""Indexable sources of training examples. `StoredSource`, in `store.py`, is the one for datasets on disk."""
+"""Indexable sources of training examples: generated on demand, or stored in a SQLite file.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
+Parquet can only be read a row group at a time, so a dataset's rows are copied once into a store, which gives random
+access in memory that does not grow with the images. Nothing random is stored.
+"""
+
+import io
+import itertools
+import json
+import math
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
+from pointing.errors import UserError
 from pointing.example import Example, SceneObject
 from pointing.images import decode_image
+from pointing.runs.checkpoint import CropSettings
+from pointing.transforms import Warp, shrink
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +78,152 @@ class GeneratedSource:
 
     def image_keys(self) -> np.ndarray:
         return np.arange(len(self)) if self[0].load_image else np.full(len(self), -1)
+
+
+WINDOW_CROPS = 6
+"""The side of a stored window, in crops. A crop then costs the same to decode whatever the size of its photo."""
+_CACHED_PIXELS = 100_000_000
+
+_TABLES = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+CREATE TABLE images (image INTEGER PRIMARY KEY, file BLOB);
+CREATE TABLE examples (position INTEGER PRIMARY KEY, image INTEGER, objects INTEGER, fields TEXT);
+CREATE INDEX examples_by_image ON examples (image);
+"""
+_example_fields = attrgetter("id", "image_id", "width", "height", "task", "query", "answer", "text")
+_object_fields = attrgetter(*SceneObject.__slots__)
+
+
+def write_store(path: Path, examples: Iterable[Example], crops: CropSettings | None = None) -> None:
+    """Store every example, and each image once.
+
+    With `crops`, photos are shrunk to the training scale and cut into windows, each of which is an example.
+    """
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executescript(_TABLES)
+        positions, keys = itertools.count(), itertools.count()
+        for file, group in itertools.groupby(examples, attrgetter("image")):
+            for image, part in _parts(file, group, crops):
+                key = -1 if image is None else next(keys)
+                if image is not None:
+                    database.execute("INSERT INTO images VALUES (?, ?)", (key, image))
+                for example in part:
+                    values = next(positions), key, len(example.objects or ()) or example.count, _to_json(example)
+                    database.execute("INSERT INTO examples VALUES (?, ?, ?, ?)", values)
+
+
+class StoredSource:
+    """The examples in a store. It can be pickled for a data-loading worker.
+
+    With `crops`, windows that hold objects are repeated until they are at least half of the source, so that sparse
+    photos do not train on background alone. `with_other_objects` also reads the other labels of each image.
+    """
+
+    def __init__(self, path: Path, crops: CropSettings | None = None, with_other_objects: bool = False) -> None:
+        self._path, self._crops, self._with_other_objects = path.resolve(), crops, with_other_objects
+        self._connections: dict[int, sqlite3.Connection] = {}
+        cached = _CACHED_PIXELS // (WINDOW_CROPS * crops.crop_size) ** 2 if crops else 0
+        self._image = lru_cache(cached)(self._read_image)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredSource, (self._path, self._crops, self._with_other_objects)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __getitem__(self, index: int) -> SourceExample:
+        position, key, _ = self._index[index].tolist()
+        [example] = self._examples("position = ?", position)
+        if key < 0:
+            return SourceExample(example, None)
+        others = self._examples("image = ? AND position != ?", key, position) if self._with_other_objects else ()
+        objects = tuple(
+            replace(item, label=row.query) for row in others if row.query != example.query for item in row.objects or ()
+        )
+        return SourceExample(example, partial(self._image, key, example.image_id), objects)
+
+    def object_counts(self) -> np.ndarray:
+        return self._index[:, 2]
+
+    def image_keys(self) -> np.ndarray:
+        return self._index[:, 1]
+
+    def close(self) -> None:
+        if connection := self._connections.pop(os.getpid(), None):
+            connection.close()
+
+    @cached_property
+    def _index(self) -> np.ndarray:
+        """(examples, 3): each one's position in the store, image key and number of objects."""
+        rows = self._connection().execute("SELECT position, image, objects FROM examples ORDER BY position")
+        index: np.ndarray = np.fromiter(rows, np.dtype((np.int32, 3)))
+        occupied = index[index[:, 2] > 0]
+        if not self._crops or not len(occupied):
+            return index
+        return np.concatenate([index, *[occupied] * (math.ceil(len(index) / len(occupied)) - 2)])
+
+    def _examples(self, condition: str, *values: int) -> list[Example]:
+        rows = self._connection().execute(f"SELECT fields FROM examples WHERE {condition}", values)
+        return [_from_json(fields) for (fields,) in rows]
+
+    def _read_image(self, key: int, name: str) -> Image.Image:
+        [(file,)] = self._connection().execute("SELECT file FROM images WHERE image = ?", (key,))
+        return decode_image(file, f"training image {name}")
+
+    def _connection(self) -> sqlite3.Connection:
+        # A connection must not cross a fork. `immutable` needs no file locks, which cluster file systems may lack.
+        if os.getpid() not in self._connections:
+            self._connections[os.getpid()] = sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True)
+        return self._connections[os.getpid()]
+
+
+def _parts(
+    file: bytes | None, rows: Iterable[Example], crops: CropSettings | None
+) -> Iterable[tuple[bytes | None, Iterable[Example]]]:
+    return _windows(file, list(rows), crops) if crops and file else [(file, rows)]
+
+
+def _windows(file: bytes, rows: list[Example], crops: CropSettings) -> Iterator[tuple[bytes, list[Example]]]:
+    """A photo as a grid of windows: each window's image file, and the photo's rows within it."""
+    if unlabelled := next((row for row in rows if row.objects is None or row.is_search), None):
+        raise UserError(f"row {unlabelled.id}: crops need a point on each counted object; set --crops false")
+    size = np.array(rows[0].size)
+    image = shrink(decode_image(file, f"training image {rows[0].image_id}"), crops.scale)
+    counts = np.ceil(size / (WINDOW_CROPS * crops.tile)).astype(int)
+    edges = [np.linspace(0, side, count + 1).round().astype(int) for side, count in zip(size, counts, strict=True)]
+    objects: dict[tuple[int, ...], list[SceneObject]] = {}
+    for number, row in enumerate(rows):
+        for item in row.objects or ():
+            cell = (int(np.searchsorted(e[1:-1], at, "right")) for e, at in zip(edges, (item.x, item.y), strict=True))
+            objects.setdefault((number, *cell), []).append(item)
+    for (column, (left, right)), (line, (top, bottom)) in itertools.product(
+        *(enumerate(itertools.pairwise(axis.tolist())) for axis in edges)
+    ):
+        warp = Warp(np.eye(2), -np.array([left, top]), (right - left, bottom - top))
+        box = np.array([left, top, right, bottom]) * np.tile(image.size / size, 2)
+        pixels = np.maximum(1, box[2:] - box[:2]).round().astype(int).tolist()
+        encoded = io.BytesIO()
+        window = image.resize(pixels, Image.Resampling.BICUBIC, tuple(box.clip(0, np.tile(image.size, 2)).tolist()))
+        window.save(encoded, "JPEG", quality=97, subsampling=0)
+        inside = [warp.objects(objects.get((number, column, line), ())) for number in range(len(rows))]
+        yield (
+            encoded.getvalue(),
+            [
+                replace(row, width=right - left, height=bottom - top, objects=found, answer=len(found))
+                for row, found in zip(rows, inside, strict=True)
+            ],
+        )
+
+
+def _to_json(example: Example) -> str:
+    objects = None if example.objects is None else list(map(_object_fields, example.objects))
+    return json.dumps([objects, *_example_fields(example)])
+
+
+def _from_json(fields: str) -> Example:
+    objects, name, image_id, *rest, text = json.loads(fields)
+    if objects is not None:
+        objects = tuple(SceneObject(x, y, label, box and tuple(box), *more) for x, y, label, box, *more in objects)
+    width, height, task, query, answer = rest
+    return Example(name, image_id, None, width, height, task, query, answer, objects, text)

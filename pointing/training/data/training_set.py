@@ -1,7 +1,8 @@
 """The one path from a source to tokens. The early check, the collators and the benchmarks all go through it."""
 
 import pickle
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pointing.config import Settings
+from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.models.chat import Chat
 from pointing.plugins import load_plugins, plugin_files
-from pointing.training.data.conversations import Conversation, Conversations, Style
+from pointing.training.data.conversations import Conversation, Conversations, PromptStyle
 from pointing.training.data.targets import IGNORED, SoftTargets
 
 BLANK_KEY, BLANK_SIZE = -1, (56, 56)
@@ -42,7 +45,7 @@ class TrainingSet:
     """One mode's examples. `get(index, epoch)` depends on nothing else but the seed, so any rank can compute any."""
 
     conversations: Conversations
-    style: Style
+    style: PromptStyle
     chat: Chat
     max_length: int
     soft_targets: SoftTargets | None = None
@@ -97,3 +100,31 @@ class TrainingSet:
 def _restore(plugins: list[str], parts: bytes) -> TrainingSet:
     load_plugins(plugins)
     return TrainingSet(*pickle.loads(parts))
+
+
+class Lengths(Settings):
+    """How many of one mode's examples have each number of tokens."""
+
+    totals: dict[int, int]
+    answers: dict[int, int]
+    longest: tuple[int, int]
+    """The index and the epoch of the longest example."""
+
+
+def check_examples(sets: Mapping[str, TrainingSet], indices: np.ndarray, epochs: np.ndarray) -> dict[str, Lengths]:
+    """Tokenize these draws in every mode, without decoding their images. A faulty one raises `UserError`."""
+    conversations = next(iter(sets.values())).conversations
+    lengths = np.zeros((len(sets), len(indices), 2), dtype=np.int32)
+    for number in progress(range(len(indices)), "check examples", unit="rows"):
+        conversation = conversations.get(indices[number].item(), epochs[number].item())
+        for own, examples in zip(lengths, sets.values(), strict=True):
+            example = examples.tokenize(conversation)
+            own[number] = len(example.ids), len(example.ids) - example.prompt_length
+    return {
+        mode: Lengths(
+            totals=Counter(totals.tolist()),
+            answers=Counter(answers.tolist()),
+            longest=(indices[totals.argmax()].item(), epochs[totals.argmax()].item()),
+        )
+        for mode, (totals, answers) in zip(sets, lengths.transpose(0, 2, 1), strict=True)
+    }

@@ -1,0 +1,65 @@
+"""`pointing export`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from pointing.atomic import atomic_output, refuse_existing
+from pointing.cli.flags import CommandParser, positive
+from pointing.console import format_table, progress, warn
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.export import sharegpt, trl
+from pointing.export.turns import conversation_turns
+from pointing.prompts import check_prompt
+from pointing.traces import TRACE_CHOICES, Canvas, trace_format
+
+
+def export(argv: list[str]) -> None:
+    parser = CommandParser(
+        "export", "Write conversations for TRL, LLaMA-Factory and ms-swift.", "data/cells --trace numbered --out chats"
+    )
+    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("--trace", metavar="FORMAT", help=f"{TRACE_CHOICES} (default: numbered; a search: described)")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--prompt", metavar="TEXT", help="default: the dataset's, or else the trace format's")
+    parser.add_argument("--split", action="append", metavar="NAME", help="repeatable (default: all)")
+    parser.add_argument("--model", metavar="MODEL", help="for a trace in resized pixels: the model that resizes")
+    parser.add_argument("--max-pixels", type=positive, metavar="N", help="that model's pixel budget in training")
+    flags = parser.read(argv)
+
+    refuse_existing(flags.out)
+    dataset = Dataset(flags.dataset)
+    style = trace_format(flags.trace or ("described" if dataset.card.source.get("task") == "search" else "numbered"))
+    splits = dataset.test_splits(flags.split) if flags.split else dataset.splits
+    prompts = (flags.prompt, None if style.needs_own_prompt else dataset.prompt(style.mode), style.prompt)
+    prompt = check_prompt(next(prompt for prompt in prompts if prompt is not None))
+    if "{label}" not in prompt and any(len(dataset.labels(split)) > 1 for split in splits):
+        raise UserError(f"{dataset.folder} asks about several labels: put {{label}} in --prompt")
+    if style.frame == "resized_pixels" and not flags.model:
+        raise UserError(f"the {flags.trace} trace is in pixels of the resized image, so it needs --model")
+    canvas = _canvas_of(flags.model, flags.max_pixels) if flags.model else Canvas
+
+    written = {}
+    with atomic_output(flags.out) as draft:
+        draft.mkdir()
+        for split in splits:
+            turns = partial(conversation_turns, dataset, split, style, prompt, canvas)
+            shown = progress(turns(), f"export {split}", total=dataset.rows(split), unit="rows")
+            if rows := trl.write_split(draft, split, shown):
+                sharegpt.write_split(draft, split, turns())
+                written[split] = rows
+            if rows < dataset.rows(split):
+                warn(f"{dataset.rows(split) - rows} rows of {split} have a count and no points, and are left out")
+        if not written:
+            raise UserError(f"{dataset.folder} has no points; export it with --trace direct")
+        trl.write_card(draft, list(written))
+        sharegpt.write_index(draft, list(written))
+    print(format_table([["split", "conversations"], *([split, str(rows)] for split, rows in written.items())]))
+
+
+def _canvas_of(model: str, max_pixels: int | None) -> Callable[[Size], Canvas]:
+    from pointing.inference.pointer import Pointer
+
+    return Pointer(model, max_pixels=max_pixels).chat.canvas

@@ -1,0 +1,85 @@
+"""`pointing eval`, `pointing predict` and `pointing merge`. Torch is imported only once the flags are found sound."""
+
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+
+from pointing.atomic import atomic_output, lock_folder, refuse_existing
+from pointing.cli.flags import CommandParser, positive, positive_number
+from pointing.cli.model_flags import add_model_flags, load_pointer
+from pointing.console import warn
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.inference.prediction import find_images, report_files
+from pointing.inference.prediction_folder import COUNTS_NAME, POINTS_NAME
+from pointing.runs.checkpoint import find_checkpoints
+
+
+def evaluate(argv: list[str]) -> None:
+    parser = CommandParser("eval", "Score a model, or both models of a run.", "runs/demo data/fresh --out runs/fresh")
+    add_model_flags(parser)
+    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or one to resume in")
+    parser.add_argument(
+        "--split", action="append", metavar="NAME", help="repeatable (default: all but the training ones)"
+    )
+    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N rows of each split")
+    parser.add_argument(
+        "--radius",
+        type=positive_number,
+        metavar="PIXELS",
+        help="a point hits an object this near its centre (default: inside its box, or else by the objects' spacing)",
+    )
+    flags = parser.read(argv)
+
+    dataset = Dataset(flags.dataset)
+    splits = dataset.test_splits(flags.split or (), or_train=True)
+    models = find_checkpoints(flags.model) or [flags.model]
+    if len(models) > 1 and (flags.trace or flags.prompt is not None or flags.min_confidence is not None):
+        raise UserError(f"--trace, --prompt and --min-confidence apply to one model: name one, such as {models[0]}")
+
+    from pointing import distributed
+    from pointing.inference import evaluation
+
+    pointers = [load_pointer(model, flags) for model in models]
+    with distributed.process_group(pointers[0].backend.device), ExitStack() as stack:
+        distributed.on_rank_zero(lambda: stack.enter_context(lock_folder(flags.out, evaluation.MARKER_FILES, "--out")))
+        evaluation.evaluate(pointers, dataset, splits, flags.limit, flags.out, radius=flags.radius)
+
+
+def predict(argv: list[str]) -> None:
+    parser = CommandParser(
+        "predict", "Print a line of JSON for each image and label.", "runs/cells smears --out counted"
+    )
+    add_model_flags(parser)
+    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    parser.add_argument(
+        "--label", action="append", metavar="L", help="repeatable (default: every label that the model was trained on)"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help=f"a new folder for overlays, {COUNTS_NAME} and {POINTS_NAME}"
+    )
+    flags = parser.read(argv)
+
+    if flags.out:
+        refuse_existing(flags.out)
+    paths = find_images(flags.images)
+    pointer = load_pointer(flags.model, flags)
+    labels = list(dict.fromkeys(filter(None, flags.label or ()))) or pointer.labels
+    if flags.label and "{label}" not in pointer.prompt:
+        warn(f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {', '.join(labels)}")
+    with atomic_output(flags.out) if flags.out else nullcontext() as draft:
+        if draft:
+            draft.mkdir()
+        report_files(pointer, paths, labels, draft)
+
+
+def merge(argv: list[str]) -> None:
+    parser = CommandParser("merge", "Merge a LoRA adapter into its base model.", "runs/lora/point --out models/merged")
+    parser.add_argument("adapter", type=Path, metavar="ADAPTER", help="a checkpoint trained with --use_peft")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    flags = parser.read(argv)
+
+    from pointing.models.loading import merge_adapter
+
+    merge_adapter(flags.adapter, flags.out)
+    print(flags.out)

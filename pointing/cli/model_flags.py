@@ -1,0 +1,42 @@
+"""The flags of every command that takes a model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pointing.cli.flags import CommandParser, boolean, positive
+from pointing.traces import TRACE_CHOICES
+
+if TYPE_CHECKING:
+    from pointing.inference.pointer import Pointer
+
+_MODEL_FLAGS: dict[str, dict[str, Any]] = {
+    "trace": {"metavar": "FORMAT", "help": TRACE_CHOICES},
+    "prompt": {"metavar": "TEXT", "help": "{label} stands for what is counted"},
+    "dtype": {"choices": ("float32", "bfloat16", "float16", "auto")},
+    "device": {"metavar": "NAME", "help": "such as cpu or cuda:1 (default: the best present)"},
+    "batch_size": {"type": positive, "metavar": "N"},
+    "max_new_tokens": {"type": positive, "metavar": "N", "help": "the token budget of an answer"},
+    "max_pixels": {"type": positive, "metavar": "N", "help": "the pixel budget of an image"},
+    "fast_path": {"type": boolean, "default": True, "metavar": "BOOL", "help": "false: transformers' own `generate`"},
+}
+_TILE_FLAGS: dict[str, dict[str, Any]] = {
+    "tile": {"metavar": "auto|off|PIXELS", "help": "a tile's side in the original image; auto: as in training"},
+    "views": {"type": positive, "metavar": "N", "help": "mirrored and shifted views that vote on each point"},
+    "min_confidence": {"type": float, "metavar": "P", "help": "drop points below this confidence, from 0 to 1"},
+}
+
+
+def add_model_flags(parser: CommandParser, tiles: bool = True) -> None:
+    """Without `tiles`, the command shows each image to the model whole."""
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint folder, a run folder or a Hub name")
+    group = parser.add_argument_group("model settings (default: the checkpoint's own)")
+    for name, options in (_MODEL_FLAGS | _TILE_FLAGS if tiles else _MODEL_FLAGS).items():
+        group.add_argument("--" + name.replace("_", "-"), **options)
+    if not tiles:
+        parser.set_defaults(tile="off", views=None, min_confidence=None)
+
+
+def load_pointer(model: str | Path, flags: Any) -> "Pointer":
+    from pointing.inference.pointer import Pointer
+
+    return Pointer(model, **{name: getattr(flags, name) for name in _MODEL_FLAGS | _TILE_FLAGS})

@@ -1,0 +1,71 @@
+"""`pointing preview` and `pointing report`."""
+
+from pathlib import Path
+
+from pointing.atomic import atomic_output, refuse_existing
+from pointing.cli.flags import CommandParser, positive
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from pointing.images import decode_image
+from pointing.reports.conditions import load_conditions
+from pointing.reports.overlay import contact_sheet, draw_points
+from pointing.reports.page import write_figure, write_report
+from pointing.reports.table import terminal_report
+from pointing.traces import Trace
+
+MAX_PREVIEW_ROWS = 400
+
+
+def preview(argv: list[str]) -> None:
+    parser = CommandParser(
+        "preview", "Draw the first rows of each split, with their points.", "data/cells --out cells.png"
+    )
+    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.png")
+    parser.add_argument("--split", metavar="NAME", help="only this split")
+    parser.add_argument("--limit", type=positive, default=4, metavar="N", help="rows of each split (default: 4)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    flags = parser.read(argv)
+
+    _check_output(flags.out, flags.overwrite, ".png")
+    dataset = Dataset(flags.dataset)
+    splits = [flags.split] if flags.split else dataset.splits
+    if sum(dataset.rows(split, flags.limit) for split in splits) > MAX_PREVIEW_ROWS:
+        raise UserError(f"a preview shows at most {MAX_PREVIEW_ROWS} rows; lower --limit")
+    tiles = [
+        (draw_points(decode_image(row.image, row.id), Trace.of(row).points), f"{split}: {row.answer} {row.query}")
+        for split in splits
+        for row in dataset.examples(split, flags.limit)
+        if row.image is not None
+    ]
+    if not tiles:
+        raise UserError(f"{flags.dataset} has no images to draw")
+    with atomic_output(flags.out) as draft:
+        contact_sheet(tiles).save(draft)
+    print(flags.out)
+
+
+def report(argv: list[str]) -> None:
+    parser = CommandParser(
+        "report",
+        "Compare runs: means and spread over seeds, paired tests and one figure.",
+        "runs/demo runs/no-aids --out both.html",
+    )
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="a run, an evaluation or a sweep; the first is the reference"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a report (.html) or its figure (.png)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    flags = parser.read(argv)
+
+    _check_output(flags.out, flags.overwrite, ".html", ".png")
+    conditions = load_conditions(flags.runs)
+    (write_report if flags.out.suffix.lower() == ".html" else write_figure)(conditions, flags.out)
+    print(terminal_report(conditions))
+
+
+def _check_output(path: Path, overwrite: bool, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise UserError(f"--out must end in {' or '.join(suffixes)}")
+    if not overwrite:
+        refuse_existing(path, "choose another --out, or add --overwrite")

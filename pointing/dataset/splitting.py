@@ -1,0 +1,132 @@
+"""New splits of a dataset: holding out validation images, and splitting by count (binding paper, A.2.3)."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pointing.console import note, progress, warn
+from pointing.dataset import Dataset, write_dataset
+from pointing.dataset.reading import VALIDATION_SPLIT
+from pointing.errors import UserError
+from pointing.example import Example
+
+VALIDATION_SHARE = 0.15
+MAX_VALIDATION_IMAGES = 200
+
+
+def image_key(row: Example) -> bytes:
+    """An image is known by its content, so that copies of it stay on one side of a split."""
+    return hashlib.sha256(row.image or row.image_id.encode()).digest()
+
+
+def validation_images(training: Iterable[tuple[bytes, Example]]) -> set[bytes]:
+    """The keys of the images to hold out. They do not depend on any seed, and are spread over the range of counts."""
+    counts: dict[bytes, int] = {}
+    for key, row in training:
+        counts[key] = counts.get(key, 0) + row.count
+    if len(counts) < 2:
+        raise UserError("one training image cannot also choose the confidence threshold: label at least two")
+    ranked = sorted(counts, key=lambda key: (counts[key], key))
+    held = min(max(1, round(VALIDATION_SHARE * len(ranked))), MAX_VALIDATION_IMAGES)
+    return {ranked[int((number + 0.5) * len(ranked) / held)] for number in range(held)}
+
+
+def with_validation_split(dataset: Dataset, folder: Path) -> Dataset:
+    """Write a copy of `dataset` in which some images of `train` have moved to `val`."""
+    rows = progress(dataset.examples("train"), "hold out images", total=dataset.rows("train"), unit="rows")
+    held = validation_images((image_key(row), row) for row in rows)
+    splits: dict[str, Iterable[Example]] = {
+        "train": (row for row in dataset.examples("train") if image_key(row) not in held),
+        VALIDATION_SPLIT: (row for row in dataset.examples("train") if image_key(row) in held),
+    }
+    others = {split: dataset.examples(split) for split in dataset.splits if split != "train"}
+    note(f"{dataset.folder} has no {VALIDATION_SPLIT} split, so {len(held)} training images are held out as one")
+    return write_dataset(folder, splits | others, dataset.card.source)
+
+
+HELD_OUT_SHARE = 10
+"""One in this many images is held out for `test_id`, if the source holds out none."""
+
+
+def split_by_count(
+    dataset: Dataset,
+    folder: str | Path,
+    trained: range,
+    most: int | None = None,
+    more: Dataset | None = None,
+    validation: bool = False,
+) -> Dataset:
+    """Write `train` and `test_id` with counts in `trained`, and `test_ood` with higher ones, up to `most`.
+
+    An image goes to one split, and is known by its content. If any of its labels has a higher count, it is kept out
+    of training. `more` adds to `test_ood` only, and only images that `dataset` lacks. With `validation`, some
+    training images become `val`.
+    """
+    if next(dataset.examples(dataset.splits[0], images=False)).is_search:
+        raise UserError(f"{dataset.folder} holds searches, which have no count to split by")
+    places = _place_images(dataset, trained)
+    if validation:
+        keyed = _keyed(dataset, "hold out images")
+        held = validation_images((key, row) for _, key, row in keyed if places[key] == "train" and row.count in trained)
+        places |= dict.fromkeys(held, VALIDATION_SPLIT)
+
+    def is_higher(row: Example) -> bool:
+        return row.count >= trained.stop and (most is None or row.count <= most)
+
+    def rows(split: str) -> Iterator[Example]:
+        for _, key, row in _keyed(dataset, f"split {split}"):
+            if places[key] == split and (is_higher(row) if split == "test_ood" else row.count in trained):
+                yield row
+        if more and split == "test_ood":
+            for _, key, row in _keyed(more, f"add {more.folder.name}"):
+                if is_higher(row) and places.get(key, split) == split and (key, row.query) not in asked:
+                    yield replace(row, id=f"more/{row.id}", image_id=f"more/{row.image_id}")
+
+    def required(split: str, problem: str) -> Iterator[Example]:
+        for row in rows(split):
+            kept[split] += 1
+            if split == "test_ood":
+                asked.add((image_key(row), row.query))
+            yield row
+        if not kept[split]:
+            raise UserError(f"{split} would be empty: {problem} (counts run from {_span(dataset)})")
+
+    kept: Counter[str] = Counter()
+    asked: set[tuple[bytes, str]] = set()
+    counts = f"{trained.start}-{trained[-1]}"
+    splits = {
+        "train": required("train", f"no training image of {dataset.folder} has only counts of {counts}"),
+        **({VALIDATION_SPLIT: rows(VALIDATION_SPLIT)} if validation else {}),
+        "test_id": rows("test_id"),
+        "test_ood": required("test_ood", f"no image to test on has a count above {trained[-1]}"),
+    }
+    result = write_dataset(folder, splits, dataset.card.source | {"split_by_count": counts})
+    if "test_id" not in result.splits:
+        warn(f"there is no test_id, as no held-out image has only counts of {counts}")
+    offered = sum(source.rows(split) for source in (dataset, more) if source for split in source.splits)
+    sizes = {split: result.rows(split) for split in result.splits}
+    listed = ", ".join(f"{rows} in {split}" for split, rows in sizes.items())
+    note(f"split by count: {listed}; {offered - sum(sizes.values())} rows left out, by their count or their image's")
+    return result
+
+
+def _place_images(dataset: Dataset, trained: range) -> dict[bytes, str]:
+    order = ["train", "test_id", "test_ood"]
+    places: dict[bytes, str] = {}
+    for split, key, row in _keyed(dataset, "sort images"):
+        held_out = split != "train" if len(dataset.splits) > 1 else int.from_bytes(key) % HELD_OUT_SHARE == 0
+        place = "test_ood" if row.count >= trained.stop else "test_id" if held_out else "train"
+        places[key] = max(place, places.get(key, place), key=order.index)
+    return places
+
+
+def _keyed(dataset: Dataset, title: str) -> Iterator[tuple[str, bytes, Example]]:
+    rows = ((split, image_key(row), row) for split in dataset.splits for row in dataset.examples(split))
+    return iter(progress(rows, title, total=sum(map(dataset.rows, dataset.splits)), unit="rows"))
+
+
+def _span(dataset: Dataset) -> str:
+    splits = dataset.card.splits.values()
+    return f"{min(split.min_count for split in splits)} to {max(split.max_count for split in splits)}"

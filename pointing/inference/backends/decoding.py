@@ -1,0 +1,180 @@
+"""Greedy decoding with continuous batching: a finished sequence is replaced by the next prompt at once."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pointing.inference.backends import Alternatives, Completion, Request
+from pointing.inference.backends.kv_cache import KVCachePool, PrefillCache
+from pointing.models.chat import Chat, pad_sequences
+from pointing.models.family import Family
+
+_MAX_PIXELS_AT_ONCE = 40_000_000
+_ALTERNATIVES, _MIN_PROBABILITY = 7, 0.005
+
+Choices = list[tuple[int, float]]
+"""Token ids with their probabilities, starting with the one that was chosen."""
+
+
+@dataclass
+class _Sequence:
+    index: int
+    length: int
+    """Tokens in the cache."""
+    position: int
+    """The position id of the next token to be read."""
+    choices: list[Choices]
+
+
+def stop_token_ids(model: Any, chat: Chat) -> set[int]:
+    declared = model.generation_config.eos_token_id
+    return {chat.end_of_turn_id, *(declared if isinstance(declared, list) else [declared])} - {None}
+
+
+def top_tokens(logits: torch.Tensor) -> list[Choices]:
+    """For each row of (rows, vocabulary) logits, the greedy token and then the next most likely ones."""
+    probabilities = logits.float().softmax(-1)
+    # Not from `topk`, which breaks ties in no stated order.
+    best = logits.argmax(-1, keepdim=True)
+    others = probabilities.scatter(-1, best, 0).topk(_ALTERNATIVES)
+    kept = torch.cat([probabilities.gather(-1, best), others.values], dim=-1)
+    counts = 1 + (others.values >= _MIN_PROBABILITY).sum(-1)
+    rows = zip(torch.cat([best, others.indices], dim=-1).tolist(), kept.tolist(), counts.tolist(), strict=True)
+    return [list(zip(tokens[:count], row_probabilities, strict=False)) for tokens, row_probabilities, count in rows]
+
+
+def to_completion(index: int, choices: list[Choices], stop_ids: set[int], chat: Chat) -> Completion:
+    kept = list(itertools.takewhile(lambda step: step[0][0] not in stop_ids, choices))
+    answer = [step[0][0] for step in kept]
+    alternatives: list[Alternatives] = [
+        [(chat.piece(token), probability) for token, probability in step] for step in kept
+    ]
+    truncated = len(kept) == len(choices)
+    return Completion(index, chat.decode(answer), truncated, tuple(answer), chat.token_offsets(answer), alternatives)
+
+
+@torch.inference_mode()
+def decode(
+    model: Any, chat: Chat, requests: Iterable[Request], batch_size: int, max_new_tokens: int
+) -> Iterator[Completion]:
+    """Yield completions in the order in which they finish. The model must have been through `Family.speed_up`."""
+    stop_ids, decoder, head = stop_token_ids(model, chat), chat.family.decoder(model), model.get_output_embeddings()
+    numbered = enumerate(requests)
+    pool = KVCachePool(batch_size)
+    active: list[_Sequence] = []
+    waiting: deque[tuple[_Sequence, torch.Tensor]] = deque()
+
+    def is_done(row: _Sequence) -> bool:
+        return row.choices[-1][0][0] in stop_ids or len(row.choices) >= max_new_tokens
+
+    while True:
+        while len(active) < batch_size:
+            if not waiting:
+                waiting.extend(_prefill(model, chat, _next_prompts(numbered, batch_size)))
+            if not waiting:
+                break
+            row, states = waiting.popleft()
+            if is_done(row):
+                yield to_completion(row.index, row.choices, stop_ids, chat)
+            else:
+                pool.fill(len(active), states)
+                active.append(row)
+        if not active:
+            return
+
+        mask = pool.next_step([row.length for row in active], [row.index for row in active])
+        tokens, positions = torch.tensor(
+            [(row.choices[-1][0][0], row.position) for row in active], device=model.device
+        ).T
+        hidden = decoder(
+            input_ids=tokens[:, None], position_ids=positions[:, None], attention_mask=mask, cache=pool, use_cache=True
+        ).last_hidden_state
+        for row, choices in zip(active, top_tokens(head(hidden[:, 0])), strict=True):
+            row.choices.append(choices)
+            row.length += 1
+            row.position += 1
+
+        for slot in reversed(range(len(active))):
+            if is_done(row := active[slot]):
+                yield to_completion(row.index, row.choices, stop_ids, chat)
+                last = active.pop()
+                if last is not row:
+                    pool.move(len(active), slot, last.length)
+                    active[slot] = last
+
+
+def _next_prompts(requests: Iterator[tuple[int, Request]], max_requests: int) -> list[tuple[int, Request]]:
+    """Images are held at their full size until prefill, so a batch is limited in pixels too."""
+    batch, pixels = [], {}
+    for index, request in itertools.islice(requests, max_requests):
+        batch.append((index, request))
+        pixels[id(request.image)] = math.prod(request.size or (0,))
+        if sum(pixels.values()) > _MAX_PIXELS_AT_ONCE:
+            break
+    return batch
+
+
+def _prefill(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> list[tuple[_Sequence, torch.Tensor]]:
+    """Run the prompts. Returns each one's first token, and its keys and values as (layers, 2, heads, tokens, width)."""
+    if not batch:
+        return []
+    ids = [chat.prompt_ids(request.prompt, request.size) for _, request in batch]
+    inputs = prompt_inputs(model, chat, ids, [request.image for _, request in batch])
+    last_positions = inputs["position_ids"].transpose(0, -2).flatten(1).amax(1).tolist()
+    cache = PrefillCache([(index, 0, len(row)) for (index, _), row in zip(batch, ids, strict=True)])
+    hidden = model.base_model(**inputs, cache=cache, use_cache=True).last_hidden_state
+    last = hidden[list(range(len(ids))), [len(row) - 1 for row in ids]]
+    first_choices = top_tokens(model.get_output_embeddings()(last))
+    states = torch.stack([tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]).unflatten(
+        0, (-1, 2)
+    )
+    return [
+        (
+            _Sequence(index, len(ids[row]), last_positions[row] + 1, [first_choices[row]]),
+            states[:, :, row, :, : len(ids[row])],
+        )
+        for row, (index, _) in enumerate(batch)
+    ]
+
+
+def prompt_inputs(
+    model: Any,
+    chat: Chat,
+    ids: Sequence[np.ndarray],
+    images: Sequence[Image.Image | None],
+    features: list[torch.Tensor] | None = None,
+) -> dict[str, Any]:
+    """The backbone's arguments. Padding on the right needs no mask: under causal attention no real token sees it.
+
+    `features` are the images' `Family.tower_features`, if they are already known.
+    """
+    family = chat.family
+    positions = [family.positions(row, image.size if image else None) for row, image in zip(ids, images, strict=True)]
+    inputs: dict[str, Any] = {
+        "input_ids": pad_sequences(ids, chat.end_of_turn_id),
+        "position_ids": pad_sequences(positions, 0),
+    }
+    inputs |= family.token_inputs(inputs["input_ids"])
+    if present := [image for image in images if image is not None]:
+        features = features or _shared_features(model, family, present)
+        if features:
+            inputs["mm_encoder_outputs"] = {"image": family.project(model, torch.cat(features))}
+        else:
+            inputs |= family.fast_image_inputs(present)
+    return {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
+
+
+def _shared_features(model: Any, family: Family, images: list[Image.Image]) -> list[torch.Tensor] | None:
+    """An image that is asked about several labels goes through the vision tower once."""
+    distinct = {id(image): image for image in images}
+    if len(distinct) == len(images) or not family.caches_tower:
+        return None
+    features = dict(zip(distinct, family.tower_features(model, list(distinct.values())), strict=True))
+    return [features[id(image)] for image in images]

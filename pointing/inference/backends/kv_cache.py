@@ -1,0 +1,61 @@
+"""A key-value cache whose rows come and go independently."""
+
+from typing import Any
+
+import torch
+from transformers import Cache, DynamicCache
+
+_GROWTH = 1.5
+
+CacheRow = tuple[int, int, int]
+"""A request's index, its tokens before this pass, and its tokens in this pass. Taps find their rows by these."""
+
+
+class PrefillCache(DynamicCache):
+    """The cache of a batch of prompts that are padded on the right."""
+
+    def __init__(self, rows: list[CacheRow]) -> None:
+        super().__init__()
+        self.rows = rows
+
+
+class KVCachePool(Cache):
+    """Up to `capacity` sequences, each starting at column 0. The first `len(lengths)` take part in a step."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(layers=[])
+        self._capacity = capacity
+        self._states = torch.empty(0, 2, 0, 0, 0, 0)
+        """(layers, 2, slots, heads, tokens, width)"""
+
+    def fill(self, slot: int, states: torch.Tensor) -> None:
+        """Put a prompt's (layers, 2, heads, tokens, width) in a slot."""
+        layers, _, heads, tokens, width = states.shape
+        if not len(self._states):
+            self._states = states.new_zeros(layers, 2, self._capacity, heads, tokens, width)
+        self._make_room(tokens)
+        self._states[:, :, slot, :, :tokens] = states
+
+    def move(self, source: int, target: int, tokens: int) -> None:
+        self._states[:, :, target, :, :tokens] = self._states[:, :, source, :, :tokens]
+
+    def next_step(self, lengths: list[int], requests: list[int]) -> torch.Tensor:
+        """Get ready to add one token to each row. Returns the attention mask, (rows, 1, 1, tokens)."""
+        self.rows: list[CacheRow] = [(request, length, 1) for request, length in zip(requests, lengths, strict=True)]
+        device, self._longest = self._states.device, max(lengths) + 1
+        self._make_room(self._longest)
+        self._rows = torch.arange(len(lengths), device=device)
+        self._columns = torch.tensor(lengths, device=device)
+        return (torch.arange(self._longest, device=device) <= self._columns[:, None])[:, None, None]
+
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        keys, values = self._states[layer_idx, :, : len(self._rows), :, : self._longest]
+        keys[self._rows, :, self._columns] = key_states[:, :, 0]
+        values[self._rows, :, self._columns] = value_states[:, :, 0]
+        return keys, values
+
+    def _make_room(self, tokens: int) -> None:
+        if tokens > (room := self._states.shape[4]):
+            self._states = torch.nn.functional.pad(self._states, (0, 0, 0, int(_GROWTH * tokens) - room))

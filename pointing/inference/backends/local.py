@@ -1,0 +1,133 @@
+"""The backend that runs a transformers model in this process."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig, LogitsProcessor
+
+from pointing.distributed import best_device
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.inference.backends import Backend, Completion, Request
+from pointing.inference.backends.decoding import Choices, decode, stop_token_ids, to_completion, top_tokens
+from pointing.models.chat import Chat
+from pointing.models.loading import load_family, load_weights
+
+
+class LocalBackend(Backend):
+    """A checkpoint folder or Hub model. Its weights are loaded on first use.
+
+    Args:
+        model: The folder or Hub name.
+        device: A torch device name. By default, the best one available.
+        dtype: The dtype of the weights. By default, float32 on a CPU and `accelerator_dtype` elsewhere.
+        accelerator_dtype: The dtype that the model was trained in.
+        batch_size: The number of sequences decoded together.
+        max_pixels: Images are scaled down to at most this many pixels. By default, the processor's limit.
+        fast_path: Whether to decode with continuous batching. If not, transformers' `generate` is used.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        *,
+        device: str | None,
+        dtype: str | None,
+        accelerator_dtype: str,
+        batch_size: int,
+        max_pixels: int | None,
+        fast_path: bool,
+    ) -> None:
+        self.model, self.batch_size, self.max_pixels, self.fast_path = model, batch_size, max_pixels, fast_path
+        self.chat = Chat(load_family(model, max_pixels))
+        self.device = _available_device(device)
+        self.dtype = dtype or ("float32" if self.device.type == "cpu" else accelerator_dtype)
+        self._requested_dtype = dtype
+
+    @cached_property
+    def network(self) -> Any:
+        """The transformers model."""
+        network = load_weights(self.model, self.dtype, attention="sdpa").to(self.device).eval()
+        if self.fast_path:
+            self.chat.family.speed_up(network)
+        return network
+
+    def generate(self, requests: Iterable[Request], max_new_tokens: int) -> Iterator[Completion]:
+        decoder = decode if self.fast_path else decode_with_generate
+        return decoder(self.network, self.chat, requests, self.batch_size, max_new_tokens)
+
+    def input_size(self, size: Size) -> Size | None:
+        return self.chat.family.resized(size)
+
+    def fingerprint(self) -> dict[str, Any]:
+        """A folder is identified by its weights, so it may be moved."""
+        digest = hashlib.sha256()
+        files = sorted(Path(self.model).glob("*.safetensors"))
+        for path in files:
+            with path.open("rb") as file:
+                # Hashing all of a 7B model would take a minute, so the file is sampled.
+                for offset in range(0, path.stat().st_size, max(4096, path.stat().st_size // 1024)):
+                    file.seek(offset)
+                    digest.update(file.read(4096))
+        weights = digest.hexdigest() if files else str(self.model)
+        return {"weights": weights, "dtype": self._requested_dtype, "max_pixels": self.max_pixels}
+
+    def unload(self) -> None:
+        self.__dict__.pop("network", None)
+        torch.cuda.empty_cache()
+
+    def limit_pixels(self, max_pixels: int) -> None:
+        self.chat.family.limit_pixels(max_pixels)
+        # `Chat` caches token ids, which depend on the image size.
+        self.max_pixels, self.chat = max_pixels, Chat(self.chat.family)
+
+
+def _available_device(name: str | None) -> torch.device:
+    if name is None:
+        return best_device()
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise UserError(f"device {name!r} is not available here; try {best_device()}") from None
+
+
+class _ChoiceRecorder(LogitsProcessor):
+    """Records the most likely tokens of each step, without changing the logits."""
+
+    def __init__(self) -> None:
+        self.steps: list[list[Choices]] = []
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        self.steps.append(top_tokens(scores))
+        return scores
+
+
+def decode_with_generate(
+    model: Any, chat: Chat, requests: Iterable[Request], batch_size: int, max_new_tokens: int
+) -> Iterator[Completion]:
+    """Greedy decoding through the processor and `generate`, which the fast path is tested against."""
+    stop_ids = stop_token_ids(model, chat)
+    # Replaced, not passed: `generate` fills gaps from the checkpoint's own sampling settings and penalties.
+    model.generation_config = GenerationConfig(
+        do_sample=False, eos_token_id=sorted(stop_ids), pad_token_id=chat.end_of_turn_id
+    )
+    numbered = enumerate(requests)
+    while batch := list(itertools.islice(numbered, batch_size)):
+        images = [request.image for _, request in batch if request.image is not None]
+        inputs = chat.family.processor(
+            text=[chat.prompt_text(request.prompt, request.image is not None) for _, request in batch],
+            **({"images": images} if images else {}),
+            padding=True,
+            padding_side="left",
+            add_special_tokens=False,
+            return_tensors="pt",
+        ).to(model.device)
+        recorder = _ChoiceRecorder()
+        model.generate(**inputs, max_new_tokens=max_new_tokens, use_cache=True, logits_processor=[recorder])
+        for (index, _), choices in zip(batch, zip(*recorder.steps, strict=True), strict=True):
+            yield to_completion(index, list(choices), stop_ids, chat)

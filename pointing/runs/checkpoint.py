@@ -1,0 +1,144 @@
+"""`pointing.json`: the settings that a checkpoint was trained with, and a summary of its training data."""
+
+import os
+from collections import Counter
+from pointing.errors import UserError
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from pointing.config import Settings
+from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
+from pointing.example import Size
+from pointing.images import decode_image
+
+from pathlib import Path
+
+from pydantic import PositiveFloat, PositiveInt
+
+from pointing.atomic import write_json
+from pointing.config import FORMAT_VERSION, Settings, validate_as, read_versioned_json
+from pointing.transforms import Flips
+
+
+_SAMPLE = 100
+_MAX_LABELS = 1000
+_COLOR_TOLERANCE = 16
+
+
+class TrainingData(Settings):
+    source: dict[str, Any]
+    """As in the dataset's card."""
+    images: int
+    rows: int
+    min_count: int
+    max_count: int
+    labels: list[str]
+    """The most frequent first."""
+    sizes: list[Size]
+    backdrop: tuple[list[int], list[int]]
+    """The lowest and highest `backdrop` values. They and `sizes` come from the first training images."""
+    text_counts: tuple[int, int] | None = None
+    """The least and the greatest count in the dataset's own text-only training rows."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, labels: Counter[str], split: str = "train") -> "TrainingData":
+        sizes, backdrops = set(), []
+        for example in dataset.examples("train", _SAMPLE):
+            if example.image is not None:
+                sizes.add(example.size)
+                backdrops.append(backdrop(decode_image(example.image, example.id)))
+        text = dataset.card.splits.get(TEXT_SPLIT)
+        return cls(
+            text_counts=(text.min_count, text.max_count) if text else None,
+            source=dataset.card.source,
+            labels=[label for label, _ in labels.most_common(_MAX_LABELS)],
+            sizes=sorted(sizes),
+            backdrop=(np.min(backdrops, 0).tolist(), np.max(backdrops, 0).tolist()) if backdrops else ([], []),
+            **dataset.card.splits[split].model_dump(),
+        )
+
+    def differences(self, image: Image.Image) -> list[str]:
+        """The ways in which an image is unlike the training scenes, as phrases. Empty if none shows."""
+        found = []
+        if self.sizes and image.size not in self.sizes:
+            found.append("the image is {}x{}, not {}x{}".format(*image.size, *self.sizes[0]))
+        low, high = np.array(self.backdrop)
+        if self.sizes and np.abs(backdrop(image) - backdrop(image).clip(low, high)).max() > _COLOR_TOLERANCE:
+            found.append("the background differs")
+        return found
+
+
+def backdrop(image: Image.Image) -> np.ndarray:
+    """The median red, green and blue of each quarter of the image: its background, unless objects crowd it out."""
+    pixels = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST))
+    return np.median(pixels.reshape(2, 32, 2, 32, 3), axis=(1, 3)).astype(int).ravel()
+
+
+INFO_NAME = "pointing.json"
+LOG_NAME = "training_log.json"
+MODES = ("point", "direct")
+MAX_VIEWS = 32
+
+
+class CropSettings(Settings):
+    """How a model that was trained on crops sees a photo. Prediction cuts its tiles in the same way."""
+
+    scale: PositiveFloat
+    """Pixels of the model's input for each pixel of the photo."""
+    crop_size: PositiveInt
+    """The side of a crop, in pixels of the model's input."""
+    object_sizes: dict[str, PositiveFloat]
+    """The typical side of each label's objects, in pixels of the photo."""
+    flips: Flips = "none"
+    """The mirrors that the model saw in training, and so may be shown as views."""
+    views: PositiveInt = 1
+
+    @property
+    def tile(self) -> float:
+        """The side of a crop, in pixels of the photo."""
+        return self.crop_size / self.scale
+
+
+class CheckpointInfo(Settings):
+    format_version: int = FORMAT_VERSION
+    trace: str
+    frame: str | None
+    prompt: str
+    max_pixels: int | None
+    """The pixel budget of an image. None: the processor's own."""
+    dtype: str
+    batch_size: int
+    max_new_tokens: int
+    seed: int
+    base_model: str | None
+    """None for a model trained from scratch."""
+    aids: dict[str, float]
+    training_data: TrainingData
+    crops: CropSettings | None = None
+    """None for a model that was trained on whole images."""
+    min_confidence: dict[str, float] | None = None
+    """For each label, the confidence threshold that did best on the validation split."""
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / INFO_NAME, self.model_dump(mode="json"))
+
+
+def read_info(model: str | Path) -> CheckpointInfo | None:
+    """The settings in a checkpoint folder, or None for a model that Pointing did not train."""
+    path = Path(model, INFO_NAME)
+    return validate_as(CheckpointInfo, read_versioned_json(path), path) if path.is_file() else None
+
+
+def find_checkpoints(run: str | os.PathLike[str]) -> list[Path]:
+    """The finished checkpoints in a run folder. Empty for anything else."""
+    return [Path(run, mode) for mode in MODES if Path(run, mode, INFO_NAME).is_file()]
+
+
+def resolve_checkpoint(model: str | os.PathLike[str]) -> str | Path:
+    """For a run, its pointing model, or else its direct one. A checkpoint or a Hub name is returned as it is."""
+    if not isinstance(model, str | os.PathLike):
+        raise UserError(f"a model must be a checkpoint folder, a run or a Hub name, not {type(model).__name__}")
+    return next(iter(find_checkpoints(model)), model if isinstance(model, str) else Path(model))

@@ -1,0 +1,58 @@
+"""What a model said, and what it means."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pointing.example import Answer
+from pointing.traces import Canvas, Point, TraceFormat
+
+Status = Literal["ok", "malformed", "truncated", "unreadable"]
+
+COUNTED_BY = {
+    "points": "the number of points, and not a total that the model stated",
+    "tile totals": "the sum of the totals that the model stated for each tile, added up outside the model",
+}
+"""What an answer is, where it is not the model's own `stated total`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """Unless the status is `ok`, the answer is None and there are no points."""
+
+    text: str
+    status: Status
+    answer: Answer | None = None
+    points: tuple[Point, ...] = ()
+    tokens: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """The text as the model generated it. They are not stored."""
+    failed_tiles: int = 0
+    """How many tiles of the image were malformed or truncated, and so had no vote."""
+
+    def to_json(self) -> dict[str, Any]:
+        points = [
+            {
+                "x": round(point.x, 2),
+                "y": round(point.y, 2),
+                "confidence": point.confidence and round(point.confidence, 3),
+            }
+            | ({"shape": point.shape, "color": point.color} if point.shape else {})
+            for point in self.points
+        ]
+        line = {"status": self.status, "answer": self.answer, "points": points, "text": self.text}
+        return line | {"failed_tiles": self.failed_tiles} if self.failed_tiles else line
+
+    @classmethod
+    def from_json(cls, line: dict[str, Any]) -> "Reply":
+        points = tuple(Point(**point) for point in line["points"])
+        return cls(line["text"], line["status"], line["answer"], points, failed_tiles=line.get("failed_tiles", 0))
+
+    def is_correct(self, expected: Answer) -> bool:
+        # In Python, True == 1.
+        return type(self.answer) is type(expected) and self.answer == expected
+
+
+def parse_reply(text: str, truncated: bool, trace_format: TraceFormat, canvas: Canvas) -> Reply:
+    if truncated:
+        return Reply(text, "truncated")
+    trace = trace_format.parse(text, canvas)
+    return Reply(text, "malformed") if trace is None else Reply(text, "ok", trace.answer, trace.points)

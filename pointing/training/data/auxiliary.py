@@ -1,0 +1,85 @@
+"""Two aids that stand in for a language prior when a model is trained from scratch.
+
+For counting, both teach the higher numbers, which a pretrained model already knows. For a search, text replay
+teaches that colour words and shape words combine freely. Neither shows an image that the training split lacks.
+Every mode gets them, and no test prompt uses either.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pointing.example import SceneObject
+from pointing.traces import Canvas, Point, Trace
+from pointing.traces.format import Order, in_order
+
+LONGEST_SEARCH = 4
+
+
+@dataclass(frozen=True)
+class AuxiliarySignals:
+    """The settings of the same names: see `RunSettings`."""
+
+    counting_on: float = 0.0
+    count_to: int | None = None
+    fillers: float = 1.4
+
+
+@dataclass(frozen=True)
+class CountingOn:
+    """The prompt says that some objects are already counted, so numbering starts after them.
+
+    The fillers move the answer away from the image, as the later points of a longer trace would be.
+    """
+
+    counted: int
+    fillers: int
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, most: int, fillers_per_count: float) -> "CountingOn":
+        return cls(int(rng.integers(1, most + 1)), int(rng.integers(round(fillers_per_count * most) + 1)))
+
+    def prompt(self, prompt: str) -> str:
+        return f"{prompt} Counted: {self.counted}" + " ." * self.fillers
+
+    def trace(self, trace: Trace) -> Trace:
+        return replace(trace, first=self.counted + 1, answer=self.counted + trace.answer)
+
+
+def text_count(
+    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, length: int, order: Order
+) -> tuple[list[str], Trace]:
+    """A text-only question: a list of `places`, to be numbered and totalled."""
+    points = in_order(_some_of(rng, places, length), order, rng)
+    return [_listed(point, canvas) for point in points], Trace(tuple(points), len(points))
+
+
+def text_search(
+    rng: np.random.Generator,
+    places: Sequence[Point],
+    canvas: Canvas,
+    length: int,
+    target: SceneObject,
+    kinds: Sequence[SceneObject],
+) -> tuple[list[str], Trace]:
+    """A text-only scene: a list of described `places`. Half hold `target`; the rest share one feature with it."""
+    near = [kind for kind in kinds if (kind.shape == target.shape) != (kind.color == target.color)] or kinds
+    points = _some_of(rng, places, length)
+    chosen = [near[at] for at in rng.integers(len(near), size=len(points))]
+    if rng.random() < 0.5:
+        chosen[rng.integers(len(chosen))] = target
+    points = [Point(point.x, point.y, kind.shape, kind.color) for point, kind in zip(points, chosen, strict=True)]
+    listed = [f'{_listed(it, canvas)}, "shape": "{it.shape}", "color": "{it.color}"' for it in points]
+    found = target in chosen
+    return listed, Trace(tuple(points[: chosen.index(target) + 1] if found else points), found, target.label)
+
+
+def _some_of(rng: np.random.Generator, places: Sequence[Point], count: int) -> list[Point]:
+    chosen = rng.choice(len(places), count, replace=count > len(places))
+    return in_order([places[index] for index in chosen], "xy", rng)
+
+
+def _listed(point: Point, canvas: Canvas) -> str:
+    across, down = canvas.scale("percent")
+    return f"({point.x * across:.1f}, {point.y * down:.1f})"
