@@ -2,17 +2,17 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import evaluation, scale, training
-from pointing.console import quiet_libraries
-from pointing.errors import exit_on_user_error
+from pointing.cli import run_command
 
 CASES = [*training.CASES, "eval", "scale"]
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--peers", nargs="*", choices=training.PEERS, default=list(training.PEERS))
@@ -20,8 +20,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--swift-python", type=Path, default=Path(".venv-swift/bin/python"), help="has ms-swift")
     parser.add_argument("--checkpoint", type=Path, default=Path("runs/demo/point"), help="for the eval case")
-    flags = parser.parse_args()
-    quiet_libraries()
+    flags = parser.parse_args(argv)
     os.environ |= {"OMP_NUM_THREADS": str(flags.threads), "CUDA_VISIBLE_DEVICES": ""}
     for case in flags.cases:
         with tempfile.TemporaryDirectory() as folder:
@@ -35,5 +34,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
-        main()
+    run_command(main, sys.argv[1:])

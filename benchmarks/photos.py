@@ -7,6 +7,7 @@ Run it on the machine and with the threads that the run had:
 """
 
 import argparse
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,10 +19,10 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.contenders.heat_map import HeatMapDetector
 from pointing import Dataset, Example, Point, Pointer, Reply, UserError
+from pointing.cli import run_command
 from pointing.config import read_json
-from pointing.console import format_table, progress, quiet_libraries
+from pointing.console import format_table, progress
 from pointing.dataset.reading import VALIDATION_SPLIT
-from pointing.errors import exit_on_user_error
 from pointing.inference.pointer import group_by_image
 from pointing.inference.tiles import Tiling
 from pointing.runs.checkpoint import LOG_NAME
@@ -31,7 +32,7 @@ from pointing.scoring.matching import HitRule
 from pointing.scoring.threshold import choose_threshold
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from recipes.arguments import read_arguments
-from recipes.real_count import Settings
+from recipes.real_count import Config
 
 Predictions = Sequence[tuple[Example, Sequence[Point]]]
 
@@ -78,10 +79,10 @@ def _detector(
     run: Path, dataset: Dataset, tiling: Tiling, split: str, rows: int, seconds: float
 ) -> tuple[int, list[tuple[Example, tuple[Point, ...]]]]:
     """Its steps, and its points on the first `rows` of `split` above thresholds that are chosen as the run's were."""
-    config = read_arguments("real_count", None, Settings, ["--config", str(run / CONFIG_NAME)])
+    config = read_arguments("real_count", None, Config, ["--config", str(run / CONFIG_NAME)])
     with tempfile.TemporaryDirectory() as folder:
         prepare(prepared := PreparedData(config, Path(folder, "prepared"), TrainingSplit(dataset)))
-        torch.manual_seed(config["seed"])
+        torch.manual_seed(config.seed)
         detector = HeatMapDetector(prepared)
         steps = detector.fit(seconds)
         prepared.close()
@@ -93,7 +94,7 @@ def _detector(
             found = detector.predict(photo.image, tiling)
             yield from ((question.key, found[question.label]) for question in photo.questions)
 
-    validation, rule = _by_label(list(predictions(VALIDATION_SPLIT))), HitRule.of(dataset)
+    validation, rule = _by_label(list(predictions(VALIDATION_SPLIT))), HitRule.for_dataset(dataset)
     thresholds = {label: choose_threshold(own, rule) for label, own in validation.items()}
     return steps, [
         (row, tuple(point for point in points if (point.confidence or 0) >= thresholds[row.query]))
@@ -108,7 +109,7 @@ def _by_label(predictions: Predictions) -> dict[str, Predictions]:
     return dict(by_label)
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.photos", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -116,11 +117,9 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--radius", type=float, help="pixels within which a point hits (default: from each box)")
     parser.add_argument("--seconds", type=float, help="the detector's training time (default: the run's; 0: skip it)")
-    flags = parser.parse_args()
-    quiet_libraries()
+    flags = parser.parse_args(argv)
     print(compare(flags.run, flags.split, flags.radius, flags.seconds))
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
-        main()
+    run_command(main, sys.argv[1:])

@@ -86,11 +86,11 @@ def _write_job(folder: Path, argv: list[str]) -> dict[str, Any]:
 
     prepared = prepare_job(argv, folder / "reference")
     config, family, examples = prepared.config, prepared.chat.family, prepared.training_set("point")
-    schedule, model = prepared.schedule, load_weights(prepared.model, "float32")
+    schedule, model = prepared.schedule, load_weights(prepared.initial_model(), "float32")
     model.save_pretrained(folder / "model")
     family.processor.save_pretrained(folder / "model")
     with (folder / "rows.jsonl").open("w", encoding="utf-8") as file:
-        for row in map(examples.get, range(schedule.image_rows + schedule.text_rows)):
+        for row in map(examples.get, range(schedule.image_examples + schedule.text_examples)):
             images = [str(folder / f"{row.image_key}.png")] if row.load_image else []
             if row.load_image:
                 row.load_image().save(images[0])
@@ -101,10 +101,10 @@ def _write_job(folder: Path, argv: list[str]) -> dict[str, Any]:
     job = {
         "argv": argv,
         "steps": schedule.steps,
-        "batch": config.run.global_batch_size,
+        "batch": config.global_batch_size,
         "parameters": model.num_parameters(),
         "model_type": family.config.model_type,
-        "frozen": [name for name, _ in model.named_parameters() if family.part_of(name) in config.run.freeze],
+        "frozen": [name for name, _ in model.named_parameters() if family.part_of(name) in config.freeze],
         "optimiser": OPTIMISER,
     }
     (folder / "job.json").write_text(json.dumps(job))

@@ -7,9 +7,14 @@ if TYPE_CHECKING:
     from pointing.dataset import Dataset, write_dataset
     from pointing.errors import UserError
     from pointing.example import Example, SceneObject
+    from pointing.inference.evaluation import evaluate
     from pointing.inference.pointer import Pointer
+    from pointing.runs.folder import Run, load_run
+    from pointing.runs.results import Results
+    from pointing.scoring.scores import Scores, score
     from pointing.traces import Canvas, Point, Trace, TraceFormat
     from pointing.traces.reply import Reply
+    from pointing.training.run import train
 
 __all__ = [
     "Canvas",
@@ -18,10 +23,17 @@ __all__ = [
     "Point",
     "Pointer",
     "Reply",
+    "Results",
+    "Run",
     "SceneObject",
+    "Scores",
     "Trace",
     "TraceFormat",
     "UserError",
+    "evaluate",
+    "load_run",
+    "score",
+    "train",
     "write_dataset",
 ]
 
@@ -37,6 +49,13 @@ _MODULES = {
     "Trace": "traces",
     "TraceFormat": "traces",
     "UserError": "errors",
+    "Results": "runs.results",
+    "Run": "runs.folder",
+    "Scores": "scoring.scores",
+    "evaluate": "inference.evaluation",
+    "load_run": "runs.folder",
+    "score": "scoring.scores",
+    "train": "training.run",
     "write_dataset": "dataset",
 }
 
@@ -45,3 +64,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'pointing' has no attribute {name!r}")
     return getattr(importlib.import_module(f"pointing.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, and never in place of a user's work."""
+"""Atomic writes and folder locks: an output appears complete or not at all, and never replaces a user's files."""
 
 import json
 import os
@@ -13,20 +13,21 @@ from filelock import FileLock, Timeout
 from pointing.errors import UserError
 
 _LOCK = ".lock"
+_DRAFTS = ".*.draft*"
 
 
 def refuse_existing(path: Path, advice: str = "choose another --out") -> None:
-    """An empty folder counts as free."""
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+    """Raise `UserError` if `path` exists, unless it is an empty folder."""
+    if path.exists() and not _is_empty_folder(path):
         raise UserError(f"{path} already exists; {advice}")
 
 
 @contextmanager
-def lock_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]:
-    """Keep other processes out of `folder`. It must be new, empty, or one of ours, which any file in `signs` shows."""
-    if folder.exists() and not any((folder / sign).exists() for sign in signs):
-        ours = {folder / _LOCK, *folder.glob(".*.draft*")}
-        if not folder.is_dir() or set(folder.iterdir()) - ours:
+def lock_folder(folder: Path, markers: Sequence[str], flag: str) -> Iterator[None]:
+    """Lock `folder` against other processes. It must be new, be empty, or hold one of the files in `markers`."""
+    if folder.exists() and not any((folder / sign).exists() for sign in markers):
+        temporary = {folder / _LOCK, *folder.glob(_DRAFTS)}
+        if not folder.is_dir() or set(folder.iterdir()) - temporary:
             raise UserError(f"{folder} already holds something else; choose another {flag}")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -35,22 +36,36 @@ def lock_folder(folder: Path, signs: Sequence[str], flag: str) -> Iterator[None]
         raise UserError(f"another process is working in {folder}") from None
     with lock:
         # What `atomic_output` left when its process was killed.
-        for draft in folder.glob(".*.draft*"):
+        for draft in folder.glob(_DRAFTS):
             remove(draft)
         yield
 
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
-    """Yield a hidden path beside `path`. The file or folder made there is renamed to `path` on success."""
+    """Yield a hidden temporary path. The file or folder written there becomes `path` if the block succeeds.
+
+    An existing empty folder is filled, not replaced, because it may be a working directory or a mount point.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}")
+    in_place = _is_empty_folder(path)
+    draft = (path if in_place else path.parent) / f".{path.stem}.{os.getpid()}.draft{path.suffix}"
     try:
         yield draft
-        draft.replace(path)
+        if in_place and draft.is_dir():
+            refuse_existing(path)
+            # Files go last: one of them marks the output as complete.
+            for entry in sorted(draft.iterdir(), key=Path.is_file):
+                entry.replace(path / entry.name)
+        else:
+            draft.replace(path)
     finally:
         remove(draft)
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and all(entry.match(_DRAFTS) for entry in path.iterdir())
 
 
 def remove(path: Path) -> None:

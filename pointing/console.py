@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from weakref import WeakSet
 
@@ -13,26 +15,39 @@ from tqdm import tqdm
 _bars: "WeakSet[tqdm]" = WeakSet()
 
 
-def quiet_libraries() -> None:
-    """Leave the terminal to our own progress. Call it before importing transformers; `POINTING_VERBOSE=1` undoes it."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if not is_verbose():
-        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
-        warnings.simplefilter("ignore")
-        logging.disable(logging.WARNING)
+KNOWN_LOG_MESSAGES: dict[str, str] = {}
+"""Library messages that do not apply to Pointing, as a pattern for each logger."""
+KNOWN_WARNINGS: tuple[str, ...] = ()
+
+
+@contextmanager
+def hide_known_warnings() -> Iterator[None]:
+    """Within the block, hide library messages that are known to be harmless. `POINTING_VERBOSE=1` shows them."""
+
+    def is_unknown(record: logging.LogRecord) -> bool:
+        return not re.search(KNOWN_LOG_MESSAGES[record.name], record.getMessage())
+
+    with ExitStack() as stack:
+        if not is_verbose():
+            stack.enter_context(warnings.catch_warnings())
+            for message in KNOWN_WARNINGS:
+                warnings.filterwarnings("ignore", message)
+            for logger in map(logging.getLogger, KNOWN_LOG_MESSAGES):
+                logger.addFilter(is_unknown)
+                stack.callback(logger.removeFilter, is_unknown)
+        yield
 
 
 def is_verbose() -> bool:
     return bool(os.environ.get("POINTING_VERBOSE"))
 
 
-def _is_first_rank() -> bool:
+def is_rank_zero() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def note(message: str) -> None:
-    if _is_first_rank():
+    if is_rank_zero():
         tqdm.write(message, file=sys.stderr)
 
 
@@ -52,7 +67,7 @@ def progress(items: Iterable[Any] | None, what: str, *, total: int | None = None
         mininterval=interval,
         maxinterval=60,
         dynamic_ncols=True,
-        disable=not _is_first_rank(),
+        disable=not is_rank_zero(),
     )
     _bars.add(bar)
     return bar

@@ -1,4 +1,4 @@
-"""The processes of one launch. With a single process, every function here does the obvious thing."""
+"""Coordination between the ranks of a distributed launch. Every function also works in a single process."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from pointing.errors import UserError
+from pointing.errors import UserError, is_user_error
 
 T = TypeVar("T")
 
-# Ranks wait here while the first prepares data, so this group has far more patience than the training one.
-_PATIENCE = timedelta(days=2)
-_waiting_group: Any = None
+# Ranks wait here while the first prepares data, so this group has a much longer timeout than the training one.
+_CONTROL_TIMEOUT = timedelta(days=2)
+_control_group: Any = None
 
 
 def rank() -> int:
@@ -35,38 +35,47 @@ def best_device() -> torch.device:
 @contextmanager
 def process_group(device: torch.device, timeout: float = 1800) -> Iterator[None]:
     """Connect the ranks that a launcher started. `timeout` is the training group's, in seconds."""
-    global _waiting_group
-    if world_size() == 1 or _waiting_group is not None:
+    global _control_group
+    if world_size() == 1 or _control_group is not None:
         yield
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(seconds=timeout))
-    _waiting_group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    _control_group = dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT)
     yield
     # After an exception the others may be anywhere, and closing the group would wait for them.
     barrier()
-    _waiting_group = None
+    _control_group = None
     dist.destroy_process_group()
 
 
 def barrier() -> None:
-    if _waiting_group is not None:
-        dist.barrier(_waiting_group)
+    if _control_group is not None:
+        dist.barrier(_control_group)
 
 
 def on_any_rank(*flags: bool) -> list[bool]:
     """For each flag, whether some rank has it set."""
-    if _waiting_group is None:
+    if _control_group is None:
         return list(flags)
     votes = torch.tensor(flags, dtype=torch.int32)
-    dist.all_reduce(votes, group=_waiting_group)
+    dist.all_reduce(votes, group=_control_group)
     return votes.bool().tolist()
 
 
+def gather(items: list[T]) -> list[T]:
+    """Every rank's `items`, concatenated in the order of the ranks."""
+    if _control_group is None:
+        return items
+    gathered: list[Any] = [None] * world_size()
+    dist.all_gather_object(gathered, items, group=_control_group)
+    return [item for part in gathered for item in part]
+
+
 def on_rank_zero(work: Callable[[], T]) -> T:
-    """Do `work` once. Every rank waits for it, and gets its result or its `UserError`."""
-    if _waiting_group is None:
+    """Call `work` on rank 0 only. Every rank waits for it, and gets its result or its `UserError`."""
+    if _control_group is None:
         return work()
     barrier()
     outcome: list[Any] = [None]
@@ -74,8 +83,10 @@ def on_rank_zero(work: Callable[[], T]) -> T:
         try:
             outcome = [work()]
         except (UserError, OSError) as error:
+            if not is_user_error(error):
+                raise
             outcome = [UserError(str(error))]
-    dist.broadcast_object_list(outcome, src=0, group=_waiting_group)
+    dist.broadcast_object_list(outcome, src=0, group=_control_group)
     if isinstance(outcome[0], UserError):
         raise outcome[0]
     return outcome[0]

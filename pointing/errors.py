@@ -1,31 +1,31 @@
-"""Mistakes that a user can mend, and how a command reports them."""
+"""Errors that the user can fix, and helpers for their messages."""
 
 import difflib
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import errno
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from pointing.console import close_progress
-
 T = TypeVar("T")
+
+_PATH_ERRORS = {
+    *(errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY),
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP),
+}
+_OUTPUT_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EPIPE}
 
 
 class UserError(Exception):
     """Bad input. The message names the cause and the file, row or flag."""
 
 
-@contextmanager
-def exit_on_user_error() -> Iterator[None]:
-    """Turn a mistake into one line on stderr and exit code 2."""
-    try:
-        yield
-    except (UserError, OSError) as error:
-        close_progress()
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
+def is_user_error(error: Exception) -> bool:
+    """Whether the user can fix the cause: bad input, a path that cannot be used, a full disk or a closed pipe.
+
+    Any other `OSError` is unexpected, and should keep its traceback.
+    """
+    if isinstance(error, OSError):
+        return error.errno in _OUTPUT_ERRORS or (error.errno in _PATH_ERRORS and error.filename is not None)
+    return isinstance(error, UserError)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

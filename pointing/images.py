@@ -47,12 +47,19 @@ def decode_image(data: bytes, source: object = "image") -> Image.Image:
     return to_rgb(image)
 
 
-def upright_size(data: bytes, source: object) -> tuple[int, int]:
-    """The size that `decode_image` gives. A PNG or JPEG with no orientation data is not decoded to find it."""
+def verified_size(data: bytes, source: object) -> tuple[int, int]:
+    """The size that `decode_image` gives, or its error for a damaged file. A PNG or JPEG is not decoded in full."""
     with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         image = Image.open(io.BytesIO(data))
+        size = image.size
         if image.format in _PORTABLE and not {"exif", "xmp"} & image.info.keys():
-            return image.size
+            if image.format == "PNG":
+                image.verify()
+            else:
+                # At an eighth of the size, which still reads every byte.
+                image.draft(None, (1, 1))
+                image.load()
+            return size
     return decode_image(data, source).size
 
 

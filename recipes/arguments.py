@@ -1,58 +1,92 @@
-"""A recipe's command line: a preset, a YAML file over it, and flags over both."""
+"""A recipe's command line. It imports neither torch nor TRL, so `--help` and mistakes are answered at once."""
 
 import argparse
+import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from trl import ModelConfig, SFTConfig, TrlParser
-
-from pointing.cli.flags import refuse_unknown_flags, respell_flags
+from pointing.cli import print_results
+from pointing.cli.flags import CommandParser, refuse_unknown_flags, respell_flags
+from pointing.config import Values
+from pointing.config.run import RunConfig
+from pointing.config.trl_settings import UNSUPPORTED, trl_setting_names
 from pointing.console import warn
 from pointing.errors import UserError
-from pointing.training.run_config import RunConfig
-from pointing.training.settings import RunSettings
-from recipes.presets import PRESETS, resolve, typed_values
-
-_LISTED = {
-    *("model_name_or_path", "output_dir", "seed", "max_steps", "num_train_epochs", "learning_rate"),
-    *("per_device_train_batch_size", "per_device_eval_batch_size", "deepspeed", "use_peft", "report_to"),
-}
+from pointing.training.presets import PRESETS, Config, accepted_types, resolve_config
 
 
-class _Parser(TrlParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(message)
-
-
-def read_arguments(recipe: str, summary: str | None, settings: type[RunSettings], argv: Sequence[str]) -> RunConfig:
-    flags = _read_flags(recipe, summary, (settings, SFTConfig, ModelConfig), argv)
+def read_arguments(recipe: str, summary: str | None, config_class: type[Config], argv: Sequence[str]) -> Config:
+    """The config that these command-line arguments describe."""
+    flags = _read_flags(recipe, summary, config_class, argv)
     base = {"base": name} if (name := flags.pop("config", None)) else {}
-    config = resolve(recipe, settings, base | typed_values(flags, settings, "flags"))
-    if flags.get("per_device_train_batch_size", 0) > config.run.global_batch_size:
-        warn(f"a step has {config.run.global_batch_size} examples in all; for more, set --global_batch_size")
+    config = resolve_config(recipe, config_class, base | flags)
+    if "per_device_train_batch_size" in flags and config.per_device_train_batch_size > config.global_batch_size:
+        warn(f"a step has {config.global_batch_size} examples in all; for more, set --global_batch_size")
     return config
 
 
-def _read_flags(recipe: str, summary: str | None, kinds: tuple[Any, ...], argv: Sequence[str]) -> dict[str, Any]:
-    """Only the flags that were given."""
-    names = ", ".join(sorted(path.stem for path in (PRESETS / recipe).glob("*.yaml")))
-    parser = _Parser(
-        kinds,
-        prog=f"pointing run {recipe}",
-        usage="%(prog)s [--config NAME|FILE.yaml] [--SETTING VALUE ...]",
-        description=summary,
-        epilog="Every other flag of TRL's SFTConfig and ModelConfig works too.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("--config", metavar="NAME|FILE.yaml", help=f"A preset ({names}) or your own settings.")
-    listed = {"help", "config", *_LISTED, *kinds[0].__dataclass_fields__}
-    for action in parser._actions:
-        action.default = argparse.SUPPRESS
-        if action.dest not in listed or action.option_strings[0].startswith("--no_"):
-            action.help = argparse.SUPPRESS
-        if action.type in (dict, str):
-            action.type = str
+def _read_flags(recipe: str, summary: str | None, config_class: type[RunConfig], argv: Sequence[str]) -> Values:
+    """The flags that were given, as text. `resolve_config` converts them as it does the values of a file."""
+    fields = config_class.model_fields
+    presets = ", ".join(sorted(path.stem for path in (PRESETS / recipe).glob("*.yaml")))
+    help_texts = {"config": f"A preset ({presets}) or your own YAML file."}
+    help_texts |= {name: field.description for name, field in fields.items() if field.description}
+    names = list(dict.fromkeys([*help_texts, *fields, *sorted(trl_setting_names())]))
+
+    parser = CommandParser(f"run {recipe}", summary, "")
+    parser.usage, parser.epilog = "%(prog)s [--config NAME|FILE.yaml] [--SETTING VALUE ...]", _epilog()
+    for name in names:
+        text = help_texts.get(name, argparse.SUPPRESS)
+        parser.add_argument(f"--{name}", action="append", nargs="*", metavar="VALUE", help=text)
+        parser.add_argument(f"--no_{name}", dest=name, action="append_const", const=["false"], help=argparse.SUPPRESS)
     flags, unknown = parser.parse_known_args(respell_flags(argv, "_"))
-    refuse_unknown_flags(parser, unknown)
-    return {name: None if value == "null" else value for name, value in vars(flags).items()}
+    refuse_unknown_flags(unknown, [f"--{name}" for name in names])
+
+    values = {}
+    for name, occurrences in vars(flags).items():
+        if occurrences is not None:
+            is_list = name in fields and list in accepted_types(fields[name].annotation)
+            values[name] = _flag_value(name, occurrences, is_list)
+    return values
+
+
+def _flag_value(name: str, occurrences: list[list[str]], is_list: bool) -> Any:
+    """A flag with no value is True, and one with several is a list. Only the flags of lists may be repeated."""
+    words = [word for occurrence in occurrences for word in occurrence]
+    if len(occurrences) > 1 and words and not is_list:
+        raise UserError(f"--{name} is given more than once")
+    if name == "config" and len(words) != 1:
+        raise UserError("--config takes one preset or file")
+    if len(words) == 1:
+        return None if words == ["null"] else words[0]
+    return words or True
+
+
+def _epilog() -> str:
+    by_reason = defaultdict(list)
+    for name, reason in UNSUPPORTED.items():
+        by_reason[reason].append(f"--{name}")
+    lines = [
+        textwrap.fill(
+            f"{', '.join(flags)}: {reason}",
+            100,
+            initial_indent="  ",
+            subsequent_indent="      ",
+            break_on_hyphens=False,
+        )
+        for reason, flags in by_reason.items()
+    ]
+    return "\n".join(
+        [
+            "Precedence: command-line flags, then the config file, then the preset.",
+            "The other flags of TRL's SFTConfig and ModelConfig work too, except for these:",
+            *lines,
+        ]
+    )
+
+
+def print_run(config: RunConfig) -> None:
+    """Print the results of a finished run. A dry run has none."""
+    if not config.dry_run:
+        print_results(config.folder)

@@ -6,31 +6,28 @@ examples:
 """
 
 import sys
+from typing import ClassVar
 
-from pointing.console import quiet_libraries
-from pointing.errors import UserError, exit_on_user_error
-
-quiet_libraries()
-
-from pointing.training.run import open_run
-from recipes.arguments import read_arguments
-from recipes.scenes import SceneSettings, with_scenes
+import pointing
+from pointing.cli import run_command
+from recipes.arguments import print_run, read_arguments
+from recipes.scenes import SceneConfig, with_scenes
 
 
-class Settings(SceneSettings):
-    task = "lists"
+class Config(SceneConfig):
+    task: ClassVar[str] = "lists"
 
 
 def main(argv: list[str]) -> None:
-    config = read_arguments("list_count", __doc__, Settings, argv)
-    if config.run.modes != ["direct"] or not config.model.model_name_or_path:
-        raise UserError("a list has no places to point at: this recipe needs --modes direct and --model_name_or_path")
-    config, lists = with_scenes(config)
-    with open_run(config, lists) as run:
-        run.train("direct")
-        run.evaluate()
+    config = read_arguments("list_count", __doc__, Config, argv)
+    if config.modes != ["direct"] or not config.model_name_or_path:
+        raise pointing.UserError(
+            "a list has no positions to point at: this recipe needs --modes direct and --model_name_or_path"
+        )
+    config, scenes = with_scenes(config, config.task)
+    pointing.train(scenes, config=config)
+    print_run(config)
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
-        main(sys.argv[1:])
+    run_command(main, sys.argv[1:])

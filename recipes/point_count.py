@@ -6,30 +6,24 @@ examples:
 """
 
 import sys
+from typing import ClassVar
 
-from pointing.console import quiet_libraries
-from pointing.errors import exit_on_user_error
-
-quiet_libraries()
-
-from pointing.training.run import open_run
-from recipes.arguments import read_arguments
-from recipes.scenes import SceneSettings, with_scenes
+import pointing
+from pointing.cli import run_command
+from recipes.arguments import print_run, read_arguments
+from recipes.scenes import SceneConfig, with_scenes
 
 
-class Settings(SceneSettings):
-    task = "counting"
+class Config(SceneConfig):
+    task: ClassVar[str] = "counting"
 
 
 def main(argv: list[str]) -> None:
-    config = read_arguments("point_count", __doc__, Settings, argv)
-    config, scenes = with_scenes(config)
-    with open_run(config, scenes) as run:
-        for mode in config.run.modes:
-            run.train(mode)
-        run.evaluate()
+    config = read_arguments("point_count", __doc__, Config, argv)
+    config, scenes = with_scenes(config, config.task)
+    pointing.train(scenes, config=config)
+    print_run(config)
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
-        main(sys.argv[1:])
+    run_command(main, sys.argv[1:])

@@ -1,39 +1,41 @@
-"""The synthetic data of a recipe, generated inside its run folder unless `--dataset` names some."""
+"""The synthetic data of a recipe, which is generated inside its run folder unless `--dataset` names some."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
-from data_gen import generate_dataset, load_task
-from data_gen.tasks.task import Split, Task
+from data_gen import Split, Task, generate_dataset, load_task
+from data_gen.tasks import anchor_files
+from pointing.config import Values
+from pointing.config.run import SceneRunConfig
 from pointing.dataset import Dataset
-from pointing.dataset.reading import TEXT_SPLIT, TRAINING_SPLITS
+from pointing.dataset.reading import TEXT_SPLIT, TRAINING_SPLITS, VALIDATION_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example
-from pointing.training.run import MakeData
-from pointing.training.run_config import RunConfig
-from pointing.training.settings import RunSettings, setting
+from pointing.training.data.assembly import WriteDataset
+from pointing.training.data.schedule import Schedule
 
-_STORED_ROWS = 1000
-
-
-@dataclass
-class SceneSettings(RunSettings):
-    """A recipe's own subclass names the `task`."""
-
-    scenes: dict | str | None = setting(None, "The scenes to generate: a preset, a YAML file or '{...}'.")
+_STORED_EXAMPLES = 1000
 
 
-def with_scenes(config: RunConfig) -> tuple[RunConfig, MakeData | None]:
-    """The config with its `scenes` spelt out, and a function that generates them in a folder."""
-    if config.run.dataset:
-        return replace(config, values=config.values | {"scenes": None}), None
-    config, task = _spelt_out(config, ["train"])
-    return config, lambda folder: generate_dataset(_only_what_is_used(task, config), folder, config["seed"])
+class SceneConfig(SceneRunConfig):
+    """The settings of a recipe that generates scenes."""
+
+    @classmethod
+    def resolve_paths(cls, values: Values, folder: Path) -> Values:
+        scenes = {"scenes": anchor_files(values["scenes"], folder)} if "scenes" in values else {}
+        return super().resolve_paths(values, folder) | scenes
+
+
+Config = TypeVar("Config", bound=SceneConfig)
 
 
 @dataclass(frozen=True)
 class TaskSampler:
+    """Generates any example of a task on demand."""
+
     task: Task
     seed: int
 
@@ -47,41 +49,51 @@ class TaskSampler:
         return self.task.sample(self.seed, split, index)
 
 
-def with_sampled_scenes(config: RunConfig) -> tuple[RunConfig, MakeData | None, TaskSampler | None]:
-    """As `with_scenes`, for a task with text, whose training rows are drawn as they are needed, but for the first."""
-    if config.run.dataset:
-        _check_modalities([next(Dataset(config.run.dataset).examples(split)) for split in TRAINING_SPLITS])
-        return *with_scenes(config), None
-    config, task = _spelt_out(config, TRAINING_SPLITS)
+def with_scenes(config: Config, task_name: str) -> tuple[Config, WriteDataset | None]:
+    """The config with its `scenes` written out in full, and a function that generates them in a folder."""
+    if config.dataset:
+        return config.replace(scenes=None), None
+    config, task = _load_scenes(config, task_name, ["train"])
+    if config.max_steps > 0:
+        # A short run need not wait for training scenes that it will never reach.
+        schedule = Schedule.from_config(config, task.splits["train"].rows)
+        task = _with_splits(task, train=_shorten(task.splits["train"], schedule.steps * schedule.images_per_step))
+    return config, lambda folder: generate_dataset(task, folder, config.seed)
+
+
+def with_sampled_scenes(config: Config, task_name: str) -> tuple[Config, WriteDataset | None, TaskSampler | None]:
+    """As `with_scenes`, for a task with a text split. Only the first training examples are stored."""
+    if config.dataset:
+        for dataset in map(Dataset, config.datasets):
+            _check_modalities([next(dataset.examples(split)) for split in TRAINING_SPLITS])
+        return *with_scenes(config, task_name), None
+    config, task = _load_scenes(config, task_name, TRAINING_SPLITS)
     _check_modalities([task.sample(0, split, 0) for split in TRAINING_SPLITS])
-    first = {name: _shortened(task.splits[name], _STORED_ROWS) for name in TRAINING_SPLITS}
-    stored = task.model_copy(update={"splits": {**task.splits, **first}})
-    return config, lambda folder: generate_dataset(stored, folder, config["seed"]), TaskSampler(task, config["seed"])
+    stored = _with_splits(task, **{name: _shorten(task.splits[name], _STORED_EXAMPLES) for name in TRAINING_SPLITS})
+    return config, lambda folder: generate_dataset(stored, folder, config.seed), TaskSampler(task, config.seed)
 
 
-def _check_modalities(first_rows: list[Example]) -> None:
-    if [row.image is None for row in first_rows] != [False, True]:
+def _load_scenes(config: Config, task_name: str, needed_splits: Sequence[str]) -> tuple[Config, Task]:
+    task = load_task(task_name, config.scenes or "paper")
+    if (config.validates or config.uses_crops) and "train" in task.splits and VALIDATION_SPLIT not in task.splits:
+        # Each split has its own random stream, so these are new scenes from the training distribution.
+        task = _with_splits(task, **{VALIDATION_SPLIT: _shorten(task.splits["train"], config.validation_limit)})
+    for split in (*needed_splits, *config.eval_splits):
+        if split not in task.splits:
+            raise UserError(f"the scenes have no split {split!r}, only {', '.join(task.splits)}")
+    return config.replace(scenes={"base": None} | task.model_dump(mode="json")), task
+
+
+def _check_modalities(first_examples: list[Example]) -> None:
+    if [example.image is None for example in first_examples] != [False, True]:
         raise UserError(f"the split train must have images, and {TEXT_SPLIT} only text (`text: true`)")
 
 
-def _spelt_out(config: RunConfig, needed: Sequence[str]) -> tuple[RunConfig, Task]:
-    task = load_task(config.run.task, config.run.scenes or "paper")
-    for split in (*needed, *config.run.eval_splits):
-        if split not in task.splits:
-            raise UserError(f"the scenes have no split {split!r}, only {', '.join(task.splits)}")
-    return replace(config, values=config.values | {"scenes": {"base": None} | task.model_dump(mode="json")}), task
+def _with_splits(task: Task, **splits: Split) -> Task:
+    return task.model_copy(update={"splits": {**task.splits, **splits}})
 
 
-def _shortened(split: Split, rows: int) -> Split:
-    """With about that many rows, if it has more."""
-    return split.model_copy(update={"per_count": min(split.per_count, math.ceil(split.per_count * rows / split.rows))})
-
-
-def _only_what_is_used(task: Task, config: RunConfig) -> Task:
-    """A short run need not wait for training scenes that it will never reach."""
-    train = task.splits["train"]
-    schedule = config.schedule(train.rows)
-    if config["max_steps"] <= 0:
-        return task
-    train = _shortened(train, schedule.steps * schedule.images_per_step)
-    return task.model_copy(update={"splits": {**task.splits, "train": train}})
+def _shorten(split: Split, examples: int) -> Split:
+    """The split with about this many examples, if it has more."""
+    per_count = math.ceil(split.per_count * examples / split.rows)
+    return split.model_copy(update={"per_count": min(split.per_count, per_count)})

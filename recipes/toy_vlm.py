@@ -7,69 +7,61 @@ examples:
 """
 
 import sys
-from dataclasses import dataclass
+from typing import Literal
 
-from pointing.console import note, quiet_libraries, warn
-from pointing.errors import UserError, exit_on_user_error, look_up
-
-quiet_libraries()
+from pydantic import PositiveFloat, PositiveInt
 
 from data_gen.tasks.comparison import image_blind
-from pointing.training.run import Run, open_run
-from pointing.training.settings import setting
-from recipes.arguments import read_arguments
-from recipes.scenes import SceneSettings, with_sampled_scenes
+from pointing.cli import run_command
+from pointing.config.run import Architecture, RunConfig
+from pointing.console import note, warn
+from pointing.dataset import Dataset
+from pointing.errors import UserError
+from recipes.arguments import print_run, read_arguments
+from recipes.scenes import SceneConfig, with_sampled_scenes
 
 
-@dataclass
-class Settings(SceneSettings):
-    task: str = setting("boards", "boards, to count, or comparison, to say whether two counts are equal.")
-    text_steps: int = setting(1000, "Steps of phase 1, on text. max_steps and the rates of parts are phase 2's.")
-    text_learning_rate: float = setting(1e-3, "The learning rate of phase 1.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        look_up("task", self.task, dict.fromkeys(("boards", "comparison")))
-        if self.text_steps < 1:
-            raise UserError(f"text_steps must be 1 or more, not {self.text_steps}")
+class Config(SceneConfig):
+    task: Literal["boards", "comparison"] = "boards"
+    """boards, to count, or comparison, to say whether two counts are equal."""
+    text_steps: PositiveInt = 1000
+    """The steps of phase 1, on text. --max_steps and the learning rates of parts apply to phase 2."""
+    text_learning_rate: PositiveFloat = 1e-3
+    """The learning rate of phase 1."""
 
 
 def main(argv: list[str]) -> None:
-    config = read_arguments("toy_vlm", __doc__, Settings, argv)
-    settings = config.run
-    if config.model.model_name_or_path:
+    config = read_arguments("toy_vlm", __doc__, Config, argv)
+    if config.model_name_or_path:
         raise UserError("the toy VLM is trained from scratch; to test a pretrained model, use `pointing eval`")
-    config, scenes, sampler = with_sampled_scenes(config)
-    if settings.dry_run:
-        note(f"a dry run describes phase 2, which follows {settings.text_steps} steps on text")
+    config, scenes, sampler = with_sampled_scenes(config, config.task)
+    if config.dry_run:
+        note(f"a dry run describes phase 2, which follows {config.text_steps} steps on text")
+
+    # Two phases need the steps that `pointing.train` is made of. Importing them is slow, so `--help` comes first.
+    from pointing.training.run import open_run
+
     with open_run(config, scenes, sampler) as run:
-        _check_fit(run)
-        text = run.text_phase(max_steps=settings.text_steps, learning_rate=settings.text_learning_rate)
-        for mode in settings.modes:
-            text.train(mode)
-            run.train(mode, start=text.config.folder / mode)
-        text.tidy()
-        run.evaluate(image_blind(run.dataset) if _compares(run) else None)
+        compares = run.dataset.card.source.get("task") == "comparison"
+        _check_settings(config, run.dataset, compares)
+        text_phase = run.text_phase(max_steps=config.text_steps, learning_rate=config.text_learning_rate)
+        for mode in config.modes:
+            text_phase.train(mode)
+            run.train(mode, start=text_phase.config.folder / mode)
+        text_phase.remove_prepared_data()
+        run.evaluate(image_blind(run.dataset) if compares and not config.dry_run else None)
+    print_run(config)
 
 
-def _compares(run: Run) -> bool:
-    return run.dataset.card.source.get("task") == "comparison"
-
-
-def _check_fit(run: Run) -> None:
-    scenes, size, points = (
-        run.dataset.card.source.get("scenes", {}),
-        run.config.architecture,
-        "point" in run.config.run.modes,
-    )
-    if points and _compares(run):
+def _check_settings(config: RunConfig, dataset: Dataset, compares: bool) -> None:
+    scenes, architecture = dataset.card.source.get("scenes", {}), config.architecture or Architecture()
+    if "point" in config.modes and compares:
         raise UserError("a comparison is answered directly: use --modes direct")
-    if points and not (scenes.get("gradient") and scenes.get("strings") == "places"):
-        warn("pointing from scratch needs to know where things are; --config tiny-point has the aids for that")
-    if scenes.get("cell") not in (None, token := size.patch_size * size.merge_size):
+    if "point" in config.modes and not (scenes.get("gradient") and scenes.get("strings") == "places"):
+        warn("pointing from scratch needs position cues; --config tiny-point has the auxiliary signals for that")
+    if scenes.get("cell") not in (None, token := architecture.patch_size * architecture.merge_size):
         warn(f"an image token is {token} px and a cell {scenes['cell']} px, so stones will lie across tokens")
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
-        main(sys.argv[1:])
+    run_command(main, sys.argv[1:])

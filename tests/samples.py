@@ -83,12 +83,13 @@ def weights(checkpoint):
 
 def prepared_for(folder, dataset, recipe="point_count", **settings):
     """The rows of `dataset`, prepared as the recipe would prepare them."""
+    from pointing.training.data.assembly import with_dataset_prompts
     from pointing.training.preparation import PreparedData, TrainingSplit, prepare
     from recipes.arguments import read_arguments
-    from recipes.point_count import Settings
+    from recipes.point_count import Config
 
-    config = read_arguments(recipe, "", Settings, as_flags(output_dir=folder, use_cpu=True, **settings))
-    prepared = PreparedData(config.with_dataset_prompts(dataset), folder / "prepared", TrainingSplit(dataset))
+    config = read_arguments(recipe, "", Config, as_flags(output_dir=folder, use_cpu=True, **settings))
+    prepared = PreparedData(with_dataset_prompts(config, dataset), folder / "prepared", TrainingSplit(dataset))
     prepare(prepared)
     return prepared
 

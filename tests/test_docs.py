@@ -37,8 +37,8 @@ class Parsed(Exception):
 def test_an_example_has_real_flags_and_presets(line, monkeypatch):
     _, name, *words = shlex.split(line, comments=True)
     if name == "run":
-        config = read_arguments(words[0], "", importlib.import_module(f"recipes.{words[0]}").Settings, words[1:])
-        assert config.run.modes
+        config = read_arguments(words[0], "", importlib.import_module(f"recipes.{words[0]}").Config, words[1:])
+        assert config.modes
         return
     read = CommandParser.read
 
@@ -62,7 +62,7 @@ def test_links_lead_somewhere(path):
 
 def test_everything_with_a_name_is_in_the_manual():
     manual = "".join(PAGES.values())
-    settings = [key for it in RECIPES for key in importlib.import_module(f"recipes.{it}").Settings.__dataclass_fields__]
+    settings = [key for it in RECIPES for key in importlib.import_module(f"recipes.{it}").Config.model_fields]
     packages = ("pointing", "data_gen", "analysis", "analysis.countscope")
     public = [name.replace("_", "[_-]") for it in packages for name in importlib.import_module(it).__all__]
     names = [*RECIPES, *ANALYSES, *EXPERIMENTS, *TRACE_FORMATS, *settings, *public]

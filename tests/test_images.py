@@ -33,7 +33,7 @@ def test_exif_orientation_is_applied(orientation, dot):
     image.putpixel((1, 0), (255, 0, 0))
     exif[0x0112] = orientation
     assert decode_image(saved(image, exif=exif)).getbbox()[:2] == dot
-    assert images.upright_size(saved(image, "JPEG", exif=exif), "") == ((4, 6) if orientation > 4 else (6, 4))
+    assert images.verified_size(saved(image, "JPEG", exif=exif), "") == ((4, 6) if orientation > 4 else (6, 4))
 
 
 def test_deep_and_transparent_images_keep_what_they_show():

@@ -14,6 +14,7 @@ from pointing.inference.tiles import Tile, Tiling
 from pointing.models.compact import conv_block
 from pointing.models.loading import load_weights
 from pointing.traces import Point
+from pointing.training.arguments import build_sft_config
 from pointing.training.data.schedule import epoch_numbers
 from pointing.training.data.sources import SourceExample
 from pointing.training.muon import Muon, hidden_matrices
@@ -34,7 +35,7 @@ class HeatMapDetector(nn.Module):
         assert prepared.crops
         self.prepared, self.crops, self.family = prepared, prepared.crops, prepared.chat.family
         self.labels = prepared.summary.training_data.labels
-        model = load_weights(prepared.model, "float32")
+        model = load_weights(prepared.initial_model(), "float32")
         self.family.speed_up(model)
         self.tower = model.model.vision_tower.requires_grad_(not self.family.freezes_vision)
         width, cells = model.config.text_config.hidden_size, model.config.vision_config.patch_size // STRIDE
@@ -51,24 +52,21 @@ class HeatMapDetector(nn.Module):
     def fit(self, seconds: float) -> int:
         """Train for this long, with the run's schedule stretched over the time. Returns the number of steps."""
         config, matrices = self.prepared.config, hidden_matrices(self) - {self.head.weight}
+        args = build_sft_config(config)
         trained = [weight for weight in self.parameters() if weight.requires_grad]
         groups = [
-            {"params": [weight for weight in trained if weight in matrices], "muon": config.run.muon},
+            {"params": [weight for weight in trained if weight in matrices], "muon": config.muon},
             {"params": [weight for weight in trained if weight not in matrices], "weight_decay": 0},
         ]
-        optimizer = Muon(
-            groups, betas=(config["adam_beta1"], config["adam_beta2"]), weight_decay=config["weight_decay"]
-        )
+        optimizer = Muon(groups, betas=(args.adam_beta1, args.adam_beta2), weight_decay=args.weight_decay)
         order, start = self.prepared.order, time.perf_counter()
         epochs = epoch_numbers(order)
         for step in itertools.count():
             if (left := 1 - (time.perf_counter() - start) / seconds) <= 0:
                 break
-            factor = min(
-                (step + 1) / config["warmup_steps"], 1, left / config["lr_scheduler_kwargs"]["num_decay_steps"]
-            )
+            factor = min((step + 1) / config.warmup_steps, 1, left / args.lr_scheduler_kwargs["num_decay_steps"])
             for group in optimizer.param_groups:
-                group["lr"] = factor * config["learning_rate"]
+                group["lr"] = factor * config.learning_rate
             # It takes more steps than the run did, so later passes over the run's order get fresh draws.
             laps, row = divmod(step, len(order))
             draws = zip(order[row].tolist(), (epochs[row] + laps * (epochs.max() + 1)).tolist(), strict=True)
@@ -77,7 +75,7 @@ class HeatMapDetector(nn.Module):
             targets = torch.from_numpy(np.stack([self._target(shown) for shown in batch]))
             optimizer.zero_grad()
             nn.functional.binary_cross_entropy_with_logits(logits, targets).backward()
-            nn.utils.clip_grad_norm_(trained, config["max_grad_norm"])
+            nn.utils.clip_grad_norm_(trained, args.max_grad_norm)
             optimizer.step()
         return step
 

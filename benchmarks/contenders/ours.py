@@ -10,17 +10,18 @@ from typing import Any
 from benchmarks.timing import report
 from pointing.dataset import Dataset
 from pointing.training import preparation
+from pointing.training.data.assembly import with_dataset_prompts
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from recipes.arguments import read_arguments
-from recipes.point_count import Settings
+from recipes.point_count import Config
 
 
 def prepare_job(argv: list[str], folder: Path) -> PreparedData:
-    config = read_arguments("point_count", None, Settings, argv)
-    dataset = Dataset(config.run.dataset)
-    prepared = PreparedData(config.with_dataset_prompts(dataset), folder, TrainingSplit(dataset))
+    config = read_arguments("point_count", None, Config, argv)
+    dataset = Dataset(config.datasets[0])
+    prepared = PreparedData(with_dataset_prompts(config, dataset), folder, TrainingSplit(dataset))
     prepare(prepared)
     return prepared
 

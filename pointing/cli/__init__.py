@@ -2,10 +2,13 @@
 
 import argparse
 import importlib
+import os
 import sys
+from collections.abc import Callable
+from pathlib import Path
 
-from pointing.console import quiet_libraries
-from pointing.errors import exit_on_user_error
+from pointing.console import close_progress, hide_known_warnings, is_rank_zero
+from pointing.errors import UserError, is_user_error
 
 COMMANDS = {
     "run": ("recipes.commands:run", "train and evaluate with a recipe"),
@@ -33,6 +36,30 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="`pointing COMMAND --help` explains it")
     module, function = COMMANDS[parser.parse_args(argv[:1]).command][0].split(":")
-    quiet_libraries()
-    with exit_on_user_error():
-        getattr(importlib.import_module(module), function)(argv[1:])
+    run_command(getattr(importlib.import_module(module), function), argv[1:])
+
+
+def run_command(command: Callable[[list[str]], object], argv: list[str]) -> None:
+    """Call a command or a recipe's `main`. A `UserError` becomes one line on stderr and exit code 2."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        with hide_known_warnings():
+            command(argv)
+    except (UserError, OSError) as error:
+        if not is_user_error(error):
+            raise
+        close_progress()
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def print_results(folder: Path) -> None:
+    """Print the table of a finished run or evaluation, from rank 0."""
+    # These import matplotlib and SciPy, which `--help` should not wait for.
+    from pointing.reports.conditions import load_conditions
+    from pointing.reports.table import terminal_report
+
+    if is_rank_zero():
+        print(terminal_report(load_conditions([folder])))

@@ -2,14 +2,28 @@
 
 import argparse
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from pointing.errors import UserError, did_you_mean
 
 
+class StoreOnce(argparse.Action):
+    """argparse's default action, except that repeating the flag is an error instead of replacing the first value."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: str | None = None
+    ) -> None:
+        if self.dest in parser.seen:
+            advice = "give all its values after one flag" if self.nargs == "+" else "it takes one value"
+            raise UserError(f"{option_string} is given more than once; {advice}")
+        parser.seen.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 class CommandParser(argparse.ArgumentParser):
-    """Takes hyphens and underscores alike, and reports a mistake in one line."""
+    """Treats hyphens and underscores in flags alike, refuses repeated flags, and reports a mistake in one line."""
 
     def __init__(self, command: str, description: str | None, example: str) -> None:
         super().__init__(
@@ -19,10 +33,12 @@ class CommandParser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        self.register("action", None, StoreOnce)
+        self.seen: set[str] = set()
 
     def read(self, argv: Sequence[str]) -> Any:
         arguments, unknown = self.parse_known_args(respell_flags(argv, "-"))
-        refuse_unknown_flags(self, unknown)
+        refuse_unknown_flags(unknown, re.findall(r"--[\w-]+", self.format_usage()))
         return arguments
 
     def error(self, message: str) -> NoReturn:
@@ -39,10 +55,9 @@ def respell_flags(argv: Sequence[str], joiner: str) -> list[str]:
     return [respell(word) if word.startswith("--") else word for word in argv]
 
 
-def refuse_unknown_flags(parser: argparse.ArgumentParser, unknown: Sequence[str]) -> None:
+def refuse_unknown_flags(unknown: Sequence[str], known: Sequence[str]) -> None:
     if unknown:
-        known = [flag for action in parser._actions for flag in action.option_strings]
-        raise UserError(f"unknown argument {unknown[0]}{did_you_mean(unknown[0], known)}")
+        raise UserError(f"unknown argument {unknown[0]}{did_you_mean(unknown[0].partition('=')[0], known)}")
 
 
 def positive(text: str) -> int:

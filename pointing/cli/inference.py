@@ -1,17 +1,17 @@
-"""`pointing eval`, `pointing predict` and `pointing merge`. Torch is imported only once the flags are found sound."""
+"""`pointing eval`, `pointing predict` and `pointing merge`. They import torch only after checking their flags."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
-from pointing.atomic import atomic_output, lock_folder, refuse_existing
+import pointing
+from pointing.atomic import atomic_output, refuse_existing
+from pointing.cli import print_results
 from pointing.cli.flags import CommandParser, positive, positive_number
-from pointing.cli.model_flags import add_model_flags, load_pointer
+from pointing.cli.model_flags import add_model_flags, load_pointer, model_settings
 from pointing.console import warn
 from pointing.dataset import Dataset
-from pointing.errors import UserError
 from pointing.inference.prediction import find_images, report_files
 from pointing.inference.prediction_folder import COUNTS_NAME, POINTS_NAME
-from pointing.runs.checkpoint import find_checkpoints
 
 
 def evaluate(argv: list[str]) -> None:
@@ -31,19 +31,9 @@ def evaluate(argv: list[str]) -> None:
     )
     flags = parser.read(argv)
 
-    dataset = Dataset(flags.dataset)
-    splits = dataset.test_splits(flags.split or (), or_train=True)
-    models = find_checkpoints(flags.model) or [flags.model]
-    if len(models) > 1 and (flags.trace or flags.prompt is not None or flags.min_confidence is not None):
-        raise UserError(f"--trace, --prompt and --min-confidence apply to one model: name one, such as {models[0]}")
-
-    from pointing import distributed
-    from pointing.inference import evaluation
-
-    pointers = [load_pointer(model, flags) for model in models]
-    with distributed.process_group(pointers[0].backend.device), ExitStack() as stack:
-        distributed.on_rank_zero(lambda: stack.enter_context(lock_folder(flags.out, evaluation.MARKER_FILES, "--out")))
-        evaluation.evaluate(pointers, dataset, splits, flags.limit, flags.out, radius=flags.radius)
+    Dataset(flags.dataset).test_splits(flags.split or (), or_train=True)
+    options = {"out": flags.out, "limit": flags.limit, "radius": flags.radius} | model_settings(flags)
+    print_results(pointing.evaluate(flags.model, flags.dataset, flags.split, **options).folder)
 
 
 def predict(argv: list[str]) -> None:

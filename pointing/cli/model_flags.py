@@ -15,8 +15,8 @@ _MODEL_FLAGS: dict[str, dict[str, Any]] = {
     "dtype": {"choices": ("float32", "bfloat16", "float16", "auto")},
     "device": {"metavar": "NAME", "help": "such as cpu or cuda:1 (default: the best present)"},
     "batch_size": {"type": positive, "metavar": "N"},
-    "max_new_tokens": {"type": positive, "metavar": "N", "help": "the token budget of an answer"},
-    "max_pixels": {"type": positive, "metavar": "N", "help": "the pixel budget of an image"},
+    "max_new_tokens": {"type": positive, "metavar": "N", "help": "the maximum length of a reply"},
+    "max_pixels": {"type": positive, "metavar": "N", "help": "scale images down to at most this many pixels"},
     "fast_path": {"type": boolean, "default": True, "metavar": "BOOL", "help": "false: transformers' own `generate`"},
 }
 _TILE_FLAGS: dict[str, dict[str, Any]] = {
@@ -36,7 +36,12 @@ def add_model_flags(parser: CommandParser, tiles: bool = True) -> None:
         parser.set_defaults(tile="off", views=None, min_confidence=None)
 
 
+def model_settings(flags: Any) -> dict[str, Any]:
+    """The model flags as arguments of `Pointer`."""
+    return {name: getattr(flags, name) for name in _MODEL_FLAGS | _TILE_FLAGS}
+
+
 def load_pointer(model: str | Path, flags: Any) -> "Pointer":
     from pointing.inference.pointer import Pointer
 
-    return Pointer(model, **{name: getattr(flags, name) for name in _MODEL_FLAGS | _TILE_FLAGS})
+    return Pointer(model, **model_settings(flags))

@@ -35,7 +35,7 @@ class Settings(BaseModel):
 
 
 def validate_as(kind: type[T], value: Any, source: object) -> T:
-    """`value` as a `kind`, or an error that names `source` and the key at fault."""
+    """Validate `value` as a `kind`. A `UserError` names `source` and the key at fault."""
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:

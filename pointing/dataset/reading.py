@@ -1,6 +1,7 @@
 """Reading a dataset as a stream of examples."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,9 +23,19 @@ TRAINING_SPLITS = ("train", TEXT_SPLIT)
 
 
 class Dataset:
-    """A dataset folder. Opening it checks that every shard is there and whole."""
+    """A dataset folder. Opening it checks that every shard is present and complete.
 
-    def __init__(self, folder: str | Path) -> None:
+    Args:
+        folder: A folder written by `pointing generate`, `pointing import` or `write_dataset`.
+
+    Example:
+        >>> dataset = Dataset("data/cells")
+        >>> dataset.splits, next(dataset.examples("train")).answer
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise UserError(f"a dataset must be a folder or a Dataset, not {type(folder).__name__}")
         self.folder = Path(folder)
         self.card = read_card(self.folder)
         for name, summary in self.card.splits.items():
@@ -32,16 +43,27 @@ class Dataset:
             if rows != summary.rows:
                 raise UserError(f"{self.folder}: split {name} has {rows} rows, but its card lists {summary.rows}")
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.folder)!r})"
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether the images are generated scenes, and not photos."""
+        return "scenes" in self.card.source
+
     @property
     def splits(self) -> list[str]:
         return list(self.card.splits)
 
     def prompt(self, mode: str) -> str | None:
-        """How a mode is asked about these rows, if the task that made them says."""
+        """The prompt for a mode, if the task that generated the dataset sets one."""
         return self.card.source.get("scenes", {}).get(PROMPT_KEYS[mode])
 
     def labels(self, split: str) -> set[str]:
-        """What the rows of a split ask about."""
+        """The labels that the examples of a split ask about."""
         return set(self.label_counts(split))
 
     def label_counts(self, split: str) -> Counter[str]:
@@ -61,6 +83,7 @@ class Dataset:
         return splits or self.splits
 
     def rows(self, split: str, limit: int | None = None) -> int:
+        """The number of examples in a split, or `limit` if that is smaller."""
         if split not in self.card.splits:
             raise UserError(f"{self.folder} has no split {split!r}, only {', '.join(self.splits)}")
         rows = self.card.splits[split].rows

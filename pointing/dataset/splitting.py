@@ -27,7 +27,7 @@ def validation_images(training: Iterable[tuple[bytes, Example]]) -> set[bytes]:
     for key, row in training:
         counts[key] = counts.get(key, 0) + row.count
     if len(counts) < 2:
-        raise UserError("one training image cannot also choose the confidence threshold: label at least two")
+        raise UserError("a validation split cannot be held out from one training image: label at least two")
     ranked = sorted(counts, key=lambda key: (counts[key], key))
     held = min(max(1, round(VALIDATION_SHARE * len(ranked))), MAX_VALIDATION_IMAGES)
     return {ranked[int((number + 0.5) * len(ranked) / held)] for number in range(held)}

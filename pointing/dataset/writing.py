@@ -2,6 +2,8 @@
 
 import hashlib
 import itertools
+import math
+import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from pointing.dataset.reading import Dataset
 from pointing.dataset.rows import row_schema, to_row
 from pointing.errors import UserError
 from pointing.example import Example
-from pointing.images import upright_size
+from pointing.images import verified_size
 
 GROUP_ROWS = 1000
 GROUP_BYTES = 32_000_000
@@ -25,27 +27,42 @@ GROUPS_PER_SHARD = 16
 def write_dataset(
     folder: str | Path, splits: Mapping[str, Iterable[Example]], source: Mapping[str, Any] | None = None
 ) -> Dataset:
-    """Write each split that has rows. `source` says how they were made, and is kept in the card.
+    """Write examples as a dataset. The folder appears only when all of it is written.
 
-    Ids must be unique and no `image_id` may be in two splits. The folder appears only when all is written.
+    Args:
+        folder: A new or empty folder.
+        splits: The examples of each split, which are read once. A split with no examples is left out.
+        source: A record of how the examples were made, which is kept in the dataset's card.
+
+    Returns:
+        The dataset.
+
+    Raises:
+        UserError: If an id repeats, an image is in two splits, an image is damaged or not of its declared size, a
+            point is outside its image, an answer contradicts its objects, or a split mixes counts and booleans.
+
+    Example:
+        >>> write_dataset("data/mine", {"train": examples[:80], "test": examples[80:]})
     """
     folder = Path(folder)
     refuse_existing(folder)
     for name in splits:
         check_split_name(name)
-    ledger = _ExampleRecorder()
+    recorder = _ExampleRecorder()
     with atomic_output(folder) as draft:
         (draft / "data").mkdir(parents=True)
         for name, examples in splits.items():
-            _write_split(draft / "data", name, ledger.record(name, examples))
-        if not ledger.splits:
+            _write_split(draft / "data", name, recorder.record(name, examples))
+        if not recorder.splits:
             raise UserError(f"there are no examples to write to {folder}")
-        write_card(draft, Card(content_hash=ledger.hash.hexdigest(), source=dict(source or {}), splits=ledger.splits))
+        write_card(
+            draft, Card(content_hash=recorder.hash.hexdigest(), source=dict(source or {}), splits=recorder.splits)
+        )
     return Dataset(folder)
 
 
 class _ExampleRecorder:
-    """Checks, hashes and counts the examples that pass through it."""
+    """Validates, hashes and counts the examples that pass through it."""
 
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
@@ -55,7 +72,12 @@ class _ExampleRecorder:
 
     def record(self, split: str, examples: Iterable[Example]) -> Iterator[Example]:
         rows, counts, earlier_images = 0, set(), len(self._split_of_image)
+        answer_types = set()
         for example in examples:
+            _check_example(example)
+            answer_types.add(example.is_search)
+            if len(answer_types) > 1:
+                raise UserError(f"row {example.id}: the split {split} mixes counts with True or False answers")
             if example.id in self._ids:
                 raise UserError(f"two examples have the id {example.id!r}")
             self._ids.add(example.id)
@@ -75,8 +97,31 @@ class _ExampleRecorder:
             self.splits[split] = SplitSummary(images=images, rows=rows, min_count=min(counts), max_count=max(counts))
 
 
+def _check_example(example: Example) -> None:
+    if not isinstance(example, Example):
+        raise UserError(f"a dataset holds Example objects, not {type(example).__name__}")
+    if not isinstance(example.answer, numbers.Integral) or example.answer < 0:
+        raise UserError(f"row {example.id}: the answer must be a count, True or False, not {example.answer!r}")
+    if example.objects is None:
+        return
+    if example.answer != (example.count > 0 if example.is_search else example.count):
+        found = f"{example.count} labelled {example.query!r}" if example.is_search else example.count
+        raise UserError(
+            f"row {example.id}: the answer is {example.answer}, but its objects number {found}; "
+            "for an answer without points, set objects=None"
+        )
+    # Text alone may have no size.
+    width, height = example.size if example.image else (math.inf, math.inf)
+    for item in example.objects:
+        if not (0 <= item.x <= width and 0 <= item.y <= height):
+            raise UserError(
+                f"row {example.id}: the point ({item.x:g}, {item.y:g}) is outside the "
+                f"{example.width}x{example.height} image"
+            )
+
+
 def _check_size(example: Example, image: bytes) -> None:
-    width, height = upright_size(image, f"row {example.id}")
+    width, height = verified_size(image, f"row {example.id}")
     if (width, height) != example.size:
         raise UserError(
             f"row {example.id} declares {example.width}x{example.height}, but its upright image is {width}x{height}"

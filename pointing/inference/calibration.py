@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from pointing.inference.tiles import Tiling
 from pointing.scoring.matching import HitRule
 from pointing.scoring.threshold import choose_threshold
 from pointing.traces import Point
+from pointing.traces.reply import Reply
 
 MAX_TILES = 40_000
 MIN_ROWS = 10
@@ -30,15 +31,28 @@ def calibrate(pointer: Pointer, dataset: Dataset) -> None:
     stride = _stride(dataset, tiling)
     rows = ((replace(example, image=None), example) for example in _sample(dataset, stride, images=True))
     total = sum(1 for _ in _sample(dataset, stride, images=False))
-    by_label: defaultdict[str, list[tuple[Example, tuple[Point, ...]]]] = defaultdict(list)
-    for example, reply in progress(pointer.answer(group_by_image(rows)), "choose thresholds", total=total, unit="rows"):
-        by_label[example.query].append((example, reply.points))
+    answered = list(progress(pointer.answer(group_by_image(rows)), "choose thresholds", total=total, unit="examples"))
     pointer.unload()
-    rule = HitRule.of(dataset)
-    thresholds = {label: choose_threshold(by_label[label], rule) for label in info.training_data.labels}
+    thresholds = choose_thresholds(answered, info.training_data.labels, HitRule.for_dataset(dataset))
     info.model_copy(update={"min_confidence": thresholds}).save(Path(pointer.model))
     listed = ", ".join(f"{label} {threshold:g}" for label, threshold in itertools.islice(thresholds.items(), 10))
-    note(f"confidence thresholds, chosen on {total} rows of {VALIDATION_SPLIT}: {listed}")
+    note(f"confidence thresholds, chosen on {total} examples of {VALIDATION_SPLIT}: {listed}")
+
+
+def choose_thresholds(
+    answered: Iterable[tuple[Example, Reply]], labels: Iterable[str], rule: HitRule
+) -> dict[str, float]:
+    """A confidence threshold for each label, from tiled replies that kept every point."""
+    by_label: defaultdict[str, list[tuple[Example, tuple[Point, ...]]]] = defaultdict(list)
+    for example, reply in answered:
+        by_label[example.query].append((example, reply.points))
+    return {label: choose_threshold(by_label[label], rule) for label in labels}
+
+
+def apply_threshold(reply: Reply, threshold: float) -> Reply:
+    """A tiled reply without its less confident points. Its text is left as it was."""
+    points = tuple(point for point in reply.points if point.confidence is None or point.confidence >= threshold)
+    return replace(reply, points=points, answer=len(points)) if reply.status == "ok" else reply
 
 
 def _stride(dataset: Dataset, tiling: Tiling) -> int:

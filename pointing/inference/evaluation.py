@@ -1,26 +1,31 @@
-"""Testing models on a dataset. Ranks share the rows, and an interrupted evaluation goes on where it stopped."""
+"""Evaluating models on a dataset. The ranks share the examples, and an interrupted evaluation can be resumed."""
 
+import copy
+import inspect
 import itertools
+import os
+import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pointing import distributed
-from pointing.atomic import atomic_output, remove, write_json
+from pointing.atomic import atomic_output, lock_folder, remove, write_json
 from pointing.config import read_json
-from pointing.console import note, progress, warn
+from pointing.console import hide_known_warnings, note, progress, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
-from pointing.errors import UserError
+from pointing.errors import UserError, did_you_mean
 from pointing.images import decode_image
 from pointing.inference.distribution_shift import DistributionShiftCheck
 from pointing.inference.pointer import Pointer, group_by_image
 from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_report
-from pointing.reports.table import terminal_report
-from pointing.runs.checkpoint import LOG_NAME
+from pointing.runs.checkpoint import LOG_NAME, find_checkpoints, resolve_checkpoint
 from pointing.runs.results import (
     PREDICTIONS_NAME,
     REPORT_NAME,
@@ -28,6 +33,7 @@ from pointing.runs.results import (
     Results,
     prediction_line,
     read_predictions,
+    validation_history,
 )
 from pointing.scoring import score_split
 from pointing.scoring.baseline import Baselines, default_baselines, score_baselines
@@ -35,11 +41,76 @@ from pointing.scoring.matching import HitRule
 from pointing.traces.reply import Reply
 
 PARTIAL_NAME = ".evaluating"
-MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
+_MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
 """Either marks a folder as an evaluation's."""
 
 
 def evaluate(
+    model: str | os.PathLike[str] | Pointer,
+    dataset: str | os.PathLike[str],
+    split: str | Sequence[str] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    limit: int | None = None,
+    radius: float | None = None,
+    **model_settings: Any,
+) -> Results:
+    """Evaluate a model, or every model of a run, on a dataset.
+
+    Args:
+        model: A run, a checkpoint folder, a Hub name or a `Pointer`.
+        dataset: A dataset or its folder.
+        split: One split or several. By default, all but the training splits.
+        out: A folder for the predictions, the results and the report, in which an interrupted call resumes. Without
+            it, no report is written and no file outlives the returned results.
+        limit: Evaluate only the first examples of each split.
+        radius: A point matches an object within this many pixels of its centre.
+        **model_settings: Arguments of `Pointer`, such as `batch_size` or `views`.
+
+    Returns:
+        The metrics of each mode and split.
+
+    Example:
+        >>> pointing.evaluate("runs/cells", "data/cells", split="test").to_pandas(by="label")
+    """
+    data = Dataset(dataset)
+    splits = data.test_splits([split] if isinstance(split, str) else split or (), or_train=True)
+    if limit is not None and (not isinstance(limit, int) or limit < 1):
+        raise UserError(f"limit must be a whole number from 1 up, not {limit!r}")
+    if out is None and distributed.world_size() > 1:
+        raise UserError("several ranks need a shared folder to evaluate in: give `out`")
+    HitRule.for_examples((), radius)
+    with hide_known_warnings(), ExitStack() as stack:
+        pointers = _load_pointers(model, model_settings)
+        stack.enter_context(distributed.process_group(pointers[0].backend.device))
+        if out is not None:
+            distributed.on_rank_zero(lambda: stack.enter_context(lock_folder(Path(out), _MARKER_FILES, "--out")))
+            return evaluate_models(pointers, data, splits, limit, Path(out), radius=radius)
+        temporary = tempfile.TemporaryDirectory()
+        results = evaluate_models(pointers, data, splits, limit, Path(temporary.name), radius=radius, report=False)
+        weakref.finalize(results, temporary.cleanup)
+        return results
+
+
+def _load_pointers(model: str | os.PathLike[str] | Pointer, settings: dict[str, Any]) -> list[Pointer]:
+    known = list(inspect.signature(Pointer).parameters)[1:]
+    if unknown := [name for name in settings if name not in known]:
+        raise UserError(
+            f"unknown argument {unknown[0]}{did_you_mean(unknown[0], [*known, 'split', 'limit', 'radius'])}"
+        )
+    if isinstance(model, Pointer):
+        if settings:
+            raise UserError(f"{', '.join(settings)} cannot change an existing Pointer; pass it to `Pointer` instead")
+        # The copy may adopt the dataset's prompt. It shares the weights.
+        return [copy.copy(model)]
+    first = resolve_checkpoint(model)
+    models: Sequence[str | Path] = find_checkpoints(model) or (first,)
+    if len(models) > 1 and any(settings.get(name) is not None for name in ("trace", "prompt", "min_confidence")):
+        raise UserError(f"--trace, --prompt and --min-confidence apply to one model: name one, such as {first}")
+    return [Pointer(checkpoint, **settings) for checkpoint in models]
+
+
+def evaluate_models(
     pointers: Sequence[Pointer],
     dataset: Dataset,
     splits: Sequence[str],
@@ -47,8 +118,9 @@ def evaluate(
     folder: Path,
     baselines: Baselines | None = None,
     radius: float | None = None,
-) -> None:
-    """Write the predictions, the results and the report in `folder`, and print the table."""
+    report: bool = True,
+) -> Results:
+    """Write the predictions, the results and the report in `folder`, which the caller has locked."""
     for pointer in pointers:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
     evaluation: dict[str, Any] = {
@@ -56,17 +128,19 @@ def evaluate(
         "rows": {split: dataset.rows(split, limit) for split in splits},
         "models": {pointer.mode: pointer.fingerprint() for pointer in pointers},
     } | ({"radius": radius} if radius else {})
-    if not distributed.on_rank_zero(lambda: _take_up(folder, evaluation)):
+    if not distributed.on_rank_zero(lambda: _start_or_resume(folder, evaluation)):
         for pointer in pointers:
             _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
-            pointer.unload()
+            if len(pointers) > 1:
+                pointer.unload()
         distributed.on_rank_zero(
             lambda: _score(pointers, dataset, evaluation, folder, baselines or default_baselines(dataset))
         )
-    distributed.on_rank_zero(lambda: _present(folder))
+    distributed.on_rank_zero(lambda: _finish(folder, report))
+    return Results.load(folder)
 
 
-def _take_up(folder: Path, evaluation: dict[str, Any]) -> bool:
+def _start_or_resume(folder: Path, evaluation: dict[str, Any]) -> bool:
     """Whether this evaluation is already finished. Any other in the folder is refused."""
     plan, finished = folder / PARTIAL_NAME / "plan.json", (folder / RESULTS_NAME).exists()
     if not finished and not plan.exists():
@@ -90,10 +164,12 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
     remaining = (
         ((split, replace(example, image=None)), example) for split, example in examples if example.id not in done
     )
-    to_do = itertools.islice(remaining, share.start, None, share.step)
+    assigned = itertools.islice(remaining, share.start, None, share.step)
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
     with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
-        replies = progress(pointer.answer(group_by_image(to_do)), f"test {pointer.mode}", total=len(share), unit="rows")
+        replies = progress(
+            pointer.answer(group_by_image(assigned)), f"test {pointer.mode}", total=len(share), unit="rows"
+        )
         for (split, example), reply in replies:
             file.write(prediction_line(pointer.mode, split, example, reply))
 
@@ -114,7 +190,7 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
 def _score(
     pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path, baselines: Baselines
 ) -> None:
-    entries, rule = [], HitRule.of(dataset, evaluation.get("radius"))
+    entries, rule = [], HitRule.for_dataset(dataset, evaluation.get("radius"))
     with atomic_output(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for pointer in pointers:
             replies = {
@@ -129,9 +205,9 @@ def _score(
                 if failed := sum(reply.failed_tiles for _, reply in answered):
                     note(f"{pointer.mode}, {split}: {failed} tiles were malformed or truncated, and had no vote")
     models = {pointer.mode: _describe(pointer) for pointer in pointers}
-    guesses = score_baselines(baselines, dataset, evaluation["rows"])
+    baseline_entries = score_baselines(baselines, dataset, evaluation["rows"])
     Results(
-        folder, dataset.folder, evaluation, models, entries, guesses, rule, photos="scenes" not in dataset.card.source
+        folder, dataset.folder, evaluation, models, entries, baseline_entries, rule, photos=not dataset.is_generated
     ).save()
 
 
@@ -140,7 +216,8 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
     described["counted_by"] = pointer.counted_by
     if (info := pointer.info) is None:
         return described
-    log, data = Path(pointer.model, LOG_NAME), info.training_data
+    log_file, data = Path(pointer.model, LOG_NAME), info.training_data
+    log = read_json(log_file) if log_file.is_file() else []
     scenes = data.source.get("scenes", {})
     dense = scenes.get("splits", {}).get("train", {}).get("dense")
     in_scenes = {"background_gradient": scenes.get("gradient"), "dense_scenes": dense and not scenes.get("dense")}
@@ -152,16 +229,15 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
         "generated_data": "scenes" in data.source,
         "training_counts": [data.min_count, data.max_count],
         "text_counts": data.text_counts,
-        "loss": [
-            [entry["step"], entry["loss"]] for entry in (read_json(log) if log.is_file() else []) if "loss" in entry
-        ],
+        "loss": [[entry["step"], entry["loss"]] for entry in log if "loss" in entry],
+        "validation": validation_history(log),
+        "best": info.best and info.best.model_dump(),
     }
 
 
-def _present(folder: Path) -> None:
-    conditions = load_conditions([folder])
-    if not (folder / REPORT_NAME).exists():
-        write_report(conditions, folder / REPORT_NAME)
+def _finish(folder: Path, report: bool) -> None:
+    if report:
+        if not (folder / REPORT_NAME).exists():
+            write_report(load_conditions([folder]), folder / REPORT_NAME)
+        note(f"report: {folder / REPORT_NAME}")
     remove(folder / PARTIAL_NAME)
-    print(terminal_report(conditions))
-    note(f"report: {folder / REPORT_NAME}")

@@ -202,8 +202,7 @@ class Pointer:
 
         def requests() -> Iterator[Request]:
             for index, (key, image, prompt, size) in enumerate(questions):
-                resized = self.backend.input_size(size) if image else None
-                pending[index] = key, Canvas(size if all(size) else (100, 100), resized)
+                pending[index] = key, Canvas.of(size, self.backend.input_size(size) if image else None)
                 yield Request(prompt, image)
 
         for completion in self.backend.generate(requests(), self.max_new_tokens):

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from pointing.config.run import MAX_VIEWS, Flips
 from pointing.errors import UserError
 from pointing.example import Size
-from pointing.runs.checkpoint import MAX_VIEWS, CropSettings
-from pointing.transforms import Flips, Warp, mirror_axes, shrink
+from pointing.runs.checkpoint import CropSettings
+from pointing.transforms import Warp, mirror_axes, shrink
 
 OVERLAP = 0.25
 """The least share of a tile's side that it has in common with its neighbour, when points are merged."""

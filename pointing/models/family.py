@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,11 +11,10 @@ from torch import nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from pointing.config.run import Part
 from pointing.example import Size
 from pointing.models.attention import BLOCK_ATTENTION
 from pointing.models.coordinates import CoordinateTokens
-
-Part = Literal["vision", "projector", "decoder"]
 
 
 class Family(ABC):

@@ -21,9 +21,15 @@ from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_i
 
 ADAPTER_CONFIG = "adapter_config.json"
 
-if not is_verbose():
-    # The bars for loading and saving would break up ours. Downloads keep theirs.
-    logging.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
+
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
+    """Hide transformers' bars for loading and saving weights, which would interrupt ours. Downloads keep theirs."""
+    previous = logging.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": not is_verbose()}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(previous)
 
 
 def load_config(model: str | Path, revision: str | None = None) -> Any:
@@ -54,6 +60,7 @@ def load_family(model: str | Path, max_pixels: int | None = None, revision: str 
     return family
 
 
+@without_progress_bars()
 def load_weights(model: str | Path, dtype: str, revision: str | None = None, attention: str | None = None) -> Any:
     """The transformers model. An adapter comes merged into its base."""
     base, base_revision = _base_of(model, revision)
@@ -94,12 +101,6 @@ def is_adapter(model: str | Path) -> bool:
     return Path(model, ADAPTER_CONFIG).is_file()
 
 
-def absolute_if_folder(name: str) -> str:
-    """So that a saved config or adapter finds the folder from any working directory."""
-    path = Path(name).expanduser()
-    return str(path.resolve()) if path.is_dir() else name
-
-
 def _base_of(model: str | Path, revision: str | None) -> tuple[str, str | None]:
     if not is_adapter(model):
         return str(model), revision
@@ -116,7 +117,9 @@ def _loading(model: str | Path) -> Iterator[None]:
         raise UserError(f"cannot load {model}{what}: {' '.join(str(error).split())}") from None
 
 
+@without_progress_bars()
 def merge_adapter(adapter: Path, folder: Path) -> None:
+    """Save a LoRA checkpoint as an ordinary one, which loads without PEFT or its base model."""
     if not is_adapter(adapter):
         raise UserError(f"{adapter} is not a LoRA checkpoint: it has no {ADAPTER_CONFIG}")
     refuse_existing(folder)

@@ -5,12 +5,11 @@ import string
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from tokenizers import Tokenizer, decoders, models
 from transformers import (
     AutoConfig,
@@ -21,7 +20,7 @@ from transformers import (
     Qwen2VLVideoProcessor,
 )
 
-from pointing.config import Settings
+from pointing.config.run import Architecture
 
 _CONTROL_TOKENS = [
     *("<|endoftext|>", "<|unknown|>", "<|im_end|>"),
@@ -46,41 +45,6 @@ _PIECE = re.compile(
 _WORD = re.compile(r" ?(?:[A-Za-z]+|[][?])")
 _MAX_PIECES = 5000
 _MAX_PIXELS = 280 * 280
-
-
-class Architecture(Settings):
-    """The size of a model trained from scratch. The defaults are the demo's."""
-
-    family: Literal["qwen2_vl", "toy_vlm", "compact"] = "qwen2_vl"
-    tokens: Literal["pieces", "words"] = "pieces"
-    """`pieces` makes each number of a trace one token. `words` leaves every digit a token of its own."""
-    layers: PositiveInt = 3
-    width: PositiveInt = 64
-    heads: PositiveInt = 4
-    mlp_width: PositiveInt = 128
-    rope_theta: PositiveFloat = 10_000
-    """Large enough that some channels barely turn over a trace, so a long trace finds the image as a short one does."""
-    vision_layers: NonNegativeInt = 1
-    """With 0, an image token is made from its own pixels alone."""
-    vision_width: PositiveInt = 32
-    vision_heads: PositiveInt = 2
-    patch_size: PositiveInt = 14
-    merge_size: PositiveInt = 1
-    initializer_range: PositiveFloat = 0.05
-    backbone: str | None = None
-    """`compact` only: a pretrained timm model, by its Hub name or folder. None trains a small tower."""
-    image_size: PositiveInt = 128
-    """`compact` only: the side that whole images are resized to. With crops, the crop size takes its place."""
-
-    @model_validator(mode="after")
-    def _check_heads(self) -> Self:
-        if self.width % (8 * self.heads) or self.vision_width % (4 * self.vision_heads):
-            raise ValueError("width must be a multiple of 8 x heads, and vision_width of 4 x vision_heads")
-        if self.family == "compact" and self.patch_size not in (8, 16):
-            raise ValueError("the compact model's patch_size must be 8 or 16")
-        if self.backbone and self.family != "compact":
-            raise ValueError("only the compact family takes a backbone")
-        return self
 
 
 def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, always: Iterable[str] = ()) -> Any:

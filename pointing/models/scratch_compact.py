@@ -15,11 +15,12 @@ from transformers import LlavaProcessor, Qwen3Config, SiglipImageProcessor
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from pointing.config import read_json
+from pointing.config.run import Architecture
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.models.compact import TOWER_STRIDE, CompactConfig, CompactForConditionalGeneration, CompactTowerConfig
 from pointing.models.coordinates import CoordinateTokens, coordinate_pieces
-from pointing.models.scratch import Architecture, build_tokenizer
+from pointing.models.scratch import build_tokenizer
 
 BIN_PIXELS = 2
 """Input pixels in one coordinate bin."""

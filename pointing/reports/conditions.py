@@ -30,7 +30,7 @@ class Condition:
         """By mode and split, each run's entry."""
         entries = defaultdict(list)
         for run in self.runs:
-            for entry in run.results:
+            for entry in run.entries:
                 entries[entry["mode"], entry["split"]].append(entry)
         return entries
 
@@ -48,7 +48,7 @@ class Condition:
             counts = sorted({count for entry in own for count in entry["by_count"]}, key=int)
             by_count = {n: mean([it["by_count"][n] for it in own if n in it["by_count"]]) for n in counts}
             results.append(own[0] | mean(own) | {"by_count": by_count})
-        return replace(self.runs[0], results=results)
+        return replace(self.runs[0], entries=results)
 
 
 def load_conditions(folders: Sequence[Path]) -> list[Condition]:

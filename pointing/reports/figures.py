@@ -1,4 +1,4 @@
-"""Accuracy against count (the binding paper's Figure 6), and loss curves."""
+"""Accuracy against count (the binding paper's Figure 6), predicted against true count, and training curves."""
 
 import io
 import itertools
@@ -29,6 +29,10 @@ class _Series:
     run: Results
     mode: str
     style: dict[str, Any]
+
+    @property
+    def model(self) -> dict[str, Any]:
+        return self.run.models[self.mode]
 
 
 def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
@@ -74,11 +78,11 @@ def _mark_counts(axes: Any, runs: Sequence[Results]) -> None:
 
 
 def is_search(runs: Sequence[Results]) -> bool:
-    return all(entry["task"] == "search" for run in runs for entry in run.results)
+    return all(entry["task"] == "search" for run in runs for entry in run.entries)
 
 
 def _draw_accuracy(axes: Any, series: _Series, splits: list[str]) -> None:
-    entries = [entry for entry in series.run.results if entry["mode"] == series.mode and entry["split"] in splits]
+    entries = [entry for entry in series.run.entries if entry["mode"] == series.mode and entry["split"] in splits]
     if scores := sorted((int(count), score) for entry in entries for count, score in entry["by_count"].items()):
         counts = [count for count, _ in scores]
         axes.plot(counts, [score["accuracy"] for _, score in scores], **series.style)
@@ -114,7 +118,7 @@ def count_figure(counts: Mapping[str, Mapping[str, Sequence[tuple[int, int]]]]) 
 
 def loss_figure(conditions: Sequence[Condition]) -> Figure | None:
     every = _series(conditions, conditions if len(conditions) > 1 else None)
-    curves = [(series, curve) for series in every if (curve := series.run.models[series.mode].get("loss"))]
+    curves = [(series, curve) for series in every if (curve := series.model.get("loss"))]
     if not curves:
         return None
     figure = Figure(figsize=(6.6, 3.3 + 0.12 * len(curves)), layout="constrained")
@@ -123,6 +127,37 @@ def loss_figure(conditions: Sequence[Condition]) -> Figure | None:
         axes.plot(*zip(*curve, strict=True), markevery=[] if len(curve) > 20 else None, **series.style)
     axes.set(xlabel="step", ylabel="loss per answer token", yscale="log")
     _tidy(axes)
+    _legend(figure)
+    return figure
+
+
+def validation_figure(conditions: Sequence[Condition]) -> Figure | None:
+    """Metrics against training step: a row for each metric, a column for each split, and a line for each model."""
+    every = _series(conditions, conditions if len(conditions) > 1 else None)
+    curves = [(series, history) for series in every if (history := series.model.get("validation"))]
+    if not curves:
+        return None
+    splits = list(dict.fromkeys(entry["split"] for _, history in curves for entry in history))
+    wanted = ["accuracy", *(best["metric"] for series, _ in curves if (best := series.model.get("best")))]
+    wanted += ["mean_absolute_error", "f1"] if any(series.run.photos for series, _ in curves) else []
+    logged = {metric for _, history in curves for entry in history for metric in entry}
+    metrics = [metric for metric in dict.fromkeys(wanted) if metric in logged]
+    figure = Figure(figsize=(max(5, 3 * len(splits)), 0.9 + 2.3 * len(metrics)), layout="constrained")
+    grid = figure.subplots(len(metrics), len(splits), sharex=True, sharey="row", squeeze=False)
+    for (metric, split), axes in zip(itertools.product(metrics, splits), grid.flat, strict=True):
+        for series, history in curves:
+            entries = [entry for entry in history if entry["split"] == split and metric in entry]
+            axes.plot([entry["step"] for entry in entries], [entry[metric] for entry in entries], **series.style)
+            if best := series.model.get("best"):
+                axes.axvline(best["step"], color=series.style["color"], linestyle=":", linewidth=1)
+        axes.set_title(_literal(split) if metric == metrics[0] else "", fontsize=10)
+        axes.set(xlabel="step", ylabel="point F1" if metric == "f1" else metric.replace("_", " "))
+        if metric != "mean_absolute_error":
+            axes.set_ylim(-0.03, 1.03)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        _tidy(axes)
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.label_outer()
     _legend(figure)
     return figure
 
@@ -157,7 +192,7 @@ def _literal(text: str) -> str:
 def _panels(runs: Sequence[Results]) -> list[list[str]]:
     counts: dict[str, set[str]] = {}
     for run in runs:
-        for entry in run.results:
+        for entry in run.entries:
             counts.setdefault(entry["split"], set()).update(entry["by_count"])
     panels: list[list[str]] = []
     for split, own in counts.items():

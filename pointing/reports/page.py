@@ -11,7 +11,7 @@ from pointing.atomic import atomic_output, write_text
 from pointing.reports import overlay
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
-from pointing.reports.figures import accuracy_figure, count_figure, is_search, loss_figure, png
+from pointing.reports.figures import accuracy_figure, count_figure, is_search, loss_figure, png, validation_figure
 from pointing.reports.gallery import gallery
 from pointing.reports.photos import label_table, photo_notes, predicted_counts, verdicts
 from pointing.reports.table import caveats, named_runs, table
@@ -45,7 +45,8 @@ def render(template: str, **values: Any) -> str:
 def write_report(conditions: Sequence[Condition], path: Path) -> None:
     """Of each condition, the first seed's models, losses and examples are shown."""
     finished = [condition for condition in conditions if condition.runs]
-    runs, loss = [condition.runs[0] for condition in finished], loss_figure(finished)
+    runs = [condition.runs[0] for condition in finished]
+    loss, validation = loss_figure(finished), validation_figure(finished)
     used = {aid for run in runs for model in run.models.values() for aid in model.get("aids", ())}
     page = render(
         "report.html.jinja",
@@ -58,6 +59,7 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
         hit_rules=list(dict.fromkeys(run.hit_rule.describe() for run in runs if "point" in run.models)),
         accuracy=png(accuracy_figure(finished)),
         loss=loss and png(loss),
+        validation=validation and png(validation),
         seeds=seed_table(finished) if any(len(it.runs) > 1 for it in finished) else None,
         paired=paired_table(finished),
         summary=table(finished),

@@ -84,7 +84,7 @@ def _entries(runs: NamedRuns) -> Iterator[tuple[str, Results, dict[str, Any], di
     """Each counting result, with the baseline's on the same split."""
     for name, run in runs:
         baselines = {entry["split"]: entry for entry in run.baselines if entry["mode"] == MEAN_COUNT}
-        for entry in run.results:
+        for entry in run.entries:
             if entry.get(_ERROR) is not None:
                 yield name, run, entry, baselines.get(entry["split"])
 

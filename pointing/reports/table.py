@@ -32,7 +32,7 @@ def named_runs(conditions: Sequence[Condition]) -> list[tuple[str, Results]]:
 def table(conditions: Sequence[Condition], *, by: str | None = None, full: bool = True) -> list[list[str]]:
     """Headings, then a row for each mode and split, or `by` count or label. Columns that never apply are left out."""
     runs = named_runs(conditions)
-    entries = [(name, entry) for name, run in runs for entry in run.results + run.baselines]
+    entries = [(name, entry) for name, run in runs for entry in run.entries + run.baselines]
     measures = [
         measure
         for measure in _HEADINGS

@@ -20,7 +20,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from pointing.atomic import write_json
 from pointing.config import FORMAT_VERSION, Settings, validate_as, read_versioned_json
-from pointing.transforms import Flips
+from pointing.config.run import MODES, Flips, PointOrder
 
 
 _SAMPLE = 100
@@ -79,8 +79,6 @@ def backdrop(image: Image.Image) -> np.ndarray:
 
 INFO_NAME = "pointing.json"
 LOG_NAME = "training_log.json"
-MODES = ("point", "direct")
-MAX_VIEWS = 32
 
 
 class CropSettings(Settings):
@@ -102,7 +100,17 @@ class CropSettings(Settings):
         return self.crop_size / self.scale
 
 
+class BestCheckpoint(Settings):
+    """The validation result that a checkpoint was selected by."""
+
+    metric: str
+    value: float
+    step: int
+
+
 class CheckpointInfo(Settings):
+    """The content of `pointing.json`."""
+
     format_version: int = FORMAT_VERSION
     trace: str
     frame: str | None
@@ -116,11 +124,18 @@ class CheckpointInfo(Settings):
     base_model: str | None
     """None for a model trained from scratch."""
     aids: dict[str, float]
+    """The auxiliary training signals, each with its strength."""
     training_data: TrainingData
     crops: CropSettings | None = None
     """None for a model that was trained on whole images."""
     min_confidence: dict[str, float] | None = None
     """For each label, the confidence threshold that did best on the validation split."""
+
+    model_type: str | None = None
+    point_order: PointOrder | None = None
+    """The model's type and the order of its points. Checkpoints of the first release record neither."""
+    best: BestCheckpoint | None = None
+    """Set if these weights were selected on the validation split."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / INFO_NAME, self.model_dump(mode="json"))

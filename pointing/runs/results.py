@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pointing.atomic import write_json
 from pointing.config import FORMAT_VERSION, validate_as, read_versioned_json
@@ -15,12 +16,35 @@ from pointing.example import Example
 from pointing.traces.reply import Reply
 from pointing.scoring.baseline import MEAN_COUNT
 from pointing.scoring.matching import DEFAULT_RULE, HitRule
+from pointing.scoring.scores import Breakdown, frame_as_html, frame_as_text, metrics_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PREDICTIONS_NAME = "predictions.jsonl"
 RESULTS_NAME = "results.json"
 REPORT_NAME = "report.html"
 
 MIN_ID_ACCURACY = 0.9
+"""A model with a lower accuracy on scenes like its training ones is reported as not having learnt the task."""
+VALIDATION_METRICS = ("point_count_accuracy", "accuracy", "mean_absolute_error", "f1", "precision", "recall")
+"""The metrics that are logged during training."""
+
+
+def validation_key(split: str, metric: str) -> str:
+    """The name that a metric is logged under, as in transformers: `eval_val_accuracy`."""
+    return f"eval_{split}_{metric}"
+
+
+def validation_history(log: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """From a training log, an entry with `step`, `split` and the metrics for each validation of each split."""
+    entries: dict[tuple[int, str], dict[str, Any]] = {}
+    pattern = re.compile(validation_key("(.+?)", f"({'|'.join(VALIDATION_METRICS)})"))
+    for line in log:
+        for match in filter(None, map(pattern.fullmatch, line)):
+            entry = entries.setdefault((line["step"], match[1]), {"step": line["step"], "split": match[1]})
+            entry[match[2]] = line[match[0]]
+    return list(entries.values())
 
 
 def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> str:
@@ -41,16 +65,18 @@ def read_predictions(path: Path) -> Iterator[dict[str, Any]]:
         yield from (json.loads(line) for line in lines if line.endswith("\n"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Results:
+    """The results of an evaluation, as `results.json` holds them. In a notebook they display as a table."""
+
     folder: Path
     dataset: Path
     evaluation: dict[str, Any]
     """What was tested and how. The same evaluation gives the same results."""
     models: dict[str, dict[str, Any]]
-    """By mode: the trace, the prompt, the aids, the training counts and the loss curve, as far as they are known."""
-    results: list[dict[str, Any]]
-    """An entry for each mode and split."""
+    """By mode: the trace, the prompt, the auxiliary signals and the training curves, as far as they are known."""
+    entries: list[dict[str, Any]]
+    """The metrics of each mode and split."""
     baselines: list[dict[str, Any]] = field(default_factory=list)
     """Entries of the same kind, for answering without looking at the image."""
     hit_rule: HitRule = DEFAULT_RULE
@@ -58,9 +84,36 @@ class Results:
     photos: bool = False
     """Whether the images are a user's own, and not generated scenes."""
 
+    def to_pandas(self, by: Breakdown = None, baselines: bool = False) -> "pd.DataFrame":
+        """The metrics as a table.
+
+        Args:
+            by: `count` or `label` gives a row for each true count or each label.
+            baselines: Whether to add rows for the baselines, such as always answering the mean count.
+
+        Returns:
+            A row for each mode and split. `accuracy_low` and `accuracy_high` are the 95% Wilson interval.
+
+        Example:
+            >>> results.to_pandas(by="count").pivot(index="count", columns="mode", values="accuracy")
+        """
+        return metrics_frame(self.entries + self.baselines if baselines else self.entries, by)
+
+    def predictions(self) -> "pd.DataFrame":
+        """Every reply, with a row for each mode and example."""
+        import pandas as pd  # Slow to import.
+
+        return pd.DataFrame(read_predictions(self.folder / PREDICTIONS_NAME)).drop(columns="format_version")
+
+    def __repr__(self) -> str:
+        return frame_as_text(self.to_pandas(baselines=True))
+
+    def _repr_html_(self) -> str:
+        return frame_as_html(self.to_pandas(baselines=True))
+
     @property
     def seed(self) -> int | None:
-        return self.results[0]["seed"]
+        return self.entries[0]["seed"]
 
     def open_dataset(self) -> Dataset | None:
         """None if it has been moved or changed since."""
@@ -75,12 +128,12 @@ class Results:
 
         Its other splits then say nothing about generalisation.
         """
-        own = (entry for entry in self.results if entry["mode"] == mode and self.models[mode].get("generated_data"))
-        return next((entry for entry in own if entry["split"].endswith("_id") and entry["accuracy"] < MIN_ID_ACCURACY), None)
+        entries = (entry for entry in self.entries if entry["mode"] == mode and self.models[mode].get("generated_data"))
+        return next((entry for entry in entries if entry["split"].endswith("_id") and entry["accuracy"] < MIN_ID_ACCURACY), None)
 
     def save(self) -> None:
         dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())
-        values: dict[str, Any] = {"results": self.results, "baselines": self.baselines, "dataset": dataset}
+        values: dict[str, Any] = {"results": self.entries, "baselines": self.baselines, "dataset": dataset}
         values |= {
             "evaluation": self.evaluation,
             "models": self.models,

@@ -33,7 +33,7 @@ class MeanCount:
 
 def default_baselines(dataset: Dataset) -> Baselines:
     """The mean count, for photos. Generated scenes need none: their counts are uniform by design."""
-    if "train" not in dataset.splits or "scenes" in dataset.card.source:
+    if "train" not in dataset.splits or dataset.is_generated:
         return {}
     if next(dataset.examples("train", images=False)).is_search:
         return {}

@@ -1,7 +1,9 @@
-"""Which point is on which object."""
+"""One-to-one matching of predicted points to objects."""
 
 import itertools
-from collections.abc import Sequence
+import math
+import numbers
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +12,8 @@ from scipy.spatial import KDTree
 
 from pointing.config import Settings
 from pointing.dataset import Dataset
-from pointing.example import SceneObject, Size
+from pointing.errors import UserError
+from pointing.example import Example, SceneObject, Size
 from pointing.traces import Point
 
 RADIUS = 0.05
@@ -31,17 +34,26 @@ class HitRule(Settings):
     """For objects without a box, a tighter limit than `RADIUS`, in pixels."""
 
     @classmethod
-    def of(cls, dataset: Dataset, radius: float | None = None) -> "HitRule":
-        """The rule for a dataset. Its spacing comes from one split, so that all splits are scored alike."""
-        rows = dataset.examples(
-            "train" if "train" in dataset.splits else dataset.splits[0], _SPACING_ROWS, images=False
-        )
-        unboxed = (row.objects for row in rows if row.objects and not any(item.box for item in row.objects))
-        distances = (
-            [] if radius or "scenes" in dataset.card.source else [*itertools.chain(*map(neighbour_distances, unboxed))]
-        )
+    def for_dataset(cls, dataset: Dataset, radius: float | None = None) -> "HitRule":
+        """The rule for a dataset. The spacing comes from one split, so that all splits are scored alike."""
+        split = "train" if "train" in dataset.splits else dataset.splits[0]
+        return cls.for_examples(() if dataset.is_generated else dataset.examples(split, images=False), radius)
+
+    @classmethod
+    def for_examples(cls, examples: Iterable[Example], radius: float | None = None) -> "HitRule":
+        """The rule with this `radius` or, if it is None, with a radius that follows the spacing of unboxed objects."""
+        if radius is not None:
+            if not isinstance(radius, numbers.Real) or not 0 < radius < math.inf:
+                raise UserError(f"radius must be a number of pixels above 0, not {radius!r}")
+            return cls(radius=radius)
+        distances = [
+            distance
+            for example in itertools.islice(examples, _SPACING_ROWS)
+            if example.objects and not any(item.box for item in example.objects)
+            for distance in neighbour_distances(example.objects)
+        ]
         spacing = round(_RADIUS_PER_SPACING * float(np.median(distances)), 1) if distances else None
-        return cls(radius=radius, spacing_radius=spacing or None)
+        return cls(spacing_radius=spacing or None)
 
     def radius_in(self, size: Size) -> float:
         return self.radius or min(RADIUS * max(size), self.spacing_radius or np.inf)
@@ -71,7 +83,7 @@ def match_points(
         return []
     places, centres = (np.array([(item.x, item.y) for item in group]) for group in (points, objects))
     boxes = np.array([item.box or (0, 0, 0, 0) for item in objects]).reshape(-1, 2, 2)
-    boxed: np.ndarray = (boxes[:, 1] > boxes[:, 0]).all(-1) & (rule.radius is None)
+    boxed = ((boxes[:, 1] - boxes[:, 0]).min(-1) > 0) & (rule.radius is None)
     radius, margin = rule.radius_in(size), _ROUNDING * max(size)
     # Only nearby pairs are compared, so that thousands of points take linear time and memory.
     reach = np.where(boxed, np.abs(boxes - centres[:, None]).max((1, 2)) + margin, radius)

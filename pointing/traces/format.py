@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from pointing.config.run import PointOrder
 from pointing.example import Answer, Example, Size
 
 Frame = Literal["percent", "thousandths", "resized_pixels"]
@@ -48,6 +49,11 @@ class Canvas:
     size: Size
     resized: Size | None = None
 
+    @classmethod
+    def of(cls, size: Size, resized: Size | None = None) -> "Canvas":
+        """The canvas of an example. Text with no size gets 100x100, so that its points stay in percent."""
+        return cls(size if all(size) else (100, 100), resized)
+
     def scale(self, frame: Frame) -> tuple[float, float]:
         """Units of `frame` per original pixel, across and down."""
         extents = {"percent": (100, 100), "thousandths": (1000, 1000), "resized_pixels": self.resized or self.size}
@@ -87,10 +93,9 @@ class TraceFormat(ABC):
         return "point" if self.has_points else "direct"
 
 
-Order = Literal["xy", "raster", "columns", "shuffled"]
-
-
-def in_order(points: Sequence[Point], order: Order, rng: np.random.Generator, column_width: float = 1.0) -> list[Point]:
+def sort_points(
+    points: Sequence[Point], order: PointOrder, rng: np.random.Generator, column_width: float = 1.0
+) -> list[Point]:
     """`xy` is the binding paper's: by x, and then by y. `raster` is by y and then x, as image tokens lie.
 
     `columns` goes down each column of `column_width` pixels in turn. Unlike `xy`, it does not swap two distant points

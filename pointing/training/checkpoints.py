@@ -1,7 +1,6 @@
-"""Resumable checkpoints that a crash, a pre-emption or a diverging loss cannot spoil."""
+"""Resumable checkpoints that survive a crash, a pre-emption or a diverging loss."""
 
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +11,78 @@ from pointing import distributed
 from pointing.atomic import remove
 from pointing.errors import UserError
 from pointing.models.private_api import local_shard
+from pointing.runs.checkpoint import CheckpointInfo
 from pointing.training.trainer import PointingTrainer
 
-_MARKER = "complete"
+_COMPLETE, _WEIGHTS_ONLY = "complete", "weights_only"
+"""Marker files: every rank has finished writing the checkpoint; or it is kept for its weights, and cannot resume."""
+TRAINING_ARGUMENTS = "training_args.bin"
+"""A pickle of the trainer's arguments, which would carry a Hub token to whoever gets the model."""
+_RESUME_STATE = (
+    *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth", TRAINING_ARGUMENTS),
+    *("global_step*", "latest", "zero_to_fp32.py"),
+)
 
 
 def complete_checkpoints(folder: Path) -> list[Path]:
-    """The checkpoints that every rank finished writing, oldest first."""
-    marked = [marker.parent for marker in folder.glob(f"checkpoint-*/{_MARKER}")]
+    """The checkpoints that training can resume from, oldest first."""
+    marked = [marker.parent for marker in folder.glob(f"checkpoint-*/{_COMPLETE}")]
     return sorted(marked, key=lambda path: int(path.name.removeprefix("checkpoint-")))
 
 
-def rotate_checkpoints(folder: Path, keep: int) -> Path | None:
-    """Delete half-written checkpoints and all but the last `keep` whole ones. Returns the newest."""
-    kept = complete_checkpoints(folder)[-keep:]
-    for path in set(folder.glob("checkpoint-*")) - set(kept):
-        # The marker goes first, so that a half-deleted folder is never taken for a whole one.
-        remove(path / _MARKER)
+def rotate_checkpoints(folder: Path, limit: int | None, keep_weights: bool) -> Path | None:
+    """Delete half-written checkpoints, and all but the newest `limit` complete ones. Returns the newest that is left.
+
+    With `keep_weights`, an old checkpoint loses only the state needed to resume, and can still be loaded.
+    """
+    complete = complete_checkpoints(folder)
+    resumable = complete if limit is None else complete[max(0, len(complete) - limit) :]
+    for path in set(folder.glob("checkpoint-*")) - set(resumable):
+        if keep_weights and path in complete:
+            (path / _WEIGHTS_ONLY).touch()
+        # The marker goes first, so that a half-deleted checkpoint is never resumed from.
+        remove(path / _COMPLETE)
+        is_kept = (path / _WEIGHTS_ONLY).exists()
+        for unwanted in [file for pattern in _RESUME_STATE for file in path.glob(pattern)] if is_kept else [path]:
+            remove(unwanted)
+    return resumable[-1] if resumable else None
+
+
+def remove_resume_state(folder: Path, keep_weights: bool) -> None:
+    """Once a model is trained, delete what only resuming needs. Trackers' logs and kept checkpoints stay."""
+    rotate_checkpoints(folder, 0, keep_weights)
+    for path in [*folder.glob("best-*"), folder / "README.md"]:
         remove(path)
-    return kept[-1] if kept else None
+    for empty in (folder, folder.parent):
+        if empty.is_dir() and not any(empty.iterdir()):
+            empty.rmdir()
 
 
 class CheckpointCallback(TrainerCallback):
-    """Marks finished saves, saves and stops on SIGTERM, and refuses to save weights that are not finite.
+    """Marks complete checkpoints and rotates them, saves and stops on SIGTERM, and stops if training diverges.
 
-    `describe` adds our own files to a checkpoint, so that it can be evaluated like a finished one.
+    Each checkpoint gets `info` as its `pointing.json`, so that it can be evaluated like a finished one.
     """
 
     def __init__(
-        self, trainer: PointingTrainer, keep: int, sigterm: threading.Event, describe: Callable[[Path], None]
+        self,
+        trainer: PointingTrainer,
+        info: CheckpointInfo,
+        limit: int | None,
+        keep_weights: bool,
+        sigterm: threading.Event,
     ) -> None:
-        self._trainer, self._keep, self._sigterm, self._describe = trainer, keep, sigterm, describe
+        self._trainer, self._info, self._sigterm = trainer, info, sigterm
+        self._limit, self._keep_weights = limit, keep_weights
         self.interrupted = False
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
         self.interrupted, diverged = distributed.on_any_rank(self._sigterm.is_set(), self._trainer.diverged)
         if self.interrupted:
             control.should_save = control.should_training_stop = True
-        if not diverged and (control.should_save or control.should_training_stop):
+            # Saving is urgent. A validation that is due now runs when training resumes.
+            control.should_evaluate = False
+        if not diverged and (control.should_save or control.should_evaluate or control.should_training_stop):
             shards = map(local_shard, model.parameters())
             [diverged] = distributed.on_any_rank(not all(torch.isfinite(shard).all() for shard in shards))
         if diverged:
@@ -60,10 +93,10 @@ class CheckpointCallback(TrainerCallback):
             )
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        def mark() -> None:
+        def mark_complete() -> None:
             checkpoint = Path(args.output_dir, f"checkpoint-{state.global_step}")
-            self._describe(checkpoint)
-            (checkpoint / _MARKER).touch()
-            rotate_checkpoints(checkpoint.parent, self._keep)
+            self._info.save(checkpoint)
+            (checkpoint / _COMPLETE).touch()
+            rotate_checkpoints(checkpoint.parent, self._limit, self._keep_weights)
 
-        distributed.on_rank_zero(mark)
+        distributed.on_rank_zero(mark_complete)

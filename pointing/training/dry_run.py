@@ -1,6 +1,7 @@
 """`--dry_run`: what a run would train on, and what it would need."""
 
 import itertools
+import math
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from pointing import distributed
 from pointing.console import format_table, progress
 from pointing.models.chat import Chat
+from pointing.training.arguments import in_steps, training_device
 from pointing.training.data.training_set import TokenizedExample
 from pointing.training.memory import GB, MemoryEstimate, activation_bytes, device_memory, should_checkpoint_activations
 from pointing.training.preparation import PreparedData
@@ -18,25 +20,25 @@ _RANK_COUNTS = (1, 2, 4, 8, 16, 32)
 def describe_run(prepared: PreparedData) -> str:
     config, chat, summary = prepared.config, prepared.chat, prepared.summary
     source = prepared.conversations.source
-    _, first_uses = np.unique(source.image_keys()[: prepared.checked_rows], return_index=True)
+    _, first_uses = np.unique(source.image_keys()[: prepared.checked_examples], return_index=True)
     for index in progress(first_uses.tolist(), "read images", unit="images"):
         if load_image := source[index].load_image:
             load_image()
     size, accumulation = config.micro_batch(distributed.world_size())
     sections = [
-        f"All {sum(summary.lengths[config.run.modes[0]].totals.values())} checked training rows are sound. "
-        f"Each mode trains for {prepared.schedule.steps} steps of {config.run.global_batch_size} "
+        f"All {sum(summary.lengths[config.modes[0]].totals.values())} checked training examples are valid. "
+        f"Each mode trains for {prepared.schedule.steps} steps of {config.global_batch_size} "
         f"({size} a device x {accumulation} accumulated x {distributed.world_size()} ranks)."
     ]
     lengths = [["tokens", "min", "median", "mean", "95%", "max"]]
-    for mode in config.run.modes:
+    for mode in config.modes:
         first = prepared.training_set(mode).get(0)
         sections.append(f"{mode}, row {first.id}:\n{_marked(chat, first)}")
         for name, counts in (("all", summary.lengths[mode].totals), ("supervised", summary.lengths[mode].answers)):
             column = np.repeat(list(counts), list(counts.values()))
             figures = column.min(), np.median(column), column.mean(), np.percentile(column, 95), column.max()
             lengths.append([f"{mode}, {name}", *(f"{figure:.0f}" for figure in figures)])
-    longest = max(map(prepared.longest, config.run.modes), key=lambda example: len(example.ids))
+    longest = max(map(prepared.longest, config.modes), key=lambda example: len(example.ids))
     return "\n\n".join([*sections, format_table(lengths), _needs(prepared, chat, longest)])
 
 
@@ -61,13 +63,16 @@ def _needs(prepared: PreparedData, chat: Chat, longest: TokenizedExample) -> str
                 *(f"{size / GB:.2f}" for size in (state, activations, state + activations, estimate.on_host(count))),
             ]
         )
-    kept = config["save_total_limit"]
-    finished = len(config.run.modes) * estimate.finished_bytes
+    kept = config.save_total_limit
+    finished = len(config.modes) * estimate.finished_bytes
+    if config.keep_checkpoints:
+        steps = prepared.schedule.steps
+        finished *= 1 + math.ceil(steps / in_steps(config.save_steps or steps, steps))
     peak = f", so {(finished + (kept + 1) * estimate.checkpoint_bytes) / GB:.2f} GB at most" if kept else ""
     return (
         f"{estimate.parameters:,} parameters, of which {estimate.trainable:,} train. "
         f"Activation checkpointing is {'on' if checkpointed else 'off'}.\n"
-        f"Estimated memory ({device_memory(config.device) / GB:.0f} GB a device here):\n"
+        f"Estimated memory ({device_memory(training_device(config)) / GB:.0f} GB a device here):\n"
         f"{format_table(rows, words=0)}\n\n"
         f"Estimated disk: {estimate.checkpoint_bytes / GB:.2f} GB for a resumable checkpoint and "
         f"{finished / GB:.2f} GB for the finished models{peak}."

@@ -1,7 +1,7 @@
-"""Training one mode, from its last whole checkpoint if it has one, to a finished checkpoint folder."""
+"""Training one mode: from its initial model or its last complete checkpoint, to a finished checkpoint folder."""
 
 import importlib
-import math
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,75 +11,53 @@ from PIL import Image
 
 from pointing import distributed
 from pointing.atomic import remove, write_json
+from pointing.config.run import RunConfig
 from pointing.console import note
-from pointing.models.loading import load_weights
+from pointing.models.loading import load_weights, without_progress_bars
 from pointing.models.private_api import drop_weight_conversions
 from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo
 from pointing.training import zero
-from pointing.training.checkpoints import CheckpointCallback, rotate_checkpoints
+from pointing.training.arguments import build_sft_config, in_steps, uses_bf16
+from pointing.training.checkpoints import (
+    TRAINING_ARGUMENTS,
+    CheckpointCallback,
+    remove_resume_state,
+    rotate_checkpoints,
+)
 from pointing.training.data.collators import Collator, PackedCollator, StockCollator
+from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.feature_cache import FeatureCache
+from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
 from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import PreparedData
 from pointing.training.signals import SIGTERM_EXIT_CODE, catch_sigterm
 from pointing.training.trainer import PointingTrainer, ProgressBar
+from pointing.training.validation import Validator, validation_interval
 from pointing.training.weights import freeze_parts, frozen_parts, lora_config
 
 
-def build_trainer(
-    prepared: PreparedData, mode: str, folder: Path, resume: Path | None = None, start: Path | None = None
-) -> PointingTrainer:
-    """A trainer that saves its resumable checkpoints in `folder`, ready to start or to go on from `resume`."""
-    config, chat = prepared.config, prepared.chat
-    examples, order = prepared.training_set(mode), prepared.order
-    args = config.sft_config(
-        output_dir=str(folder),
-        max_steps=len(order),
-        torch_compile=config["torch_compile"] and not config.packs,
-        activation_checkpointing=should_checkpoint_activations(config, chat.family, prepared.longest(mode)),
-        run_name=f"{config['run_name'] or config.folder.name}-{mode}",
-        lr_scheduler_kwargs=_in_steps(config["lr_scheduler_kwargs"], len(order)),
-    )
-    zero.start(args)
-    options = config.model
-    # The trainer's own resume skips, with only a warning, every weight that transformers renamed as it saved.
-    # For Qwen2-VL that is nearly all of them. Adapters and DeepSpeed's state are restored properly.
-    weights = resume if resume and not options.use_peft and args.deepspeed_plugin is None else start or prepared.model
-    model = load_weights(weights, options.dtype, options.model_revision, options.attn_implementation)
-    freeze_parts(model, chat.family, frozen_parts(config.run, chat.family))
-    if config["torch_compile"] and config.packs:
-        compile_layers(model, chat.family)
-    collator = _collator(prepared, examples, model, args, order)
-    return PointingTrainer(
-        model,
-        args,
-        collator,
-        order,
-        config.run.learning_rates,
-        config.run.muon,
-        peft_config=lora_config(model, type(chat.family), config),
-    )
-
-
+@without_progress_bars()
 def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
-    config = prepared.config
-    folder, keep = config.folder / "checkpoints" / mode, config["save_total_limit"] or 2**31
-    resume = distributed.on_rank_zero(lambda: rotate_checkpoints(folder, keep))
+    """Train one mode, and write its checkpoint. `start` is a checkpoint of an earlier phase to take weights from."""
+    config, info = prepared.config, _checkpoint_info(prepared, mode)
+    folder, limit = config.folder / "checkpoints" / mode, config.save_total_limit
+    resume = distributed.on_rank_zero(lambda: rotate_checkpoints(folder, limit, config.keep_checkpoints))
     if resume:
         note(f"resuming {mode} from {resume}")
-    trainer = build_trainer(prepared, mode, folder, resume, start)
-    if zero.stage(trainer.args) == 3:
-        drop_weight_conversions(trainer.model)
-    info = _describe(prepared, mode)
+    validator = None
+    if config.validates:
+        validator = Validator(config, prepared.split.dataset, prepared.schedule, mode, info, folder)
+    trainer = build_trainer(prepared, mode, folder, resume, start, validator)
     with catch_sigterm() as sigterm:
-        survival = CheckpointCallback(trainer, keep, sigterm, info.save)
-        trainer.add_callback(survival)
+        callback = CheckpointCallback(trainer, info, limit, config.keep_checkpoints, sigterm)
+        trainer.add_callback(callback)
         trainer.add_callback(ProgressBar(f"train {mode}"))
         trainer.train(resume_from_checkpoint=str(resume) if resume else None)
-        if not survival.interrupted:
-            _save_finished(trainer, info, folder, config.folder / mode)
+        if not callback.interrupted:
+            _save_finished(trainer, info, validator, config.folder / mode)
+            distributed.on_rank_zero(lambda: remove_resume_state(folder, config.keep_checkpoints))
         [interrupted] = distributed.on_any_rank(sigterm.is_set())
     if interrupted:
         note(f"stopped by SIGTERM and saved at step {trainer.state.global_step}; the same command resumes")
@@ -91,47 +69,72 @@ def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
         importlib.import_module("wandb").finish()
 
 
-def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, folder: Path, destination: Path) -> None:
-    draft = folder / "finished"
-    distributed.on_rank_zero(lambda: remove(draft))
-    trainer.save_model(str(draft))
+def build_trainer(
+    prepared: PreparedData,
+    mode: str,
+    folder: Path,
+    resume: Path | None = None,
+    start: Path | None = None,
+    validator: Validator | None = None,
+) -> PointingTrainer:
+    """A trainer that saves its resumable checkpoints in `folder`, ready to start or to continue from `resume`."""
+    config, family, order = prepared.config, prepared.chat.family, prepared.order
+    args = build_sft_config(
+        config,
+        output_dir=str(folder),
+        torch_compile=config.torch_compile and not config.packs,
+        activation_checkpointing=should_checkpoint_activations(config, family, prepared.longest(mode)),
+        run_name=f"{config.run_name or config.folder.name}-{mode}",
+        **_step_settings(config, prepared.schedule, validates=validator is not None),
+    )
+    zero.start(args)
+    # The trainer's own resume skips, with only a warning, every weight that transformers renamed as it saved.
+    # For Qwen2-VL that is nearly all of them. Adapters and DeepSpeed's state are restored properly.
+    loads_resumed_weights = resume and not config.use_peft and args.deepspeed_plugin is None
+    weights = resume if resume and loads_resumed_weights else start or prepared.initial_model(mode)
+    model = load_weights(weights, config.dtype or "auto", config.model_revision, config.attn_implementation)
+    if zero.stage(args) == 3:
+        drop_weight_conversions(model)
+    freeze_parts(model, family, frozen_parts(config, family))
+    if config.torch_compile and config.packs:
+        compile_layers(model, family)
+    collator = _build_collator(prepared, prepared.training_set(mode), model, args, order)
+    peft_config = lora_config(model, type(family), config)
+    return PointingTrainer(
+        model, args, collator, order, config.part_learning_rates, config.muon, validator, peft_config=peft_config
+    )
 
-    def publish() -> None:
-        info.save(draft)
-        write_json(
-            draft / LOG_NAME, [entry for entry in trainer.state.log_history if "loss" in entry or "train_loss" in entry]
-        )
-        # A pickle of the trainer's arguments, which would carry a Hub token to whoever gets the model.
-        remove(draft / "training_args.bin")
-        draft.replace(destination)
-        remove_checkpoints(folder)
 
-    distributed.on_rank_zero(publish)
-
-
-def remove_checkpoints(folder: Path) -> None:
-    """Resumable state is several times the size of the model, and of no use once it is trained. Trackers' logs stay."""
-    for checkpoint in folder.glob("checkpoint-*"):
-        remove(checkpoint)
-    remove(folder / "README.md")
-    for empty in (folder, folder.parent):
-        if empty.is_dir() and not any(empty.iterdir()):
-            empty.rmdir()
+def _step_settings(config: RunConfig, schedule: Schedule, validates: bool) -> dict[str, Any]:
+    """Intervals in steps. The trainer sees the whole schedule as a single epoch, so it cannot count epochs itself."""
+    settings: dict[str, Any] = {"max_steps": schedule.steps, "eval_strategy": "no", "eval_on_start": False}
+    if validates:
+        # Evaluating on start makes up for a validation that SIGTERM cut off. The validator skips it if none is due.
+        interval = validation_interval(config, schedule)
+        settings |= {"eval_strategy": "steps", "eval_steps": interval, "eval_on_start": True}
+    for action in ("save", "logging"):
+        if config.to_values().get(f"{action}_strategy") == "epoch":
+            settings |= {f"{action}_strategy": "steps", f"{action}_steps": schedule.steps_per_epoch}
+    if decay := (scheduler := config.lr_scheduler_kwargs or {}).get("num_decay_steps"):
+        settings["lr_scheduler_kwargs"] = scheduler | {"num_decay_steps": in_steps(decay, schedule.steps)}
+    return settings
 
 
-def _collator(prepared: PreparedData, examples: TrainingSet, model: Any, args: Any, order: np.ndarray) -> Collator:
+def _build_collator(
+    prepared: PreparedData, examples: TrainingSet, model: Any, args: Any, order: np.ndarray
+) -> Collator:
     config, family = prepared.config, prepared.chat.family
     always_an_image = bool(family.vision_path) and (args.deepspeed_plugin is not None or args.world_size > 1)
     if not config.packs:
         return StockCollator(examples, always_an_image)
     # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.
-    tower_is_fixed = "vision" in frozen_parts(config.run, family) and family.caches_tower and zero.stage(args) < 3
+    tower_is_fixed = "vision" in frozen_parts(config, family) and family.caches_tower and zero.stage(args) < 3
     if not tower_is_fixed or examples.conversations.augmentation.is_active:
         return PackedCollator(examples, always_an_image)
     indices = order[order < len(examples.image_keys)]
     indices = indices[examples.image_keys[indices] != BLANK_KEY]
     index_of = dict(zip(examples.image_keys[indices].tolist(), indices.tolist(), strict=True))
-    if len(indices) * len(config.run.modes) <= len(index_of):
+    if len(indices) * len(config.modes) <= len(index_of):
         return PackedCollator(examples, always_an_image)
 
     def load_image(key: int) -> Image.Image:
@@ -146,34 +149,50 @@ def _collator(prepared: PreparedData, examples: TrainingSet, model: Any, args: A
     return PackedCollator(examples, always_an_image, cache if filled else None)
 
 
-def _in_steps(scheduler: dict[str, Any] | None, steps: int) -> dict[str, Any] | None:
-    """`num_decay_steps` below 1 is a share of the run, as `warmup_steps` is."""
-    if scheduler and 0 < scheduler.get("num_decay_steps", 0) < 1:
-        return scheduler | {"num_decay_steps": math.ceil(scheduler["num_decay_steps"] * steps)}
-    return scheduler
+def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, validator: Validator | None, target: Path) -> None:
+    """Write the best weights if some were selected, and else the last ones."""
+    draft = Path(trainer.args.output_dir, "finished")
+    distributed.on_rank_zero(lambda: remove(draft))
+    best = distributed.on_rank_zero(validator.best_checkpoint) if validator else None
+    if best is None:
+        trainer.save_model(str(draft))
+
+    def publish() -> None:
+        if best is None:
+            info.save(draft)
+        else:
+            folder, result = best
+            shutil.copytree(folder, draft)
+            note(f"keeping the weights of step {result.step}, whose validation {result.metric} is {result.value:.3f}")
+        write_json(draft / LOG_NAME, trainer.state.log_history)
+        remove(draft / TRAINING_ARGUMENTS)
+        draft.replace(target)
+
+    distributed.on_rank_zero(publish)
 
 
-def _describe(prepared: PreparedData, mode: str) -> CheckpointInfo:
-    config, run, summary = prepared.config, prepared.config.run, prepared.summary
-    style, data = run.style(mode), summary.training_data
+def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
+    config, summary = prepared.config, prepared.summary
+    style = PromptStyle.from_config(config, mode)
     # A search points at more objects than it has targets, and a crop at fewer than its photo has.
     budget = 2 * max(summary.lengths[mode].answers)
-    budget = (
-        budget + style.format.free_tokens
-        if prepared.crops
-        else max(budget, prepared.chat.token_budget(style.format, data.max_count))
-    )
+    if prepared.crops:
+        budget += style.format.free_tokens
+    else:
+        budget = max(budget, prepared.chat.token_budget(style.format, summary.training_data.max_count))
     return CheckpointInfo(
-        trace=Path(run.trace_of(mode)).name,
+        trace=Path(config.trace_for(mode)).name,
         frame=style.format.frame,
         prompt=style.prompt,
-        max_pixels=run.max_pixels,
-        dtype="bfloat16" if config.bf16 else "float16" if config["fp16"] else config.model.dtype,
-        batch_size=config["per_device_eval_batch_size"],
-        max_new_tokens=run.max_new_tokens or budget,
-        seed=config["seed"],
-        base_model=config.model.model_name_or_path,
-        aids=run.aids,
-        training_data=data,
+        max_pixels=config.max_pixels,
+        dtype="bfloat16" if uses_bf16(config) else "float16" if config.fp16 else config.dtype or "auto",
+        batch_size=config.per_device_eval_batch_size,
+        max_new_tokens=config.max_new_tokens or budget,
+        seed=config.seed,
+        base_model=prepared.initial_model(mode) if config.model_name_or_path else None,
+        aids=config.auxiliary_signals,
+        training_data=summary.training_data,
         crops=prepared.crops,
+        model_type=prepared.chat.family.config.model_type,
+        point_order=config.point_order,
     )

@@ -11,9 +11,10 @@ import torch
 from PIL import Image
 
 from pointing import distributed
+from pointing.config.run import RunConfig
 from pointing.models import FAMILIES, Family
+from pointing.training.arguments import deepspeed_settings, training_device, uses_bf16
 from pointing.training.data.training_set import TokenizedExample
-from pointing.training.run_config import RunConfig
 from pointing.training.weights import lora_config
 
 GB = 1e9
@@ -48,9 +49,9 @@ class MemoryEstimate:
             trainable = sum(lora.r * (len(matrix) + matrix[0].numel()) for matrix in matrices)
         else:
             named = model.named_parameters()
-            trainable = sum(weight.numel() for name, weight in named if family.part_of(name) not in config.run.freeze)
-        zero = (config.deepspeed or {}).get("zero_optimization", {})
-        half = (config.bf16 or config["fp16"]) if config.deepspeed else config.model.dtype != "float32"
+            trainable = sum(weight.numel() for name, weight in named if family.part_of(name) not in config.freeze)
+        zero = (deepspeed_settings(config) or {}).get("zero_optimization", {})
+        half = (uses_bf16(config) or config.fp16) if deepspeed_settings(config) else config.dtype != "float32"
         offloads = (zero.get(key, {}).get("device", "none") != "none" for key in ("offload_optimizer", "offload_param"))
         return cls(parameters, trainable, 2 if half else 4, zero.get("stage", 0), bool(lora), *offloads)
 
@@ -129,7 +130,7 @@ def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExampl
     towers = [
         (len(longest.ids), text.num_hidden_layers, text.hidden_size, 12 * text.hidden_size + 4 * text.intermediate_size)
     ]
-    if longest.size and "vision" not in config.run.freeze:
+    if longest.size and "vision" not in config.freeze:
         vision = family.config.vision_config
         pixels = family.image_inputs([Image.new("RGB", longest.size)])["pixel_values"].numel()
         # InternVL gives a patch's height and width.
@@ -141,21 +142,21 @@ def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExampl
         for tokens, layers, width, per_layer in towers
     )
     logits = 3 * 4 * (len(longest.ids) - longest.prompt_length) * min(text.vocab_size, _LOGIT_CHUNK)
-    value_bytes = 2 if config.bf16 or config["fp16"] else 4
+    value_bytes = 2 if uses_bf16(config) or config.fp16 else 4
     return config.micro_batch(distributed.world_size())[0] * (values * value_bytes + logits)
 
 
 def should_checkpoint_activations(config: RunConfig, family: Family, longest: TokenizedExample) -> bool:
     """As the user asked, or else only if memory calls for it: recomputing activations costs a third more time."""
-    for flag in ("activation_checkpointing", "gradient_checkpointing"):
-        if config[flag] is not None:
-            return config[flag]
+    for requested in (config.activation_checkpointing, config.gradient_checkpointing):
+        if requested is not None:
+            return requested
     estimate = MemoryEstimate.of(config, family.config)
     # Mixed precision without DeepSpeed also keeps a half-precision copy of the weights.
-    copy = 2 * estimate.parameters * (config.bf16 and estimate.weight_bytes == 4)
+    copy = 2 * estimate.parameters * (uses_bf16(config) and estimate.weight_bytes == 4)
     needed = (
         estimate.on_device(distributed.world_size())
         + copy
         + activation_bytes(config, family, longest, checkpointed=False)
     )
-    return needed > USABLE_MEMORY_SHARE * device_memory(config.device)
+    return needed > USABLE_MEMORY_SHARE * device_memory(training_device(config))

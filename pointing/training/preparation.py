@@ -1,8 +1,7 @@
-"""Everything that is done once, before any training: the stores, the starting model, and a check of every example."""
+"""The work done once before training: indexing the examples, building a new model, and checking every example."""
 
 import itertools
 import shutil
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from pointing.atomic import atomic_output, remove
 from pointing.config import Settings, read_json, validate_as
+from pointing.config.run import RunConfig
 from pointing.console import progress
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
@@ -18,35 +18,34 @@ from pointing.errors import UserError
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.prompts import PROMPT_KEYS, fill_prompt
-from pointing.runs.checkpoint import CropSettings, TrainingData
+from pointing.runs.checkpoint import CropSettings, TrainingData, find_checkpoints, resolve_checkpoint
 from pointing.training.data.auxiliary import AuxiliarySignals
-from pointing.training.data.conversations import Conversations
+from pointing.training.data.conversations import Conversations, PromptStyle
 from pointing.training.data.crops import choose_crops
 from pointing.training.data.schedule import Schedule, epoch_numbers
 from pointing.training.data.sources import GeneratedSource, Sampler, Source, StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
 from pointing.training.data.training_set import Lengths, TokenizedExample, TrainingSet, check_examples
-from pointing.training.run_config import RunConfig
 from pointing.training.untrained import build_untrained_model
+from pointing.transforms import Augmentation
 
 _SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
 
 
 @dataclass(frozen=True)
 class TrainingSplit:
-    """A split of a dataset. With a `sampler`, the dataset holds only its first rows, and any row can be generated."""
+    """The split to train on. With a `sampler`, the dataset holds only its first examples, and any can be generated."""
 
     dataset: Dataset
-    split: str = "train"
+    name: str = "train"
     sampler: Sampler | None = None
 
-    @property
-    def count(self) -> int:
-        return (self.sampler or self.dataset).rows(self.split)
+    def __len__(self) -> int:
+        return (self.sampler or self.dataset).rows(self.name)
 
 
 class Summary(Settings):
-    """What the check of every example found."""
+    """What checking every example found."""
 
     training_data: TrainingData
     lengths: dict[str, Lengths]
@@ -55,19 +54,21 @@ class Summary(Settings):
 
 @dataclass(frozen=True)
 class PreparedData:
-    """The training data of a run, read from the files in `folder` that `prepare` writes for all ranks and modes."""
+    """The training data of a run, read from the files that `prepare` writes in `folder` for all ranks and modes."""
 
     config: RunConfig
     folder: Path
-    rows: TrainingSplit
+    split: TrainingSplit
 
-    @property
-    def model(self) -> str:
-        return self.config.model.model_name_or_path or str(self.folder / _UNTRAINED)
+    def initial_model(self, mode: str = "point") -> str:
+        """The model that a mode starts from. If the config names a run, each mode continues its own checkpoint."""
+        if (name := self.config.model_name_or_path) is None:
+            return str(self.folder / _UNTRAINED)
+        return str(Path(name, mode) if Path(name, mode) in find_checkpoints(name) else resolve_checkpoint(name))
 
     @cached_property
     def chat(self) -> Chat:
-        return Chat(load_family(self.model, self.config.run.max_pixels, self.config.model.model_revision))
+        return Chat(load_family(self.initial_model(), self.config.max_pixels, self.config.model_revision))
 
     @cached_property
     def summary(self) -> Summary:
@@ -80,132 +81,142 @@ class PreparedData:
 
     @cached_property
     def conversations(self) -> Conversations:
-        return replace(self.plain_conversations, family=self.chat.family)
+        return replace(self.conversations_without_model, family=self.chat.family)
 
     @cached_property
-    def plain_conversations(self) -> Conversations:
-        """The conversations as far as they can be known without a model."""
-        run, dataset = self.config.run, self.rows.dataset
+    def conversations_without_model(self) -> Conversations:
+        """These supply the vocabulary of a new model, so they cannot depend on one."""
+        config, dataset = self.config, self.split.dataset
+        augmentation = Augmentation(config.flips, config.rotation, config.zoom, config.color_jitter)
+        if self.crops:
+            augmentation = replace(augmentation, crop_size=self.crops.crop_size, scale=self.crops.scale)
         return Conversations(
             dataset,
-            self._source(self.rows.split),
+            self._source(self.split.name),
             self._source(TEXT_SPLIT) if TEXT_SPLIT in dataset.splits else None,
-            self.config["seed"],
-            AuxiliarySignals(run.counting_on, run.count_to, run.fillers),
-            run.augmentation(self.crops),
-            run.point_order,
+            config.seed,
+            AuxiliarySignals(config.counting_on, config.count_to, config.fillers),
+            augmentation,
+            config.point_order,
             family=None,
         )
 
     @property
     def schedule(self) -> Schedule:
-        return self.config.schedule(len(self.conversations.source))
+        return Schedule.from_config(self.config, len(self.conversations.source))
 
     @cached_property
     def order(self) -> np.ndarray:
         """(steps, global batch): the index of each example that is trained on."""
-        schedule = self.schedule
-        return schedule.order(self.conversations.object_counts(schedule.text_rows) if schedule.curriculum else None)
+        schedule, conversations = self.schedule, self.conversations
+        object_counts = conversations.object_counts(schedule.text_examples) if schedule.curriculum else None
+        return schedule.order(object_counts, conversations.source.dataset_indices())
 
     @property
-    def checked_rows(self) -> int:
-        """The examples that are checked before training: all, or of generated ones those that the dataset holds."""
-        return self.rows.dataset.rows(self.rows.split) if self.rows.sampler else len(self.conversations.source)
+    def checked_examples(self) -> int:
+        """How many examples are checked before training: all or, with a sampler, those that the dataset holds."""
+        return self.split.dataset.rows(self.split.name) if self.split.sampler else len(self.conversations.source)
 
     def training_set(self, mode: str) -> TrainingSet:
-        run, soft_targets = self.config.run, None
-        if run.coordinate_smoothing or run.image_token_labels:
-            soft_targets = SoftTargets(self.chat, run.coordinate_smoothing, run.image_token_labels)
-        max_length = self.config["max_length"] or 2**31
-        return TrainingSet(self.conversations, run.style(mode), self.chat, max_length, soft_targets)
+        config, soft_targets = self.config, None
+        if config.coordinate_smoothing or config.image_token_labels:
+            soft_targets = SoftTargets(self.chat, config.coordinate_smoothing, config.image_token_labels)
+        style = PromptStyle.from_config(config, mode)
+        return TrainingSet(self.conversations, style, self.chat, config.max_length or 2**31, soft_targets)
 
     def longest(self, mode: str) -> TokenizedExample:
         return self.training_set(mode).get(*self.summary.lengths[mode].longest)
 
     def close(self) -> None:
-        for source in (self.plain_conversations.source, self.plain_conversations.text_source):
+        for source in (self.conversations_without_model.source, self.conversations_without_model.text_source):
             if isinstance(source, StoredSource):
                 source.close()
 
     def _source(self, split: str) -> Source:
-        if self.rows.sampler:
-            return GeneratedSource(self.rows.sampler, split)
+        if self.split.sampler:
+            return GeneratedSource(self.split.sampler, split)
         crops = None if split == TEXT_SPLIT else self.crops
-        return StoredSource(self.folder / f"{split}.sqlite", crops, bool(self.config.run.image_token_labels))
+        return StoredSource(self.folder / f"{split}.sqlite", crops, bool(self.config.image_token_labels))
 
 
-def prepare(prepared: PreparedData, model_config: RunConfig | None = None) -> None:
-    """Write `prepared.folder`, unless it is there.
+def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> None:
+    """Write `prepared.folder`, unless it is already complete.
 
-    `model_config` has the settings that a model from scratch is built for, if they are those of a later phase.
+    For an early phase of a run, `main_config` is the config of the main phase, which a new model is built for.
     """
     if (prepared.folder / _SUMMARY).exists():
         return
+    config, split, dataset = prepared.config, prepared.split, prepared.split.dataset
+    labels = dataset.label_counts(split.name)
+    for mode in config.modes:
+        if len(labels) > 1 and "{label}" not in PromptStyle.from_config(config, mode).prompt:
+            raise UserError(
+                f"{dataset.folder} asks about {len(labels)} labels, but the {mode} prompt does not say which: "
+                f"put {{label}} in --{PROMPT_KEYS[mode]}"
+            )
     with atomic_output(prepared.folder) as folder:
         folder.mkdir()
-        draft, config, dataset = replace(prepared, folder=folder), prepared.config, prepared.rows.dataset
-        if config.run.uses_crops:
-            if prepared.rows.sampler:
+        draft = replace(prepared, folder=folder)
+        if config.uses_crops:
+            if split.sampler:
                 raise UserError("crops need a stored dataset; give --dataset, or set --crops false")
-            crops = choose_crops(config, dataset, draft.chat.family if config.model.model_name_or_path else None)
+            crops = choose_crops(config, dataset, draft.chat.family if config.model_name_or_path else None)
             (folder / _CROPS).write_text(crops.model_dump_json(), encoding="utf-8")
-        labels = _write_stores(draft)
-        for mode in config.run.modes:
-            if len(labels) > 1 and "{label}" not in config.run.style(mode).prompt:
-                raise UserError(
-                    f"{dataset.folder} asks about {len(labels)} labels, but the {mode} prompt does not say which: "
-                    f"put {{label}} in --{PROMPT_KEYS[mode]}"
-                )
+        if not split.sampler:
+            _write_stores(draft)
         if (prepared.folder / _UNTRAINED).exists():
             # A run from the first release, whose unfinished checkpoints were trained with this vocabulary.
             shutil.copytree(prepared.folder / _UNTRAINED, folder / _UNTRAINED)
-        elif not config.model.model_name_or_path:
-            main = PreparedData(model_config or config, folder, replace(draft.rows, split="train"))
-            build_untrained_model(folder / _UNTRAINED, main.config, main.plain_conversations)
+        elif not config.model_name_or_path:
+            main = PreparedData(main_config or config, folder, replace(split, name="train"))
+            build_untrained_model(folder / _UNTRAINED, main.config, main.conversations_without_model)
             main.close()
         lengths = _check_training_examples(draft)
-        _check_test_rows(draft)
-        described = TrainingData.of(dataset, labels, prepared.rows.split)
-        if prepared.rows.sampler:
-            described = described.model_copy(update={"rows": prepared.rows.count, "images": prepared.rows.count})
-        summary = Summary(training_data=described, lengths=lengths)
+        _check_test_examples(draft)
+        training_data = TrainingData.of(dataset, labels, split.name)
+        if split.sampler:
+            training_data = training_data.model_copy(update={"rows": len(split), "images": len(split)})
+        summary = Summary(training_data=training_data, lengths=lengths)
         (folder / _SUMMARY).write_text(summary.model_dump_json(), encoding="utf-8")
         draft.close()
-        remove(prepared.folder)
+        for outdated in prepared.folder.glob("[!.]*"):
+            remove(outdated)
 
 
-def _write_stores(prepared: PreparedData) -> Counter[str]:
-    """Returns how many rows of the training split ask about each label."""
-    dataset, split = prepared.rows.dataset, prepared.rows.split
-    for name in () if prepared.rows.sampler else {"train", TEXT_SPLIT} & set(dataset.splits):
-        examples = progress(dataset.examples(name), f"index {name}", total=dataset.rows(name), unit="rows")
-        write_store(prepared.folder / f"{name}.sqlite", examples, None if name == TEXT_SPLIT else prepared.crops)
-    return dataset.label_counts(split)
+def _write_stores(prepared: PreparedData) -> None:
+    dataset = prepared.split.dataset
+    for name in {"train", TEXT_SPLIT} & set(dataset.splits):
+        examples = progress(dataset.examples(name), f"index {name}", total=dataset.rows(name), unit="examples")
+        crops = None if name == TEXT_SPLIT else prepared.crops
+        write_store(prepared.folder / f"{name}.sqlite", examples, crops, dataset.card.source.get("mixture", ()))
 
 
 def _check_training_examples(prepared: PreparedData) -> dict[str, Lengths]:
     """Check each example's first draw and, if that comes near the length limit, every draw that will be trained on."""
-    sets = {mode: prepared.training_set(mode) for mode in prepared.config.run.modes}
-    first_text, texts = len(prepared.conversations.source), prepared.schedule.text_rows
-    texts = min(texts, prepared.checked_rows) if prepared.rows.sampler else texts
-    indices = np.concatenate([np.arange(prepared.checked_rows), first_text + np.arange(texts)])
+    config, sampler = prepared.config, prepared.split.sampler
+    sets: dict[str, TrainingSet] = {mode: prepared.training_set(mode) for mode in config.modes}
+    first_text, texts = len(prepared.conversations.source), prepared.schedule.text_examples
+    texts = min(texts, prepared.checked_examples) if sampler else texts
+    indices = np.concatenate([np.arange(prepared.checked_examples), first_text + np.arange(texts)])
     lengths = check_examples(sets, indices, np.zeros_like(indices))
-    run, max_length = prepared.config.run, prepared.config["max_length"] or 2**31
-    varies = run.counting_on or run.text_replay or run.uses_crops or prepared.rows.sampler
-    if varies and any(2 * max(own.totals) > max_length for own in lengths.values()):
+    draws_differ = config.counting_on or config.text_replay or config.uses_crops or sampler
+    longest = max(max(mode_lengths.totals) for mode_lengths in lengths.values())
+    if draws_differ and config.max_length and 2 * longest > config.max_length:
         return check_examples(sets, prepared.order.ravel(), epoch_numbers(prepared.order).ravel())
     return lengths
 
 
-def _check_test_rows(prepared: PreparedData) -> None:
-    """A row that the model cannot be asked about should not come to light only after training."""
-    run, dataset, crops = prepared.config.run, prepared.rows.dataset, prepared.crops
-    prompts = [run.style(mode).prompt for mode in run.modes]
-    for split in dataset.test_splits(run.eval_splits, or_train=True):
-        for row, prompt in itertools.product(dataset.examples(split, run.eval_limit, images=False), prompts):
-            size = (crops.crop_size, crops.crop_size) if crops else row.size
+def _check_test_examples(prepared: PreparedData) -> None:
+    """An example that the model cannot be asked about should be found before training, not after it."""
+    config, dataset, crops = prepared.config, prepared.split.dataset, prepared.crops
+    prompts = [PromptStyle.from_config(config, mode).prompt for mode in config.modes]
+    for split in dataset.test_splits(config.eval_splits, or_train=True):
+        for example, prompt in itertools.product(dataset.examples(split, config.eval_limit, images=False), prompts):
+            size = (crops.crop_size, crops.crop_size) if crops else example.size
             try:
-                # Text has no size, or else one that only says where its points are.
-                prepared.chat.prompt_ids(fill_prompt(prompt, row.query, row.text), size if all(row.size) else None)
+                # A text-only example has no size, or one that only gives its points a frame.
+                prepared.chat.prompt_ids(
+                    fill_prompt(prompt, example.query, example.text), size if all(example.size) else None
+                )
             except UserError as error:
-                raise UserError(f"{dataset.folder}, row {row.id}: {error}") from None
+                raise UserError(f"{dataset.folder}, row {example.id}: {error}") from None

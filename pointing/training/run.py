@@ -1,8 +1,8 @@
-"""A run from start to end: check, claim the folder, prepare the data, train each mode, evaluate and report."""
+"""A run from start to end: check the settings, lock the folder, prepare the data, train each mode and evaluate."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,152 +10,238 @@ from typing import Any
 
 import torch
 from transformers.integrations import get_available_reporting_integrations
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from pointing import distributed
 from pointing.atomic import remove
-from pointing.console import note, warn
+from pointing.config.run import RunConfig, SceneRunConfig
+from pointing.console import hide_known_warnings, note, warn
 from pointing.dataset import Dataset
-from pointing.dataset.reading import TEXT_SPLIT, VALIDATION_SPLIT
+from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.inference.calibration import calibrate
-from pointing.inference.evaluation import evaluate
+from pointing.inference.evaluation import evaluate_models
 from pointing.inference.pointer import Pointer
 from pointing.models.loading import load_config
+from pointing.models.private_api import unset_zero3_loading
 from pointing.models.published import published_config
-from pointing.runs.folder import TEXT_PHASE, lock_run_folder
+from pointing.runs.checkpoint import resolve_checkpoint
+from pointing.runs.folder import TEXT_PHASE, Run, lock_run_folder
 from pointing.scoring.baseline import Baselines
+from pointing.training.arguments import build_sft_config, deepspeed_settings, training_device
+from pointing.training.checkpoints import remove_resume_state
+from pointing.training.data.assembly import WriteDataset, assemble_dataset, with_crops_if_crowded, with_dataset_prompts
+from pointing.training.data.schedule import Schedule
 from pointing.training.data.sources import Sampler
 from pointing.training.dry_run import describe_run
-from pointing.training.fit import fit, remove_checkpoints
+from pointing.training.fit import fit
 from pointing.training.memory import MemoryEstimate, insufficient_memory_message
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
-from pointing.training.run_config import RunConfig
+from pointing.training.presets import resolve_config
+from pointing.training.validation import evaluation_splits, selection_metric
 
-MakeData = Callable[[Path], Dataset]
+Folder = str | os.PathLike[str]
+
+_RECIPE_FOR_TASK = {"search": "point_search", "lists": "list_count"}
+
+
+def train(
+    dataset: Folder | Sequence[Folder] | WriteDataset | None = None,
+    output_dir: Folder | None = None,
+    *,
+    config: Folder | RunConfig | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a model for each mode, evaluate them, and write the run's folder. The same call resumes a stopped run.
+
+    The presets are those of `real_count` for photos, and of `point_count` or `point_search` for generated scenes.
+
+    Args:
+        dataset: A dataset or its folder, or a list of them to mix. A recipe passes a function that writes one.
+        output_dir: The run's folder.
+        config: The name of a preset, a YAML file, or a complete `RunConfig`.
+        **settings: Any flag of `pointing run`, such as `max_steps=2000` or `modes=["point"]`.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> run = pointing.train("data/cells", "runs/cells", max_steps=2000)
+        >>> run.results.to_pandas()
+    """
+    write_dataset = dataset if callable(dataset) else None
+    given = {"dataset": None if write_dataset else dataset, "output_dir": output_dir}
+    settings |= {key: value for key, value in given.items() if value is not None}
+    if not isinstance(config, RunConfig):
+        config = _config_from_keywords(settings | ({"base": config} if config else {}))
+    elif settings:
+        config = config.replace(**settings)
+    with open_run(config, write_dataset) as run:
+        for mode in config.modes:
+            run.train(mode)
+        run.evaluate()
+    return Run(config.folder)
+
+
+def _config_from_keywords(settings: dict[str, Any]) -> RunConfig:
+    given = settings.get("dataset", ())
+    datasets = [Dataset(folder) for folder in (given if isinstance(given, list | tuple) else [given])]
+    if not datasets or not all(dataset.is_generated for dataset in datasets):
+        return resolve_config("real_count", RunConfig, settings)
+    recipe = _RECIPE_FOR_TASK.get(datasets[0].card.source.get("task", ""), "point_count")
+    return resolve_config(recipe, SceneRunConfig, settings).replace(scenes=None)
 
 
 @dataclass(frozen=True)
-class Run:
-    """Every rank calls every method. What is already done is skipped."""
+class TrainingRun:
+    """The steps of an open run. Every rank calls every method. Finished work is skipped, and so is all in a dry run."""
 
     config: RunConfig
-    rows: TrainingSplit
-    main: RunConfig | None = None
-    """For an earlier phase, the settings of the run that it leads up to."""
+    split: TrainingSplit
+    main_config: RunConfig | None = None
+    """For an early phase, the config of the main phase."""
 
     @property
     def dataset(self) -> Dataset:
-        return self.rows.dataset
+        return self.split.dataset
 
     @property
     def prepared(self) -> PreparedData:
-        return PreparedData(self.config, self.config.folder / "prepared", self.rows)
+        return PreparedData(self.config, self.config.folder / "prepared", self.split)
 
-    def text_phase(self, **settings: Any) -> "Run":
-        """A run on the dataset's text alone, in the folder `text`, with one learning rate and `settings` changed."""
-        plain = dict.fromkeys(["vision_learning_rate", "projector_learning_rate", "curriculum"])
-        plain |= {"text_replay": 0, "counting_on": 0, "freeze": ["vision", "projector"]}
-        values = self.config.values | plain | settings | {"output_dir": str(self.config.folder / TEXT_PHASE)}
-        return Run(replace(self.config, values=values), replace(self.rows, split=TEXT_SPLIT), self.config)
+    def text_phase(self, **settings: Any) -> "TrainingRun":
+        """A phase on the dataset's text alone, in the folder `text`, with one learning rate and no validation."""
+        config = self.config.replace(
+            output_dir=str(self.config.folder / TEXT_PHASE),
+            freeze=["vision", "projector"],
+            vision_learning_rate=None,
+            projector_learning_rate=None,
+            curriculum=None,
+            text_replay=0,
+            counting_on=0,
+            eval_strategy="no",
+            load_best_model_at_end=False,
+            **settings,
+        )
+        return TrainingRun(config, replace(self.split, name=TEXT_SPLIT), self.config)
 
     def train(self, mode: str, start: Path | None = None) -> None:
-        """`start` is a checkpoint of an earlier phase, to take the weights from."""
-        folder = self.config.folder
+        """Train one mode. `start` is a checkpoint of an earlier phase to take the weights from."""
+        config, folder = self.config, self.config.folder
+        if config.dry_run:
+            return
         if distributed.on_rank_zero((folder / mode).exists):
             note(f"{folder / mode} is already trained")
-            distributed.on_rank_zero(lambda: remove_checkpoints(folder / "checkpoints" / mode))
+            distributed.on_rank_zero(
+                lambda: remove_resume_state(folder / "checkpoints" / mode, config.keep_checkpoints)
+            )
         else:
-            distributed.on_rank_zero(lambda: prepare(self.prepared, self.main))
+            distributed.on_rank_zero(lambda: prepare(self.prepared, self.main_config))
             fit(self.prepared, mode, start)
-        if self.config.run.uses_crops and mode == "point" and VALIDATION_SPLIT in self.dataset.splits:
+        if config.uses_crops and mode == "point":
             distributed.on_rank_zero(lambda: calibrate(self._pointer(mode), self.dataset))
 
-    def tidy(self) -> None:
-        """Delete what only training needed."""
-        distributed.on_rank_zero(lambda: remove(self.prepared.folder))
+    def remove_prepared_data(self) -> None:
+        if not self.config.dry_run:
+            distributed.on_rank_zero(lambda: remove(self.prepared.folder))
 
     def evaluate(self, baselines: Baselines | None = None) -> None:
-        config, run = self.config, self.config.run
-        self.tidy()
-        splits = self.dataset.test_splits(run.eval_splits)
-        if run.uses_crops and not run.eval_splits and splits != [VALIDATION_SPLIT]:
-            # The confidence threshold was chosen on it.
-            splits = [split for split in splits if split != VALIDATION_SPLIT]
-        pointers = [self._pointer(mode) for mode in run.modes]
-        evaluate(pointers, self.dataset, splits, run.eval_limit, config.folder, baselines, run.radius)
+        """Evaluate every mode, and write the predictions, the results and the report."""
+        config = self.config
+        if config.dry_run:
+            return
+        self.remove_prepared_data()
+        pointers, splits = [self._pointer(mode) for mode in config.modes], evaluation_splits(config, self.dataset)
+        evaluate_models(pointers, self.dataset, splits, config.eval_limit, config.folder, baselines, config.radius)
 
     def _pointer(self, mode: str) -> Pointer:
-        config, run = self.config, self.config.run
-        options = {"batch_size": config["per_device_eval_batch_size"], "fast_path": run.fast_path}
-        return Pointer(config.folder / mode, trace=run.trace_of(mode), device=str(config.device), **options)
+        config = self.config
+        return Pointer(
+            config.folder / mode,
+            trace=config.trace_for(mode),
+            device=str(training_device(config)),
+            batch_size=config.per_device_eval_batch_size,
+            fast_path=config.fast_path,
+        )
 
 
 @contextmanager
-def open_run(config: RunConfig, make_data: MakeData | None = None, sampler: Sampler | None = None) -> Iterator[Run]:
-    """`make_data` writes data in a folder, to use in place of `dataset`. A dry run ends here, with exit code 0."""
-    with distributed.process_group(config.device, config["ddp_timeout"]), ExitStack() as stack:
+def open_run(
+    config: RunConfig, write_dataset: WriteDataset | None = None, sampler: Sampler | None = None
+) -> Iterator[TrainingRun]:
+    """Check the settings, lock the run's folder and assemble its dataset. A dry run prints its description instead.
+
+    Args:
+        config: The run's settings.
+        write_dataset: Writes the data, if the config names no dataset.
+        sampler: Generates the training examples on demand.
+    """
+    if not config.datasets and write_dataset is None:
+        raise UserError("give --dataset, a folder from `pointing import`")
+    with (
+        hide_known_warnings(),
+        distributed.process_group(training_device(config), config.ddp_timeout),
+        ExitStack() as stack,
+    ):
         _check_settings(config)
+        datasets = [Dataset(folder) for folder in config.datasets]
+        config = with_crops_if_crowded(config, datasets)
 
         def start() -> Dataset:
-            given = Dataset(config.run.dataset) if config.run.dataset else None
-            if config.run.dry_run:
+            if config.dry_run:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             else:
+                hashes = [dataset.card.content_hash for dataset in datasets]
+                dataset_hash = hashes if len(hashes) > 1 else next(iter(hashes), None)
                 folder = config.folder
-                stack.enter_context(
-                    lock_run_folder(folder, config.values | {"dataset_hash": given and given.card.content_hash})
-                )
-            if make_data and not (folder / "data").exists():
-                make_data(folder / "data")
-            dataset = _checked(config, given if given and not make_data else Dataset(folder / "data"), sampler)
-            if config.run.dry_run:
-                rows = TrainingSplit(dataset, sampler=sampler)
-                prepared = PreparedData(config.with_dataset_prompts(dataset), folder / "prepared", rows)
-                prepare(prepared)
+                stack.enter_context(lock_run_folder(folder, config.to_values() | {"dataset_hash": dataset_hash}))
+            dataset = assemble_dataset(config, datasets, write_dataset, folder / "data")
+            split = TrainingSplit(dataset, sampler=sampler)
+            _check_against_data(config, split)
+            if config.dry_run:
+                prepare(prepared := PreparedData(with_dataset_prompts(config, dataset), folder / "prepared", split))
                 print(describe_run(prepared))
                 prepared.close()
             return dataset
 
         dataset = distributed.on_rank_zero(start)
-        if config.run.dry_run:
-            raise SystemExit(0)
-        yield Run(config.with_dataset_prompts(dataset), TrainingSplit(dataset, sampler=sampler))
+        yield TrainingRun(with_dataset_prompts(config, dataset), TrainingSplit(dataset, sampler=sampler))
 
 
 def _check_settings(config: RunConfig) -> None:
     """Everything that needs no data, with the checks that need no download first."""
-    finished = all((config.folder / mode).exists() for mode in config.run.modes)
-    if (name := config.model.model_name_or_path) and not finished:
-        estimate = MemoryEstimate.of(config, published_config(name) or load_config(name, config.model.model_revision))
-        if message := insufficient_memory_message(estimate, config.device):
-            if not config.run.dry_run:
+    device, deepspeed = training_device(config), deepspeed_settings(config)
+    selection_metric(config)
+    finished = all((config.folder / mode).exists() for mode in config.modes)
+    if (name := config.model_name_or_path) and not finished:
+        model_config = published_config(name) or load_config(resolve_checkpoint(name), config.model_revision)
+        if message := insufficient_memory_message(MemoryEstimate.of(config, model_config), device):
+            if not config.dry_run:
                 raise UserError(message)
             warn(message)
-    if config["deepspeed"] and "LOCAL_RANK" not in os.environ and not config.run.dry_run:
+    if config.deepspeed and "LOCAL_RANK" not in os.environ and not config.dry_run:
         raise UserError(
             "DeepSpeed needs a launcher: start with `accelerate launch --use_deepspeed`, or --deepspeed none"
         )
-    if "optimizer" in (config.deepspeed or {}) and config.run.learning_rates:
+    if "optimizer" in (deepspeed or {}) and config.part_learning_rates:
         raise UserError(
             "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
         )
-    if config.run.muon and (config.deepspeed or config["fp16"] or not config["optim"].startswith("adamw_torch")):
+    args = build_sft_config(config, deepspeed=None, eval_strategy="no")
+    if config.muon and (deepspeed or config.fp16 or not args.optim.startswith("adamw_torch")):
         raise UserError("Muon cannot go with DeepSpeed, fp16 or another --optim; set --muon false")
-    for tracker in config.sft_config(deepspeed=None).report_to:
+    for tracker in args.report_to:
         if tracker not in (installed := get_available_reporting_integrations()):
             raise UserError(
                 f"report_to {tracker} is not an installed tracker; installed: {', '.join(installed) or 'none'}"
             )
-    if config.device.type == "cuda" and distributed.world_size() == 1 and torch.cuda.device_count() > 1:
+    if device.type == "cuda" and distributed.world_size() == 1 and torch.cuda.device_count() > 1:
         note(f"using one of {torch.cuda.device_count()} GPUs; `accelerate launch` uses them all")
     # A launcher's own ZeRO-3 settings are now in force, and would shard the models that are built to prepare the run.
-    unset_hf_deepspeed_config()
+    unset_zero3_loading()
 
 
-def _checked(config: RunConfig, dataset: Dataset, sampler: Sampler | None) -> Dataset:
-    dataset.test_splits(config.run.eval_splits)
-    steps = config.schedule(TrainingSplit(dataset, sampler=sampler).count).steps
-    if config["warmup_steps"] >= steps:
-        warn(f"the warm-up of {config['warmup_steps']:.0f} steps outlasts the run of {steps}")
-    return dataset
+def _check_against_data(config: RunConfig, split: TrainingSplit) -> None:
+    evaluation_splits(config, split.dataset)
+    steps = Schedule.from_config(config, len(split)).steps
+    if config.warmup_steps >= steps:
+        warn(f"the warm-up of {config.warmup_steps:.0f} steps outlasts the run of {steps}")

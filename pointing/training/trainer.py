@@ -1,7 +1,7 @@
-"""TRL's `SFTTrainer`, taught to read our packed batches. Its loss is unchanged unless a batch has soft targets."""
+"""TRL's `SFTTrainer`, adapted to packed batches. Its loss is unchanged unless a batch has soft targets."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from trl import SFTTrainer
 
+from pointing.config.run import Part
 from pointing.console import progress
-from pointing.models.family import Part
 from pointing.training.data.collators import Collator, PackedCollator
 from pointing.training.data.schedule import epoch_numbers
 from pointing.training.data.targets import IGNORED
@@ -21,7 +21,17 @@ _TARGETS = "labels", "shift_labels", "target_ids", "target_weights"
 
 
 class PointingTrainer(SFTTrainer):
-    """Trains on the collator's examples in `order`. `learning_rates` overrides the rate of a part of the model."""
+    """Trains on the collator's examples in a fixed order.
+
+    Args:
+        model: The transformers model.
+        args: TRL's `SFTConfig`.
+        collator: Turns (index, epoch) pairs into a batch.
+        order: The (steps, global batch) indices of the examples.
+        learning_rates: Overrides the learning rate of parts of the model.
+        muon: Whether hidden weight matrices are optimised with Muon.
+        validator: Called with the trainer at each evaluation step. It returns the metrics to log.
+    """
 
     def __init__(
         self,
@@ -31,8 +41,10 @@ class PointingTrainer(SFTTrainer):
         order: np.ndarray,
         learning_rates: Mapping[Part, float] | None = None,
         muon: bool = False,
+        validator: Callable[["PointingTrainer"], dict[str, float]] | None = None,
         **kwargs: Any,
     ) -> None:
+        self.validator = validator
         self.family = collator.examples.chat.family
         self.learning_rates = learning_rates or {}
         self.muon = muon
@@ -42,7 +54,9 @@ class PointingTrainer(SFTTrainer):
             self.family.speed_up(model)
             accept_packed_batches(model, self.family)
         draws = Dataset.from_dict({"index": order.ravel(), "epoch": epoch_numbers(order).ravel()})
-        super().__init__(model, args, collator, draws, processing_class=self.family.processor, **kwargs)
+        # The base class evaluates only if it has an evaluation set, which `evaluate` below does not read.
+        placeholder = draws if validator else None
+        super().__init__(model, args, collator, draws, placeholder, processing_class=self.family.processor, **kwargs)
         # TRL's loss is always divided by the tokens of the whole step, whatever the model says of its own loss.
         self.model_accepts_loss_kwargs = True
         self.remove_callback(ProgressCallback)
@@ -85,6 +99,17 @@ class PointingTrainer(SFTTrainer):
         loss = super().training_step(*args, **kwargs)
         self.diverged |= not loss.isfinite().item()
         return loss
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """Validate by generation, in place of computing a loss."""
+        metrics = self.validator(self) if self.validator else {}
+        if metrics:
+            # TRL adds its running training metrics to any log that is written in training mode.
+            self.model.eval()
+            self.log(dict(metrics))
+            self.model.train()
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         # The stock method counts the parameters again at every step.

@@ -3,34 +3,37 @@
 from dataclasses import replace
 from pathlib import Path
 
+from pointing.config.run import MODES, Architecture, RunConfig
+from pointing.models.loading import without_progress_bars
 from pointing.models.scratch import save_untrained_model
 from pointing.models.scratch_compact import save_untrained_compact
-from pointing.runs.checkpoint import MODES
-from pointing.training.data.conversations import Conversation, Conversations
-from pointing.training.run_config import RunConfig
+from pointing.training.data.conversations import Conversation, Conversations, PromptStyle
 
 _CORPUS_ROWS = 1000
 _SAMPLE_IMAGES = 100
 
 
+@without_progress_bars()
 def build_untrained_model(folder: Path, config: RunConfig, conversations: Conversations) -> None:
     """The vocabulary covers both modes, so a mode starts from the same weights whether or not the other is run."""
-    run, size, source = config.run, config.architecture, conversations.source
-    styles = [run.style(mode) for mode in (run.modes if source[0].example.objects is None else MODES)]
+    architecture, source = config.architecture or Architecture(), conversations.source
+    styles = [
+        PromptStyle.from_config(config, mode) for mode in (config.modes if source[0].example.objects is None else MODES)
+    ]
     indices = [*range(min(len(source), _CORPUS_ROWS))]
-    if run.text_replay or conversations.text_source:
+    if config.text_replay or conversations.text_source:
         indices += range(len(source), len(source) + _CORPUS_ROWS)
     sample = [conversations.get(index) for index in indices]
-    if size.family == "compact":
+    if architecture.family == "compact":
         corpus = [text for item in map(_without_positions, sample) for style in styles for text in item.render(style)]
         prompt_parts = [part for style in styles for part in style.prompt.split("{label}")]
         words = [*sorted(conversations.dataset.labels("train")), *prompt_parts]
-        image_size = conversations.augmentation.crop_size or size.image_size
-        save_untrained_compact(folder, size, image_size, corpus, words, config["seed"])
+        image_size = conversations.augmentation.crop_size or architecture.image_size
+        save_untrained_compact(folder, architecture, image_size, corpus, words, config.seed)
     else:
         corpus = [text for item in sample for style in styles for text in item.render(style)]
         loaders = (item.shown.load_image for item in sample[:_SAMPLE_IMAGES] if item.shown and item.shown.load_image)
-        save_untrained_model(folder, size, corpus, (load_image() for load_image in loaders), config["seed"])
+        save_untrained_model(folder, architecture, corpus, (load_image() for load_image in loaders), config.seed)
 
 
 def _without_positions(conversation: Conversation) -> Conversation:

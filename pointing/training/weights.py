@@ -6,19 +6,20 @@ from typing import Any
 from torch import nn
 from trl import get_peft_config
 
+from pointing.config.config import RunConfig
+from pointing.config.run import PARTS, Part
 from pointing.errors import UserError
 from pointing.models import Family
-from pointing.training.run_config import RunConfig
-from pointing.training.settings import PARTS, RunSettings
+from pointing.training.arguments import build_model_config
 
 
-def frozen_parts(run: RunSettings, family: Family) -> list[str]:
+def frozen_parts(config: RunConfig, family: Family) -> list[Part]:
     """Those that the settings name, and a tower that the family leaves frozen by default."""
-    by_default = family.freezes_vision and run.vision_learning_rate is None and len(run.freeze) < len(PARTS) - 1
-    return [*run.freeze, "vision"] if by_default else run.freeze
+    by_default = family.freezes_vision and config.vision_learning_rate is None and len(config.freeze) < len(PARTS) - 1
+    return [*config.freeze, "vision"] if by_default else config.freeze
 
 
-def freeze_parts(model: Any, family: Family, parts: list[str]) -> None:
+def freeze_parts(model: Any, family: Family, parts: list[Part]) -> None:
     for name, weight in model.named_parameters():
         if family.part_of(name) in parts:
             weight.requires_grad_(False)
@@ -26,7 +27,7 @@ def freeze_parts(model: Any, family: Family, parts: list[str]) -> None:
 
 def lora_config(model: Any, family: type[Family], config: RunConfig) -> Any:
     """TRL's LoRA settings, or None. Adapters go on every linear layer but the head, and never on a frozen part."""
-    lora = get_peft_config(config.model)
+    lora = get_peft_config(build_model_config(config))
     if lora is None:
         return None
     from peft.tuners.tuners_utils import check_target_module_exists  # Slow to import.
@@ -39,8 +40,8 @@ def lora_config(model: Any, family: type[Family], config: RunConfig) -> Any:
     targets = [
         name
         for name, module in model.named_modules()
-        if is_target(name, module) and family.part_of(name) not in config.run.freeze
+        if is_target(name, module) and family.part_of(name) not in config.freeze
     ]
     if not targets:
         raise UserError(f"lora_target_modules {lora.target_modules} match no module outside the frozen parts")
-    return dataclasses.replace(lora, target_modules=targets, revision=config.model.model_revision)
+    return dataclasses.replace(lora, target_modules=targets, revision=config.model_revision)

@@ -1,6 +1,6 @@
 """Crops, mirrors, rotations and colour changes that move an example's points and boxes with its pixels."""
 
-from pointing.transforms.augmentation import Augmentation, Flips, Transform, mirror_axes
+from pointing.transforms.augmentation import Augmentation, Transform, mirror_axes
 from pointing.transforms.warp import Warp, shrink
 
-__all__ = ["Augmentation", "Flips", "Transform", "Warp", "mirror_axes", "shrink"]
+__all__ = ["Augmentation", "Transform", "Warp", "mirror_axes", "shrink"]

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 from PIL import Image
 
+from pointing.config.run import Flips
 from pointing.errors import UserError
 from pointing.example import Example, Size
 from pointing.transforms.warp import Warp
-
-Flips = Literal["none", "horizontal", "vertical", "both"]
 
 OBJECT_CROP_SHARE = 0.25
 """The share of crops that are placed over a random object, so that a rare label is still seen often."""

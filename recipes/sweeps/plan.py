@@ -13,13 +13,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, StringConstraints
 
-from pointing.config import FORMAT_VERSION, Settings, Values, check_version, load_settings, validate_as
+from pointing.config import FORMAT_VERSION, Settings, Values, check_version, load_settings, merge, validate_as
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
 from pointing.runs.sweep import DATA_FOLDER
+from pointing.training.presets import NESTED_KEYS, PRESETS, REPLACES, file_settings, resolve_config
 from recipes.commands import RECIPES
-from recipes.presets import PRESETS, file_values, overlay, resolve
-from recipes.scenes import SceneSettings, with_scenes
+from recipes.scenes import SceneConfig, with_scenes
 
 SWEEPS = PRESETS / "sweeps"
 MAX_CELLS = 1000
@@ -107,11 +107,8 @@ def plan(sweep: SweepFile, path: Path, folder: Path) -> list[Cell]:
             if twice := [key for key in own if key.replace("-", "_") in {it.replace("-", "_") for it in point}]:
                 raise UserError(f"{twice[0]} is set by both the variant and the grid")
             values = _merged([sweep.settings, own, point]) | {"seed": seed}
-            for key in ("dataset", "ood_dataset"):
-                if (name := str(values.get(key) or "")) in sweep.datasets:
-                    values[key] = str((folder / DATA_FOLDER / name).resolve())
-                elif name:
-                    values[key] = str(Dataset(name).folder.resolve())
+            for key in values.keys() & {"dataset", "ood_dataset"}:
+                values[key] = _dataset_path(values[key], sweep, folder)
             cells.append(Cell(condition, panel and str(panel), str(recipe), seed, *_checked(recipe, values, path)))
         except UserError as error:
             raise UserError(f"{path}, {condition}: {str(error).removeprefix(f'{path}: ')}") from None
@@ -122,9 +119,18 @@ def plan(sweep: SweepFile, path: Path, folder: Path) -> list[Cell]:
     return cells
 
 
+def _dataset_path(name: Any, sweep: SweepFile, folder: Path) -> Any:
+    """The absolute folder of one of the sweep's datasets or of an existing one, or a list of them."""
+    if isinstance(name, list):
+        return [_dataset_path(item, sweep, folder) for item in name]
+    if str(name) in sweep.datasets:
+        return str((folder / DATA_FOLDER / str(name)).resolve())
+    return name and str(Dataset(str(name)).folder.resolve())
+
+
 def _merged(layers: list[Values]) -> Values:
     """A key such as `scenes.gradient` sets one value inside a mapping, after any layer has set the whole."""
-    merged: Values = {}
+    settings = []
     for key, value in sorted((item for layer in layers for item in layer.items()), key=lambda item: "." in item[0]):
         name, *inner = key.split(".")
         name = name.replace("-", "_")
@@ -132,10 +138,10 @@ def _merged(layers: list[Values]) -> Values:
             raise UserError(f"{name} cannot be set here: {_NOT_VARIED[name]}")
         if name == "config" and not value:
             raise UserError("config is empty")
-        if inner and (name not in ("scenes", "architecture") or len(inner) > 1):
+        if inner and (name not in NESTED_KEYS or len(inner) > 1):
             raise UserError(f"{key}: only scenes and architecture have keys of their own, one level deep")
-        merged = overlay(merged, {"base" if name == "config" else name: {inner[0]: value} if inner else value})
-    return merged
+        settings.append({"base" if name == "config" else name: {inner[0]: value} if inner else value})
+    return merge(settings, NESTED_KEYS, REPLACES)
 
 
 def _checked(recipe: Any, values: Values, path: Path) -> tuple[Values, bool]:
@@ -143,14 +149,14 @@ def _checked(recipe: Any, values: Values, path: Path) -> tuple[Values, bool]:
     if recipe is None:
         raise UserError(f"there is no `recipe`; choose from {', '.join(RECIPES)}")
     look_up("recipe", str(recipe), RECIPES)
-    settings = importlib.import_module(f"recipes.{recipe}").Settings
-    values = file_values(values, path, settings)
+    module = importlib.import_module(f"recipes.{recipe}")
+    values = file_settings(values, path, module.Config)
     if (beside := path.parent / str(values.get("base"))).is_file():
         values["base"] = str(beside.resolve())
-    config = resolve(recipe, settings, values)
-    if isinstance(config.run, SceneSettings):
-        with_scenes(config)
-    return values, bool(config["deepspeed"])
+    config = resolve_config(recipe, module.Config, values)
+    if isinstance(config, SceneConfig):
+        with_scenes(config, config.task)  # type: ignore[attr-defined]
+    return values, bool(config.deepspeed)
 
 
 def _short(value: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from pointing.training.settings import RunSettings
 from transformers import AutoProcessor
 
 from pointing import UserError
@@ -24,7 +25,6 @@ from pointing.training.data.collators import PackedCollator, StockCollator
 from pointing.training.fit import build_trainer
 from pointing.training.memory import MemoryEstimate, activation_bytes
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
-from pointing.training.settings import RunSettings
 from recipes import real_count
 from recipes.arguments import read_arguments
 from tests.samples import as_flags, dotted, draws

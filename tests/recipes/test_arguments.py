@@ -4,65 +4,78 @@ from pointing import UserError
 from pointing.models.published import published_config
 from pointing.runs.folder import lock_run_folder
 from pointing.training import memory
+from pointing.training.arguments import build_sft_config
+from pointing.training.data.conversations import PromptStyle
+from pointing.training.data.schedule import Schedule
 from pointing.training.memory import MemoryEstimate, should_checkpoint_activations
+from pointing.training.presets import PRESETS
 from recipes.arguments import read_arguments
-from recipes.point_count import Settings
-from recipes.presets import PRESETS
+from recipes.point_count import Config
 from recipes.scenes import with_scenes
 from tests.samples import prepared_for, refusal, run_recipe
 
+OPERATIONAL = {
+    *("dataset", "fast_path", "dry_run", "keep_checkpoints", "output_dir", "report_to", "run_name", "use_cpu"),
+    *("per_device_train_batch_size", "per_device_eval_batch_size", "save_steps", "save_strategy", "save_total_limit"),
+    *("activation_checkpointing", "gradient_checkpointing", "torch_compile", "ddp_timeout"),
+}
+
 
 def read(words):
-    return read_arguments("point_count", "", Settings, words.split())
+    return read_arguments("point_count", "", Config, words.split())
 
 
 @pytest.mark.parametrize("preset", [path.stem for path in (PRESETS / "point_count").glob("*.yaml")])
 def test_every_preset_is_sound(preset):
-    config, _ = with_scenes(read(f"--config {preset} --use_cpu"))
-    assert max(config.run.scenes["splits"]["train"]["counts"]) == 10
-    assert config.sft_config(deepspeed=None).learning_rate > 0
+    config, _ = with_scenes(read(f"--config {preset} --use_cpu"), "counting")
+    assert max(config.scenes["splits"]["train"]["counts"]) == 10
+    assert build_sft_config(config, deepspeed=None).learning_rate > 0
 
 
 @pytest.mark.parametrize("preset", ["paper", "paper-medium-to-high", "paper-high-to-medium"])
 def test_the_papers_settings(preset):
     config = read(f"--config {preset}")
-    assert config.model.model_name_or_path == "Qwen/Qwen2-VL-7B-Instruct"
-    assert (config["learning_rate"], config["lr_scheduler_type"], config["warmup_steps"]) == (1e-5, "cosine", 200)
-    assert (config.bf16, config["deepspeed"]["zero_optimization"]["stage"], config.schedule(2000).steps) == (
+    assert config.model_name_or_path == "Qwen/Qwen2-VL-7B-Instruct"
+    assert (config.learning_rate, config.lr_scheduler_type, config.warmup_steps) == (1e-5, "cosine", 200)
+    assert (config.bf16, config.deepspeed["zero_optimization"]["stage"], Schedule.from_config(config, 2000).steps) == (
         True,
         3,
         1250,
     )
-    assert (config.run.aids, config.run.freeze, config.model.use_peft, config.run.trace) == ({}, [], False, "described")
+    assert (config.auxiliary_signals, config.freeze, config.use_peft, config.trace) == ({}, [], False, "described")
     assert [config.micro_batch(ranks) for ranks in (1, 2, 8)] == [(2, 4), (2, 2), (1, 1)]
 
 
 def test_a_model_chooses_the_finetune_preset():
-    assert read("").run.aids
-    assert not read("--model-name-or-path=some/model").run.aids
+    assert read("").auxiliary_signals
+    assert not read("--model-name-or-path=some/model").auxiliary_signals
 
 
 def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     (tmp_path / "mine.yaml").write_text("learning-rate: 1e-4\nseed: 3\nmodes: point\nnum_train_epochs: 2\n")
     config = read(f"--config {tmp_path / 'mine.yaml'} --seed 4")
-    assert (config["learning_rate"], config["seed"], config["weight_decay"], config.run.modes) == (
+    assert (config.learning_rate, config.seed, config.weight_decay, config.modes) == (
         1e-4,
         4,
         0.05,
         ["point"],
     )
-    assert config.schedule(280).steps == 20
+    assert Schedule.from_config(config, 280).steps == 20
 
 
 def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):
     (tmp_path / "a.yaml").write_text("base: b.yaml\ngradient_accumulation_steps: 2")
     (tmp_path / "b.yaml").write_text("base: tiny\nnum_train_epochs: 1\nlr_scheduler_type: cosine")
     config = read(f"--config {tmp_path / 'a.yaml'} --direct_prompt null")
-    assert (config.micro_batch(1), config.schedule(560).steps, config["lr_scheduler_kwargs"]) == ((32, 2), 10, None)
-    assert config.run.style("direct").prompt.startswith("How many")
+    assert (config.micro_batch(1), Schedule.from_config(config, 560).steps, config.lr_scheduler_kwargs) == (
+        (32, 2),
+        10,
+        None,
+    )
+    assert PromptStyle.from_config(config, "direct").prompt.startswith("How many")
 
 
-@pytest.mark.parametrize("key", sorted({*Settings.__dataclass_fields__, "seed"} - {"dataset", "fast_path", "dry_run"}))
+@pytest.mark.parametrize("key", sorted({*Config.model_fields} - OPERATIONAL))
 def test_any_setting_that_shapes_a_run_makes_it_a_different_run(key, tmp_path):
     with lock_run_folder(tmp_path, {key: 1, "logging_steps": 1}):
         pass
@@ -82,8 +95,8 @@ def test_accumulation_steps_set_the_global_batch_as_in_stock_trl():
     ("settings", "message"),
     [
         ({"max_step": 3}, "did you mean --max_steps"),
-        ({"max_steps": "many"}, "invalid int"),
-        ({"modes": "pointing"}, "unknown mode"),
+        ({"max_steps": "many"}, "max_steps: Input should be a valid integer"),
+        ({"modes": "pointing"}, "modes: Input should be 'point' or 'direct'"),
         ({"trace": "direct"}, "has no points"),
         ({"report_to": "tensorbord"}, "not an installed tracker"),
         ({"packing": True}, "already packed"),

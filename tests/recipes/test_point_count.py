@@ -82,16 +82,9 @@ def test_a_refused_run_leaves_its_folder_free(tmp_path, capsys):
 
 def test_a_dry_run_shows_the_supervised_tokens_and_loads_no_weights(photos, pretrained, tmp_path, capsys, monkeypatch):
     monkeypatch.delattr("pointing.training.fit.load_weights")
-    with pytest.raises(SystemExit) as stop:
-        settings = {
-            "dataset": photos.folder,
-            "model_name_or_path": pretrained,
-            "warmup_steps": 200,
-            "deepspeed": "zero3",
-        }
-        run_recipe(tmp_path / "run", "real_count", dry_run=True, **settings)
+    settings = {"dataset": photos.folder, "model_name_or_path": pretrained, "warmup_steps": 200, "deepspeed": "zero3"}
+    run_recipe(tmp_path / "run", "real_count", dry_run=True, **settings)
     printed = capsys.readouterr()
-    assert stop.value.code == 0
     assert "supervised: '[0]<|im_end|>'" in printed.out
     assert f"{sum(weight.numel() for weight in weights(pretrained).values()):,} parameters" in printed.out
     assert "warm-up of 200 steps outlasts the run of 3" in printed.err

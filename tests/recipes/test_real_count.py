@@ -232,8 +232,8 @@ def test_a_named_backbone_is_frozen_unless_it_has_a_rate_and_is_saved_inside(dot
     ("settings", "message"),
     [
         ({"crop_size": 50}, "must be a multiple of 8"),
-        ({"rotation": 360}, "rotation must be from 0 to 180"),
-        ({"flips": "yes"}, "choose from none, horizontal"),
+        ({"rotation": 360}, "rotation: Input should be less than or equal to 180"),
+        ({"flips": "yes"}, "flips: Input should be 'none', 'horizontal'"),
         ({"crops": False, "scale": 2}, "cannot go with --crops false"),
         ({"optim": "sgd"}, "set --muon false"),
     ],

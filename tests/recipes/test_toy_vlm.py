@@ -9,7 +9,7 @@ from pointing import Dataset, Pointer
 from pointing.training.data.collators import Collator
 from pointing.training.data.sources import GeneratedSource
 from recipes.arguments import read_arguments
-from recipes.toy_vlm import Settings
+from recipes.toy_vlm import Config
 from tests.samples import TOY_SCENES, read_lines, refusal, run_recipe, weights
 
 QUICK = {"text_steps": 3, "max_steps": 3, "global_batch_size": 8, "warmup_steps": 0, "eval_limit": 4}
@@ -92,5 +92,5 @@ def test_boards_in_the_text_phase_are_refused(tmp_path, capsys):
 
 
 def test_one_size_can_be_changed_without_losing_the_presets_others():
-    size = read_arguments("toy_vlm", "", Settings, ["--architecture", "{layers: 6}"]).architecture
+    size = read_arguments("toy_vlm", "", Config, ["--architecture", "{layers: 6}"]).architecture
     assert (size.layers, size.family, size.patch_size) == (6, "toy_vlm", 8)

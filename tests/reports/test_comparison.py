@@ -41,7 +41,7 @@ def test_seeds_are_grouped_averaged_and_paired(tmp_path):
     ]
     [axes] = accuracy_figure(conditions).axes
     assert [line.get_ydata()[0] for line in axes.lines] == pytest.approx([0.4, 0.45])
-    assert conditions[0].pooled().results[0]["by_count"]["2"]["interval"] == [0.2, 0.6]
+    assert conditions[0].pooled().entries[0]["by_count"]["2"]["interval"] == [0.2, 0.6]
 
 
 def test_scenes_that_only_share_a_name_are_not_paired(tmp_path):

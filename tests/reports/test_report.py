@@ -29,7 +29,7 @@ def test_the_figure_draws_each_modes_accuracy_and_shades_the_training_counts(tra
     run = Results.load(trained_run)
     [axes] = accuracy_figure([Condition("run", [run])]).axes
     for line, mode in zip(axes.lines, ("point", "direct"), strict=True):
-        entries = [entry for entry in run.results if entry["mode"] == mode]
+        entries = [entry for entry in run.entries if entry["mode"] == mode]
         assert line.get_xydata().tolist() == [
             [int(n), at["accuracy"]] for it in entries for n, at in it["by_count"].items()
         ]

@@ -105,7 +105,7 @@ def test_without_boxes_the_default_radius_follows_the_spacing(tmp_path):
         objects = tuple(SceneObject(10 + gap * x, 10 + gap * y) for x in range(3) for y in range(3))
         return write_dataset(tmp_path / name, {"train": [replace(dotted("a", (1000, 800), 9), objects=objects)]})
 
-    dense, sparse = HitRule.of(dataset("dense", 12)), HitRule.of(dataset("sparse", 300))
+    dense, sparse = HitRule.for_dataset(dataset("dense", 12)), HitRule.for_dataset(dataset("sparse", 300))
     assert (dense.radius_in((1000, 800)), sparse.radius_in((1000, 800))) == (9, 50)
     pair = [Point(30, 10)], [SceneObject(10, 10)], (1000, 800)
     assert (match_points(*pair, dense), match_points(*pair, sparse)) == ([], [(0, 0)])

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from pointing.errors import exit_on_user_error
+from pointing.cli import run_command
 from pointing.training import fit, zero
 from pointing.training.trainer import PointingTrainer
 from recipes.point_count import main
@@ -29,5 +29,4 @@ def preempted_step(trainer, *args):
 
 zero.release, PointingTrainer.training_step = reporting_release, preempted_step
 fit.SIGTERM_EXIT_CODE = 0
-with exit_on_user_error():
-    main(sys.argv[1:])
+run_command(main, sys.argv[1:])

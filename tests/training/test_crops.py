@@ -131,7 +131,7 @@ def test_image_tokens_are_taught_every_labels_objects(tmp_path):
 
 
 def loss_and_gradients(prepared, folder, **changes):
-    config = replace(prepared.config, values=prepared.config.values | changes)
+    config = prepared.config.replace(**changes)
     trainer = build_trainer(replace(prepared, config=config), "point", folder)
     loss = trainer.compute_loss(trainer.model.train(), trainer.data_collator(draws(0, 1, 2, 3, 4)))
     return loss, torch.autograd.grad(loss, list(trainer.model.parameters()))

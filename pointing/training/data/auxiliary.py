@@ -10,20 +10,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pointing.config.run import PointOrder
 from pointing.example import SceneObject
 from pointing.traces import Canvas, Point, Trace
-from pointing.traces.format import Order, in_order
+from pointing.traces.format import sort_points
 
 LONGEST_SEARCH = 4
 
 
 @dataclass(frozen=True)
 class AuxiliarySignals:
-    """The settings of the same names: see `RunSettings`."""
+    """The settings of the same names in `RunConfig`."""
 
-    counting_on: float = 0.0
-    count_to: int | None = None
-    fillers: float = 1.4
+    counting_on: float
+    count_to: int | None
+    fillers: float
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ class CountingOn:
 
 
 def text_count(
-    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, length: int, order: Order
+    rng: np.random.Generator, places: Sequence[Point], canvas: Canvas, length: int, order: PointOrder
 ) -> tuple[list[str], Trace]:
     """A text-only question: a list of `places`, to be numbered and totalled."""
-    points = in_order(_some_of(rng, places, length), order, rng)
+    points = sort_points(_some_of(rng, places, length), order, rng)
     return [_listed(point, canvas) for point in points], Trace(tuple(points), len(points))
 
 
@@ -77,7 +78,7 @@ def text_search(
 
 def _some_of(rng: np.random.Generator, places: Sequence[Point], count: int) -> list[Point]:
     chosen = rng.choice(len(places), count, replace=count > len(places))
-    return in_order([places[index] for index in chosen], "xy", rng)
+    return sort_points([places[index] for index in chosen], "xy", rng)
 
 
 def _listed(point: Point, canvas: Canvas) -> str:

@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from pointing.config.run import PointOrder, RunConfig
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject
 from pointing.models import Family
 from pointing.prompts import fill_prompt
-from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.traces.format import Order, in_order
+from pointing.traces import Canvas, Point, Trace, TraceFormat, trace_format
+from pointing.traces.format import sort_points
 from pointing.training.data.auxiliary import LONGEST_SEARCH, AuxiliarySignals, CountingOn, text_count, text_search
 from pointing.training.data.sources import Source, SourceExample
 from pointing.transforms import Augmentation
@@ -26,10 +27,15 @@ _COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER = range(1, 5)
 
 @dataclass(frozen=True)
 class PromptStyle:
-    """How one mode asks and answers."""
+    """The trace format and the prompt template of one mode."""
 
     format: TraceFormat
     prompt: str
+
+    @classmethod
+    def from_config(cls, config: RunConfig, mode: str) -> "PromptStyle":
+        trace, prompt = trace_format(config.trace_for(mode)), config.prompt_for(mode)
+        return cls(trace, trace.prompt if prompt is None else prompt)
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,9 @@ class Conversations:
     text_source: Source | None
     """The dataset's own text-only rows. Without them, text replay makes up lists."""
     seed: int
-    aids: AuxiliarySignals
+    signals: AuxiliarySignals
     augmentation: Augmentation
-    order: Order
+    order: PointOrder
     family: Family | None
     """None while the model is still to be built from a sample of these conversations."""
 
@@ -86,12 +92,12 @@ class Conversations:
         except UserError as error:
             raise UserError(f"row {item.example.id}: {error}") from None
 
-    def object_counts(self, text_rows: int) -> np.ndarray:
-        """The objects in each example's scene, and then in each of `text_rows` lists."""
+    def object_counts(self, text_examples: int) -> np.ndarray:
+        """The objects in each example's scene, and then in each of `text_examples` lists."""
         if self.text_source:
-            texts = np.resize(self.text_source.object_counts(), text_rows)
+            texts = np.resize(self.text_source.object_counts(), text_examples)
         else:
-            texts = np.fromiter(map(self._list_length, range(text_rows)), int)
+            texts = np.fromiter(map(self._list_length, range(text_examples)), int)
         return np.concatenate([self.source.object_counts(), texts])
 
     def _augmented(
@@ -103,7 +109,7 @@ class Conversations:
 
     def _conversation(self, item: SourceExample, rng: Callable[[int], np.random.Generator]) -> Conversation:
         example, family = item.example, self.family if item.load_image else None
-        trace, aid = Trace.of(example), None
+        trace, counting_on = Trace.of(example), None
         if family and family.coordinate_tokens:
             trace = replace(trace, points=tuple(family.coordinate_tokens.snap(it, example.size) for it in trace.points))
         if self.order != "xy":
@@ -112,18 +118,22 @@ class Conversations:
                     "a search, and a list that is given as text, have their own order; set --point_order xy"
                 )
             width = family.token_width(example.size) if family and self.order == "columns" else 1.0
-            trace = replace(trace, points=tuple(in_order(trace.points, self.order, rng(_ORDER), width)))
-        if self.aids.counting_on and item.load_image and (draws := rng(_COUNTING_ON)).random() < self.aids.counting_on:
+            trace = replace(trace, points=tuple(sort_points(trace.points, self.order, rng(_ORDER), width)))
+        if (
+            self.signals.counting_on
+            and item.load_image
+            and (draws := rng(_COUNTING_ON)).random() < self.signals.counting_on
+        ):
             if example.is_search:
                 raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
-            aid = CountingOn.draw(draws, self._most_already_counted, self.aids.fillers)
+            counting_on = CountingOn.draw(draws, self._most_already_counted, self.signals.fillers)
 
         def question(template: str) -> str:
             prompt = fill_prompt(template, example.query, example.text)
-            return aid.prompt(prompt) if aid else prompt
+            return counting_on.prompt(prompt) if counting_on else prompt
 
         canvas = Canvas(example.size, family.resized(example.size) if family else None)
-        return Conversation(example.id, aid.trace(trace) if aid else trace, canvas, item, question)
+        return Conversation(example.id, counting_on.trace(trace) if counting_on else trace, canvas, item, question)
 
     def _text_list(self, number: int, rng: np.random.Generator) -> Conversation:
         """A list of places from the first training scenes, to count or to search."""
@@ -160,7 +170,7 @@ class Conversations:
         """The highest number that the aids teach."""
         splits = self.dataset.card.splits
         usual = splits[TEXT_SPLIT].max_count if TEXT_SPLIT in splits else 2 * splits["train"].max_count
-        return self.aids.count_to or max(1, usual)
+        return self.signals.count_to or max(1, usual)
 
     @property
     def _most_already_counted(self) -> int:

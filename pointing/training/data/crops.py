@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pointing.config.config import Architecture, RunConfig
 from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
@@ -16,7 +17,6 @@ from pointing.models import Family
 from pointing.models.compact import Compact
 from pointing.runs.checkpoint import CropSettings
 from pointing.scoring.matching import neighbour_distances
-from pointing.training.run_config import RunConfig
 
 MAX_SCALE = 4.0
 _SPACING_PERCENTILE, _SIZE_PER_SPACING = 25, 1.25
@@ -26,6 +26,7 @@ _LARGEST_GUESS = 1 / 12
 _SMALLEST_SHARE = 0.5
 _OBJECTS_ACROSS = 1.1
 _SIZED_ROWS = 5000
+_SCALE_TOLERANCE = 2.5
 
 # How many image tokens wide a typical object is made, and a crop.
 _SMALL_MODEL_OBJECT_TOKENS, _SMALL_MODEL_CROP_TOKENS = 2.5, range(6, 9)
@@ -81,25 +82,29 @@ def choose_crops(config: RunConfig, dataset: Dataset, family: Family | None) -> 
 
     `family` is that of the pretrained model, or None for a model that is still to be built.
     """
-    run, first = config.run, next(dataset.examples("train"))
-    if first.image is None:
+    if next(dataset.examples("train")).image is None:
         raise UserError(f"{dataset.folder} has no images to crop; set --crops false")
     stride = 1 + dataset.card.splits["train"].images // _SIZED_ROWS
     photos = itertools.groupby(dataset.examples("train", images=False), lambda row: row.image_id)
     sizes = ObjectSizes.of(row for _, rows in itertools.islice(photos, 0, None, stride) for row in rows)
     if family is None:
-        token = config.architecture.patch_size * config.architecture.merge_size
+        architecture = config.architecture or Architecture()
+        token = architecture.patch_size * architecture.merge_size
         target, choices = _SMALL_MODEL_OBJECT_TOKENS * token, [tokens * token for tokens in _SMALL_MODEL_CROP_TOKENS]
     else:
-        side = run.crop_size or (family.image_size if isinstance(family, Compact) else _PRETRAINED_CROP_SIZE)
+        side = config.crop_size or (family.image_size if isinstance(family, Compact) else _PRETRAINED_CROP_SIZE)
         tokens = _SMALL_MODEL_OBJECT_TOKENS if isinstance(family, Compact) else _PRETRAINED_OBJECT_TOKENS
         target, choices = tokens * family.token_width((side, side)), [side]
-    scale = run.scale or sizes.scale(target)
-    crop_size = run.crop_size or sizes.crop_size(scale, choices)
+    scale = config.scale or sizes.scale(target)
+    crop_size = config.crop_size or sizes.crop_size(scale, choices)
     note(
         f"a typical object is {sizes.overall:.0f} px wide, going by {sizes.method}; training with --scale {scale:g} "
         f"--crop_size {crop_size}, so a crop covers {crop_size / scale:.0f} px of a photo"
     )
-    if sizes.method == "photo size" and not run.scale:
+    if sizes.method == "photo size" and not config.scale:
         warn(f"the points are too sparse to show the objects' size; if it is N px, set --scale to {target:.0f}/N")
-    return CropSettings(scale=scale, crop_size=crop_size, object_sizes=sizes.by_label, flips=run.flips, views=run.views)
+    elif sizes.method != "photo size" and not 1 / _SCALE_TOLERANCE < scale / sizes.scale(target) < _SCALE_TOLERANCE:
+        warn(f"the sizes of these objects suggest --scale {sizes.scale(target):g}")
+    return CropSettings(
+        scale=scale, crop_size=crop_size, object_sizes=sizes.by_label, flips=config.flips, views=config.views
+    )

@@ -10,7 +10,7 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -50,6 +50,9 @@ class Source(Protocol):
     def image_keys(self) -> np.ndarray:
         """For each example, a number that is shared by examples with the same image, or -1 if it has none."""
 
+    def dataset_indices(self) -> np.ndarray:
+        """For each example, which dataset of a mixture it came from."""
+
 
 class Sampler(Protocol):
     """Generates any row of a training split on demand, so that a million rows take no disk and no waiting."""
@@ -79,6 +82,9 @@ class GeneratedSource:
     def image_keys(self) -> np.ndarray:
         return np.arange(len(self)) if self[0].load_image else np.full(len(self), -1)
 
+    def dataset_indices(self) -> np.ndarray:
+        return np.zeros(len(self), int)
+
 
 WINDOW_CROPS = 6
 """The side of a stored window, in crops. A crop then costs the same to decode whatever the size of its photo."""
@@ -88,17 +94,20 @@ _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE images (image INTEGER PRIMARY KEY, file BLOB);
-CREATE TABLE examples (position INTEGER PRIMARY KEY, image INTEGER, objects INTEGER, fields TEXT);
+CREATE TABLE examples (position INTEGER PRIMARY KEY, image INTEGER, objects INTEGER, dataset INTEGER, fields TEXT);
 CREATE INDEX examples_by_image ON examples (image);
 """
 _example_fields = attrgetter("id", "image_id", "width", "height", "task", "query", "answer", "text")
 _object_fields = attrgetter(*SceneObject.__slots__)
 
 
-def write_store(path: Path, examples: Iterable[Example], crops: CropSettings | None = None) -> None:
+def write_store(
+    path: Path, examples: Iterable[Example], crops: CropSettings | None = None, mixture: Sequence[str] = ()
+) -> None:
     """Store every example, and each image once.
 
     With `crops`, photos are shrunk to the training scale and cut into windows, each of which is an example.
+    `mixture` has the names that the ids of a mixture of datasets start with.
     """
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript(_TABLES)
@@ -109,8 +118,10 @@ def write_store(path: Path, examples: Iterable[Example], crops: CropSettings | N
                 if image is not None:
                     database.execute("INSERT INTO images VALUES (?, ?)", (key, image))
                 for example in part:
-                    values = next(positions), key, len(example.objects or ()) or example.count, _to_json(example)
-                    database.execute("INSERT INTO examples VALUES (?, ?, ?, ?)", values)
+                    objects, name = len(example.objects or ()) or example.count, example.id.partition("/")[0]
+                    dataset = mixture.index(name) if name in mixture else 0
+                    values = next(positions), key, objects, dataset, _to_json(example)
+                    database.execute("INSERT INTO examples VALUES (?, ?, ?, ?, ?)", values)
 
 
 class StoredSource:
@@ -133,7 +144,7 @@ class StoredSource:
         return len(self._index)
 
     def __getitem__(self, index: int) -> SourceExample:
-        position, key, _ = self._index[index].tolist()
+        position, key = self._index[index, :2].tolist()
         [example] = self._examples("position = ?", position)
         if key < 0:
             return SourceExample(example, None)
@@ -149,15 +160,18 @@ class StoredSource:
     def image_keys(self) -> np.ndarray:
         return self._index[:, 1]
 
+    def dataset_indices(self) -> np.ndarray:
+        return self._index[:, 3]
+
     def close(self) -> None:
         if connection := self._connections.pop(os.getpid(), None):
             connection.close()
 
     @cached_property
     def _index(self) -> np.ndarray:
-        """(examples, 3): each one's position in the store, image key and number of objects."""
-        rows = self._connection().execute("SELECT position, image, objects FROM examples ORDER BY position")
-        index: np.ndarray = np.fromiter(rows, np.dtype((np.int32, 3)))
+        """(examples, 4): each one's position in the store, image key, number of objects and dataset."""
+        rows = self._connection().execute("SELECT position, image, objects, dataset FROM examples ORDER BY position")
+        index: np.ndarray = np.fromiter(rows, np.dtype((np.int32, 4)))
         occupied = index[index[:, 2] > 0]
         if not self._crops or not len(occupied):
             return index

@@ -1,0 +1,78 @@
+"""What a `RunConfig` means on this machine, and the arguments that it becomes for TRL."""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+from accelerate.utils import DeepSpeedPlugin, parse_flag_from_env
+from trl import ModelConfig, SFTConfig
+
+from pointing import distributed
+from pointing.config.run import RunConfig
+from pointing.errors import UserError
+from pointing.models.private_api import use_one_gpu
+
+
+def training_device(config: RunConfig) -> torch.device:
+    best = distributed.best_device()
+    # A model trained from scratch is sized for a CPU, and only CUDA runs it faster.
+    stays_on_cpu = best.type != "cuda" and not config.model_name_or_path
+    return torch.device("cpu") if config.use_cpu or stays_on_cpu else best
+
+
+def uses_bf16(config: RunConfig) -> bool:
+    """As the config says or, by default, wherever the GPU supports it."""
+    if config.bf16 is not None:
+        return config.bf16
+    on_cuda = training_device(config).type == "cuda"
+    return on_cuda and not config.fp16 and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def deepspeed_settings(config: RunConfig) -> dict[str, Any] | None:
+    """The config's DeepSpeed settings, or else those that `accelerate launch` was given."""
+    if isinstance(config.deepspeed, dict):
+        return config.deepspeed
+    return DeepSpeedPlugin().deepspeed_config if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED") else None
+
+
+def build_model_config(config: RunConfig) -> Any:
+    return ModelConfig(**_settings_for(ModelConfig, config))
+
+
+def build_sft_config(config: RunConfig, **overrides: Any) -> Any:
+    """TRL's `SFTConfig`, from the settings that were given, those that Pointing derives, and `overrides`."""
+    batch_size, accumulation = config.micro_batch(distributed.world_size())
+    device = training_device(config)
+    defaults = {"dataloader_num_workers": 2 if device.type == "cuda" else 0}
+    derived = {
+        "per_device_train_batch_size": batch_size,
+        "gradient_accumulation_steps": accumulation,
+        "use_cpu": device.type == "cpu",
+        "bf16": uses_bf16(config),
+        "train_sampling_strategy": "sequential",
+        "remove_unused_columns": False,
+        "dataset_kwargs": {"skip_prepare_dataset": True},
+        "max_length": None,
+        # `CheckpointCallback` deletes old checkpoints, and only once the new one is complete.
+        "save_total_limit": None,
+        # `Validator` keeps the best weights. The trainer's own reloading skips those that were renamed on saving.
+        "load_best_model_at_end": False,
+        "metric_for_best_model": None,
+    }
+    try:
+        args = SFTConfig(**defaults | _settings_for(SFTConfig, config) | derived | overrides)
+    except ValueError as error:
+        raise UserError(" ".join(str(error).split())) from None
+    use_one_gpu(args)
+    return args
+
+
+def in_steps(amount: float, total_steps: int) -> int:
+    """As in TRL, an amount below 1 is a fraction of the run."""
+    return math.ceil(amount * total_steps if amount < 1 else amount)
+
+
+def _settings_for(dataclass: Any, config: RunConfig) -> dict[str, Any]:
+    values = config.to_values()
+    return {field.name: values[field.name] for field in dataclasses.fields(dataclass) if field.name in values}
