@@ -6,21 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from data_gen.importers.annotations import Importer
-from data_gen.importers.coco import COCO
-from data_gen.importers.countbench import COUNTBENCH
-from data_gen.importers.cvat import CVAT
-from data_gen.importers.fsc147 import FSC147
-from data_gen.importers.label_studio import LABEL_STUDIO
-from data_gen.importers.labelme import LABELME
-from data_gen.importers.photos import splits_of
-from data_gen.importers.pixmo import PIXMO_COUNT, PIXMO_POINTS
-from data_gen.importers.point_table import POINT_TABLE
-from data_gen.importers.public_sets import PublicSet, fetch_from_hub
-from data_gen.importers.skipped import Skipped
-from data_gen.importers.source import Source
-from data_gen.importers.values import plain_key
-from data_gen.importers.voc import VOC
-from data_gen.importers.yolo import YOLO
+from data_gen.importers.conversion import splits_of
+from data_gen.importers.files import plain_key
+from data_gen.importers.formats.coco import COCO
+from data_gen.importers.formats.cvat import CVAT
+from data_gen.importers.formats.fsc147 import FSC147
+from data_gen.importers.formats.label_studio import LABEL_STUDIO
+from data_gen.importers.formats.labelme import LABELME
+from data_gen.importers.formats.point_table import POINT_TABLE
+from data_gen.importers.formats.voc import VOC
+from data_gen.importers.formats.yolo import YOLO
+from data_gen.importers.hub.countbench import COUNTBENCH
+from data_gen.importers.hub.pixmo import PIXMO_COUNT, PIXMO_POINTS
+from data_gen.importers.hub.public_sets import PublicSet, fetch_from_hub
+from data_gen.importers.source import Skipped, Source
 from data_gen.tasks.task import parse_counts
 from pointing.atomic import refuse_existing
 from pointing.console import warn

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from data_gen.importers.files import child, files_in, files_under, read_json
-from data_gen.importers.skipped import Skipped
 from data_gen.importers.splits import split_in
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
@@ -20,6 +20,27 @@ SAMPLED_FILES = 12
 """Files of each kind that are opened to recognise a format."""
 
 _ANNOTATION_FOLDER = re.compile(r"(annotations?|anns?|labels?|jsons?|xmls?|csvs?|points)([_ -].*)?", re.IGNORECASE)
+
+
+class Skipped:
+    """Reasons read on from a number, as in `3 images: missing`. Each keeps its first case, to show where to look."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+
+    def add(self, reason: str, case: object = "", count: int = 1) -> None:
+        if count:
+            self.counts[reason] += count
+            # A case may quote a stranger's file, which should not get to write control codes to the terminal.
+            self._first.setdefault(reason, "".join(filter(str.isprintable, str(case)))[:200])
+
+    def lines(self) -> list[str]:
+        width = len(str(max(self.counts.values(), default=0)))
+        return [
+            f"{count:{width}} {reason}" + (f" (first: {self._first[reason]})" if self._first[reason] else "")
+            for reason, count in self.counts.most_common()
+        ]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from data_gen.importers.annotations import LabelledImage
 from data_gen.importers.files import files_in, read_lines
-from data_gen.importers.finder import shared_start
+from data_gen.importers.image_finder import shared_start
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS
 from pointing.console import warn

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from data_gen.importers import download
+from data_gen.importers.hub import download
 
 
 class Site(ThreadingHTTPServer):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from data_gen import import_dataset
-from data_gen.importers.skipped import Skipped
+from data_gen.importers.source import Skipped
 
 SIZE = (200, 100)
 

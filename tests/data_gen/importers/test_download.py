@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from data_gen.importers import download
-from data_gen.importers.download import download_images, is_public
+from data_gen.importers.hub import download
+from data_gen.importers.hub.download import download_images, is_public
 
 PRIVATE = "a private address (see --allow-private)"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from data_gen.importers import finder, image_index
+from data_gen.importers import image_finder
 from pointing import UserError
 from tests.data_gen.importers.sources import coco, cvat, imported, labelme, picture, region, task
 
@@ -83,9 +83,9 @@ def test_images_sorted_into_folders_are_found_with_a_warning(tmp_path, capsys):
 )
 def test_work_grows_in_step_with_the_images_that_share_a_name(tmp_path, monkeypatch, annotation, text, image):
     calls = []
-    for module, name in [(finder, "shared_start"), (image_index, "folder_split")]:
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *given, real=real: calls.append(1) or real(*given))
+    for name in ("shared_start", "folder_split"):
+        real = getattr(image_finder, name)
+        monkeypatch.setattr(image_finder, name, lambda *given, real=real: calls.append(1) or real(*given))
     work = []
     for count in (15, 30):
         files = {annotation.format(n): text for n in range(count)}

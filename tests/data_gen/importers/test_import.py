@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_gen.importers import files, photos
-from data_gen.importers.summary import histogram
+from data_gen.importers import conversion, files
+from data_gen.importers.commands import histogram
 from pointing import UserError
 from tests.data_gen.importers.sources import coco, imported, picture, write
 from tests.samples import command, refusal
@@ -120,7 +120,7 @@ def test_filters(tmp_path):
 
 
 def test_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(photos, "MAX_OBJECTS_PER_IMAGE", 2)
+    monkeypatch.setattr(conversion, "MAX_OBJECTS_PER_IMAGE", 2)
     with pytest.raises(UserError, match="line 2 is over the limit of 2 objects"):
         imported(tmp_path, PETS)
     monkeypatch.setattr(files, "MAX_ANNOTATION_BYTES", 10)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from data_gen.importers.point_columns import is_header
-from data_gen.importers.tables import read_numbers, read_table
+from data_gen.importers.formats.point_table_columns import is_header
+from data_gen.importers.formats.point_table_parsing import read_numbers, read_table
 from pointing import UserError
 from tests.data_gen.importers.sources import imported
 

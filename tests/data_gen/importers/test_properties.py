@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from data_gen.importers import IMPORTERS
-from data_gen.importers.geometry import ellipse, outlined, turned_box
+from data_gen.importers.annotations import ellipse, outlined, turned_box
 from data_gen.importers.source import Source
 from pointing import UserError
 from tests.data_gen.importers.sources import coco, cvat, labelme, region, task, write

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from data_gen.importers import download
+from data_gen.importers.hub import download
 from pointing import Dataset, UserError
 from tests.data_gen.importers.sources import Imported, picture
 from tests.samples import command, refusal

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from data_gen.importers.finder import stem_of
+from data_gen.importers.image_finder import stem_of
 from tests.data_gen.importers.sources import Imported, picture, write
 
 FOLDER = Path(__file__).parents[4] / "shared" / "data" / "annotations"

@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Missing
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.point_columns import Columns, find_columns, is_header
+from data_gen.importers.files import NUMBER
+from data_gen.importers.formats.point_table_columns import Columns, find_columns, is_header, lines_of_totals
+from data_gen.importers.formats.point_table_parsing import Table, read_numbers, read_table
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split, folder_split, stated_split
-from data_gen.importers.tables import Table, read_numbers, read_table
-from data_gen.importers.totals import lines_of_totals
-from data_gen.importers.values import NUMBER
 from pointing.errors import UserError
 from pointing.example import SceneObject
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_gen.importers.files import read_text
-from data_gen.importers.values import number
+from data_gen.importers.files import number, read_text
 from pointing.errors import UserError
 
 HEADER_LINES = 30

@@ -8,14 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from data_gen.importers.annotations import Importer, LabelledImage
-from data_gen.importers.files import child, files_in, read_xml
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.geometry import boxed
+from data_gen.importers.annotations import Importer, LabelledImage, boxed
+from data_gen.importers.files import child, declared_size, files_in, number, read_xml
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.split_lists import read_split_lists
 from data_gen.importers.splits import UNLISTED, folder_split
-from data_gen.importers.values import declared_size, number
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
 from pointing.images import IMAGE_SUFFIXES

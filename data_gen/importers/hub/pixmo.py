@@ -13,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from data_gen.importers.conversion import MAX_OBJECTS_PER_IMAGE, InvalidImage, on_image
+from data_gen.importers.hub.public_sets import PublicSet, batches, files_by_split, has_columns, is_text, keep, selected
 from data_gen.importers.labels import tidy
-from data_gen.importers.public_sets import PublicSet, batches, files_by_split, has_columns, is_text, keep, selected
-from data_gen.importers.rows import MAX_OBJECTS_PER_IMAGE, InvalidImage, on_image
 from data_gen.importers.source import Source
 from pointing.console import progress
 from pointing.errors import UserError
@@ -43,7 +43,7 @@ def fits_points(schema: pa.Schema) -> bool:
 
 
 def read(source: Source, *, percent: bool) -> dict[str, Iterator[Example]]:
-    from data_gen.importers.download import default_cache, download_images  # Its HTTP library is slow to import.
+    from data_gen.importers.hub.download import default_cache, download_images  # Its HTTP library is slow to import.
 
     name, fits = ("pixmo-points", fits_points) if percent else ("pixmo-count", fits_count)
     tables, held_out = {}, pa.array([], pa.string())

@@ -5,13 +5,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-from data_gen.importers.annotations import Importer, LabelledImage, Missing
-from data_gen.importers.files import read_json
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.geometry import Point, ellipse, joined, outlined
+from data_gen.importers.annotations import Importer, LabelledImage, Missing, Point, ellipse, joined, outlined
+from data_gen.importers.files import Record, declared_size, has_keys, read_json
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.splits import folder_split
-from data_gen.importers.values import Record, declared_size, has_keys
 from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject

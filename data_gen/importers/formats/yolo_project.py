@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from data_gen.importers.files import child, files_in, files_under, read_lines
-from data_gen.importers.finder import ImageFinder, shared_start
+from data_gen.importers.image_finder import ImageFinder, shared_start
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS, in_order, split_in
 from pointing.config import read_yaml, validate_as

@@ -8,14 +8,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
-from data_gen.importers.files import files_in, files_under, read_lines
-from data_gen.importers.finder import ImageFinder
-from data_gen.importers.geometry import outlined, pairs
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, outlined, pairs
+from data_gen.importers.files import files_in, files_under, number, read_lines
+from data_gen.importers.formats.yolo_project import Classes, Project, is_names_file, read_project
+from data_gen.importers.image_finder import ImageFinder
 from data_gen.importers.source import Source
 from data_gen.importers.splits import UNLISTED, folder_split, split_in
-from data_gen.importers.values import number
-from data_gen.importers.yolo_project import Classes, Project, is_names_file, read_project
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject

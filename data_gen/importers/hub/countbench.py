@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from data_gen.importers.hub.public_sets import PublicSet, batches, files_by_split, has_columns, is_text, keep, selected
 from data_gen.importers.labels import tidy
-from data_gen.importers.public_sets import PublicSet, batches, files_by_split, has_columns, is_text, keep, selected
 from data_gen.importers.source import Source
 from pointing.errors import UserError
 from pointing.example import Example

@@ -7,13 +7,11 @@ not used. An image has one kind of object marked, so it says nothing about the o
 from pathlib import Path
 from typing import Any
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
-from data_gen.importers.files import files_in, read_json, read_lines
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.geometry import Point
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point
+from data_gen.importers.files import Record, files_in, has_keys, read_json, read_lines
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.splits import SPLIT_WORDS, UNLISTED, file_split
-from data_gen.importers.values import Record, has_keys
 from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject

@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage
-from data_gen.importers.files import read_json
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.geometry import Point, ellipse, outlined, turned_box
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point, ellipse, outlined, turned_box
+from data_gen.importers.files import Record, declared_size, has_keys, plain_key, read_json
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split
-from data_gen.importers.values import Record, declared_size, has_keys, plain_key
 from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size

@@ -3,13 +3,21 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from data_gen.importers.annotations import Importer, LabelledImage
-from data_gen.importers.files import read_xml
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.geometry import Point, boxed, ellipse, joined, outlined, pairs, turned_box
+from data_gen.importers.annotations import (
+    Importer,
+    LabelledImage,
+    Point,
+    boxed,
+    ellipse,
+    joined,
+    outlined,
+    pairs,
+    turned_box,
+)
+from data_gen.importers.files import declared_size, number, read_xml
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split, stated_split
-from data_gen.importers.values import declared_size, number
 from pointing.errors import UserError
 from pointing.example import SceneObject
 

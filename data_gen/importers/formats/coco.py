@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from data_gen.importers.annotations import Importer, LabelledImage
-from data_gen.importers.files import read_json
-from data_gen.importers.finder import ImageFinder, stem_of
-from data_gen.importers.geometry import boxed, outlined, pairs
+from data_gen.importers.annotations import Importer, LabelledImage, boxed, outlined, pairs
+from data_gen.importers.files import Record, declared_size, has_keys, read_json
+from data_gen.importers.image_finder import ImageFinder, stem_of
 from data_gen.importers.source import Source
 from data_gen.importers.splits import file_split
-from data_gen.importers.values import Record, declared_size, has_keys
 from pointing.config import validate_as
 from pointing.console import warn
 from pointing.errors import UserError

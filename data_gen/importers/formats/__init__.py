@@ -1,0 +1,1 @@
+"""Importers for annotation formats. Each format has one module, which defines an `Importer`."""
