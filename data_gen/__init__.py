@@ -1,4 +1,4 @@
-"""Makes examples: synthetic tasks, and importers for labelled photos. Nothing here imports torch."""
+"""Dataset creation: synthetic tasks, and importers for labelled images. This package does not import torch."""
 
 from data_gen.generation import generate_dataset
 from data_gen.importers import import_dataset

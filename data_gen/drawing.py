@@ -1,4 +1,4 @@
-"""Scenes as pixels: glyphs of DejaVu Sans, or a user's sprites, on a plain or shaded canvas."""
+"""Scene rendering: DejaVu Sans glyphs or user-supplied sprites, drawn on a plain or gradient background."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
@@ -28,25 +28,25 @@ SHAPES = {
     "check mark": "\u2714",
     "right-arrow": "\u27a1",
 }
-"""The binding paper's."""
+"""The shapes that the binding paper uses."""
 GLYPHS = SHAPES | {"hexagon": "\u2b22", "diamond": "\u25c6", "cross": "\u271a"}
-"""Every shape that has a name."""
+"""All named shapes."""
 LETTERS = ("L", "T", "H", "E", "F", "\N{GREEK CAPITAL LETTER GAMMA}")
 
 GRADIENT_DEPTH = 96
-"""How far red falls from left to right, and green from top to bottom, out of 255."""
+"""Change of the red channel from left to right, and of the green channel from top to bottom, on a 0-255 scale."""
 
 _FONT_PIXELS = 256
 
 
 def draw_scene(objects: Iterable[SceneObject], background: Image.Image, sprites: Mapping[str, Path]) -> Image.Image:
-    """Each object fills its box. One whose shape names a sprite keeps the sprite's own colours."""
+    """Draw each object so that it fills its box. Sprites keep their original colours."""
     image = background.copy()
     for item in objects:
         assert item.shape and item.box
         corner, size = (round(item.box[0]), round(item.box[1])), round(item.box[2] - item.box[0])
         if item.shape in sprites:
-            picture = sprite(sprites[item.shape], size)
+            picture = load_sprite(sprites[item.shape], size)
             image.paste(picture, corner, picture)
         else:
             image.paste(item.color or "black", corner, glyph_mask(item.shape, size))
@@ -54,30 +54,33 @@ def draw_scene(objects: Iterable[SceneObject], background: Image.Image, sprites:
 
 
 def is_glyph(shape: str) -> bool:
-    """Whether `shape` is one of the named shapes, or one character that the font draws."""
+    """Return whether `shape` is a named shape, or a single character that the font can draw."""
     if shape in GLYPHS:
         return True
-    # A character that the font lacks comes out as the same empty box as this unassigned one.
-    return len(shape) == 1 and _ink(shape).width > 0 and _ink(shape) != _ink("\u0378")
+    if len(shape) != 1:
+        return False
+    rendered = _render_character(shape)
+    # A character that is missing from the font renders as the same empty box as the unassigned U+0378.
+    return rendered.width > 0 and rendered != _render_character("\u0378")
 
 
 @cache
 def glyph_mask(shape: str, size: int) -> Image.Image:
-    """The shape's ink, scaled to fill a square of `size` pixels and centred on its own bounding box."""
-    return _squared(_ink(GLYPHS.get(shape, shape))).resize((size, size), Image.Resampling.BOX)
+    """Return the glyph's mask, centred on its bounding box and scaled to fill a square of `size` pixels."""
+    return _pad_to_square(_render_character(GLYPHS.get(shape, shape))).resize((size, size), Image.Resampling.BOX)
 
 
 @lru_cache(maxsize=4096)
-def sprite(path: Path, size: int) -> Image.Image:
-    """What is not transparent in an image file, scaled and centred as a glyph is."""
-    return _whole_sprite(path).resize((size, size), Image.Resampling.LANCZOS)
+def load_sprite(path: Path, size: int) -> Image.Image:
+    """Load the non-transparent part of an image file, centred and scaled in the same way as a glyph."""
+    return _load_full_size_sprite(path).resize((size, size), Image.Resampling.LANCZOS)
 
 
 @cache
 def blank_canvas(canvas: Size, color: str, gradient: bool) -> Image.Image:
     pixels = np.full((canvas[1], canvas[0], 3), ImageColor.getcolor(color, "RGB"), dtype=float)
     if gradient:
-        # A channel that is too dark to fall rises.
+        # A channel normally decreases. If it is too dark for that, it increases instead.
         steps = np.where(pixels[0, 0] >= GRADIENT_DEPTH, -GRADIENT_DEPTH, GRADIENT_DEPTH)
         pixels[..., 0] += np.linspace(0, steps[0], canvas[0])[None, :]
         pixels[..., 1] += np.linspace(0, steps[1], canvas[1])[:, None]
@@ -85,24 +88,24 @@ def blank_canvas(canvas: Size, color: str, gradient: bool) -> Image.Image:
 
 
 @cache
-def _ink(character: str) -> Image.Image:
+def _render_character(character: str) -> Image.Image:
     sheet = Image.new("L", (2 * _FONT_PIXELS, 2 * _FONT_PIXELS))
     ImageDraw.Draw(sheet).text((_FONT_PIXELS,) * 2, character, fill=255, font=dejavu_sans(_FONT_PIXELS), anchor="mm")
     return sheet.crop(sheet.getbbox() or (0, 0, 0, 0))
 
 
 @lru_cache(maxsize=64)
-def _whole_sprite(path: Path) -> Image.Image:
+def _load_full_size_sprite(path: Path) -> Image.Image:
     picture = decode_image(read_image_file(path), path).convert("RGBA")
     with Image.open(path) as stored:
         if stored.has_transparency_data:
             picture = ImageOps.exif_transpose(stored).convert("RGBA")
     if (box := picture.getbbox()) is None:
         raise ValueError(f"{path} is wholly transparent")
-    return _squared(picture.crop(box))
+    return _pad_to_square(picture.crop(box))
 
 
-def _squared(picture: Image.Image) -> Image.Image:
+def _pad_to_square(picture: Image.Image) -> Image.Image:
     side = max(picture.size)
     square = Image.new(picture.mode, (side, side))
     square.paste(picture, ((side - picture.width) // 2, (side - picture.height) // 2))

@@ -1,4 +1,4 @@
-"""A task's scenes as a dataset on disk."""
+"""Generation of a dataset on disk from a synthetic task."""
 
 import multiprocessing
 from collections import deque
@@ -14,11 +14,25 @@ from pointing.errors import UserError
 from pointing.example import Example
 from pointing.plugins import load_plugins, plugin_files
 
-_CHUNK = 200
+_CHUNK_SIZE = 200
 
 
 def generate_dataset(task: Task, folder: str | Path, seed: int = 0, *, workers: int = 1) -> Dataset:
-    """Write every split of `task`. The rows depend on the seed, and not on the number of worker processes."""
+    """Generate every split of a task and write the result as a dataset.
+
+    Args:
+        task: The task to sample from, as returned by `load_task`.
+        folder: Output folder, which must be new.
+        seed: Non-negative random seed. The same task and seed always give the same examples.
+        workers: Number of worker processes. It does not affect the examples.
+
+    Returns:
+        The written dataset.
+
+    Example:
+        >>> dataset = generate_dataset(load_task("counting", "tiny"), "data/tiny", seed=0)
+        >>> example = next(dataset.examples("train"))
+    """
     if seed < 0:
         raise UserError(f"the seed must be 0 or more, not {seed}")
     context = multiprocessing.get_context("spawn")
@@ -28,7 +42,7 @@ def generate_dataset(task: Task, folder: str | Path, seed: int = 0, *, workers: 
 
         def examples(split: str) -> Iterator[Example]:
             with progress(None, f"generate {split}", total=task.splits[split].rows, unit="scenes") as bar:
-                for chunk in _chunks(task, seed, split, pool, ahead=2 * workers):
+                for chunk in _generate_chunks(task, seed, split, pool, prefetch=2 * workers):
                     yield from chunk
                     bar.update(len(chunk))
 
@@ -36,20 +50,22 @@ def generate_dataset(task: Task, folder: str | Path, seed: int = 0, *, workers: 
         return write_dataset(folder, {split: examples(split) for split in task.splits}, source)
 
 
-def _chunks(task: Task, seed: int, split: str, pool: Executor | None, ahead: int) -> Iterator[list[Example]]:
-    """Scenes in order. Workers stay at most `ahead` chunks in front of the writer, which bounds memory."""
+def _generate_chunks(
+    task: Task, seed: int, split: str, pool: Executor | None, prefetch: int
+) -> Iterator[list[Example]]:
+    """Yield chunks of examples in order. Workers stay at most `prefetch` chunks ahead, which bounds memory use."""
     indices = range(task.splits[split].rows)
     pending: deque[Future[list[Example]]] = deque()
-    for start in indices[::_CHUNK]:
-        job = (task, seed, split, indices[start : start + _CHUNK])
+    for start in indices[::_CHUNK_SIZE]:
+        job = (task, seed, split, indices[start : start + _CHUNK_SIZE])
         if pool is None:
-            yield _sample(*job)
+            yield _sample_chunk(*job)
             continue
-        pending.append(pool.submit(_sample, *job))
-        if len(pending) > ahead:
+        pending.append(pool.submit(_sample_chunk, *job))
+        if len(pending) > prefetch:
             yield pending.popleft().result()
     yield from (future.result() for future in pending)
 
 
-def _sample(task: Task, seed: int, split: str, indices: range) -> list[Example]:
+def _sample_chunk(task: Task, seed: int, split: str, indices: range) -> list[Example]:
     return [task.sample(seed, split, index) for index in indices]

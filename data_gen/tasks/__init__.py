@@ -1,4 +1,4 @@
-"""Synthetic tasks. To add one, write its file, list it here and give it presets in `configs/NAME/`."""
+"""Synthetic tasks. To add a task, write its module, register it in `TASKS` and add presets to `configs/NAME/`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,42 +26,57 @@ PRESETS = Path(__file__).parent.parent / "configs"
 
 
 def task_class(name: str) -> type[Task]:
-    """A task of ours by name, or the one in a user's Python file."""
+    """Return the built-in task class called `name`, or the task class defined in the Python file `name`."""
     if not is_plugin(name):
         return look_up("task", name.lower(), TASKS)
-    kind = plugin_class(name, Task)
-    if not isinstance(getattr(kind, "name", None), str):
-        raise UserError(f'{name}: {kind.__name__} needs a name, such as `name = "{Path(name).stem}"`')
-    return kind
+    task_type = plugin_class(name, Task)
+    if not isinstance(getattr(task_type, "name", None), str):
+        raise UserError(f'{name}: {task_type.__name__} needs a name, such as `name = "{Path(name).stem}"`')
+    return task_type
 
 
 def load_task(name: str, config: str | Path | Mapping[str, Any] | None = None) -> Task:
-    """The task `name`, with the settings of a preset (by default `tiny`), a YAML file or a mapping.
+    """Load a synthetic task with its settings.
 
-    Settings are laid over the `paper` preset, or over what their `base` key names. A recipe's file serves too.
-    A user's own task has no presets: its settings are laid over the defaults of its class.
+    The given settings override those of the config that their `base` key names, which is the `paper` preset by default.
+    A custom task has no presets, so its settings override the defaults of its class.
+
+    Args:
+        name: A built-in task (`counting`, `search`, `boards`, `comparison` or `lists`), or the path of a Python
+            file that defines a `Task` subclass.
+        config: A preset name, a YAML file (a recipe's config file also works) or a mapping of settings. For a
+            built-in task, the default is the `tiny` preset.
+
+    Returns:
+        The task, with validated settings.
+
+    Example:
+        >>> task = load_task("counting", {"base": "tiny", "background": "ivory"})
+        >>> example = task.sample(seed=0, split="train", index=0)
     """
-    kind = task_class(name)
-    presets, own = PRESETS / ("none" if is_plugin(name) else kind.name), is_plugin(name)
-    source, values = name if own else "scenes", {} if config is None else config
-    if not isinstance(values, Mapping) or (config is None and not own):
+    task_type = task_class(name)
+    is_custom = is_plugin(name)
+    presets = PRESETS / ("none" if is_custom else task_type.name)
+    source = name if is_custom else "scenes"
+    values = {} if config is None else config
+    if not isinstance(values, Mapping) or (config is None and not is_custom):
         source = str(config or "tiny")
-        values = _read_scenes(find_config(source, presets))
-    settings = load_settings(values, presets, read=_read_scenes)
-    if "base" not in settings and not own:
+        values = _read_scene_settings(find_config(source, presets))
+    settings = load_settings(values, presets, read=_read_scene_settings)
+    if "base" not in settings and not is_custom:
         settings = load_settings(settings | {"base": "paper"}, presets)
     settings.pop("base", None)
-    return validate_as(kind, settings, source)
+    return validate_as(task_type, settings, source)
 
 
 def anchor_files(scenes: Any, folder: Path) -> Any:
-    """Scene settings from a file in `folder`, with the files that they name found from there."""
+    """Resolve the relative paths in scene settings against `folder`, the folder of the file that they came from."""
 
-    def anchored(name: Any) -> Any:
+    def resolve(name: Any) -> Any:
         return str((folder / Path(name).expanduser()).resolve()) if isinstance(name, str) else name
 
     if isinstance(scenes, str):
-        return anchored(scenes) if (folder / scenes).is_file() else scenes
+        return resolve(scenes) if (folder / scenes).is_file() else scenes
     if not isinstance(scenes, Mapping):
         return scenes
     scenes = dict(scenes)
@@ -71,13 +86,13 @@ def anchor_files(scenes: Any, folder: Path) -> Any:
         if len(scenes["sprites"]) < len(files):
             raise UserError("two sprites have the same file name: name them, as in `sprites: {cat: a/cat.png}`")
     if isinstance(scenes.get("sprites"), dict):
-        scenes["sprites"] = {name: anchored(file) for name, file in scenes["sprites"].items()}
+        scenes["sprites"] = {name: resolve(file) for name, file in scenes["sprites"].items()}
     if "base" in scenes:
         scenes["base"] = anchor_files(scenes["base"], folder)
     return scenes
 
 
-def _read_scenes(path: Path) -> dict[str, Any]:
+def _read_scene_settings(path: Path) -> dict[str, Any]:
     values = read_yaml(path)
     if "scenes" in values:
         prompts = {key: values[key] for key in ("prompt", "direct_prompt") if values.get(key) is not None}

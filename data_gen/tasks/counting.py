@@ -1,4 +1,4 @@
-"""Count coloured shapes (binding paper, A.2.2), or only those of one kind among distractors."""
+"""Counting coloured shapes (binding paper, A.2.2), optionally only those of one kind among distractors."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from data_gen.tasks.scene import Color, Kind, SceneTask, Share
+from data_gen.tasks.scene import Color, Kind, Probability, SceneTask
 from data_gen.tasks.task import Counts, Split, scene_rng
 from pointing.config import Settings
 from pointing.example import Example
@@ -15,7 +15,7 @@ from pointing.example import Example
 Diversity = Literal["low", "medium", "medium-color", "medium-shape", "high", "random"]
 Spread = Literal["same", "different", "any"]
 
-# How shapes, and how colours, are spread within a scene. `medium` picks one of its two kinds for each scene.
+# For each diversity level, how (shapes, colours) vary within a scene. `medium` picks one of two options per scene.
 _SPREADS: dict[Diversity, list[tuple[Spread, Spread]]] = {
     "low": [("same", "same")],
     "medium-color": [("same", "different")],
@@ -27,21 +27,22 @@ _SPREADS: dict[Diversity, list[tuple[Spread, Spread]]] = {
 
 
 class Target(Settings):
-    """What is counted. A feature that is left out may be anything."""
+    """The kind of object to count. A feature that is None matches any value."""
 
     shape: str | None = Field(None, coerce_numbers_to_str=True)
     color: Color | None = None
 
-    def agreement(self, shape: str, color: str | None) -> tuple[bool, bool]:
+    def matches(self, shape: str, color: str | None) -> tuple[bool, bool]:
+        """Return whether the shape matches, and whether the colour matches."""
         return self.shape in (None, shape), self.color in (None, color)
 
 
 class CountingSplit(Split):
-    """What is left as None is the task's own."""
+    """A setting that is None falls back to the task's setting."""
 
     diversity: Diversity | None = None
     distractors: Counts | None = None
-    dense: Share | None = None
+    dense: Probability | None = None
 
 
 class Counting(SceneTask):
@@ -49,7 +50,7 @@ class Counting(SceneTask):
 
     diversity: Diversity = "medium"
     targets: dict[str, Target] = Field({"objects": Target(shape=None)}, min_length=1)
-    """By label. Each scene asks about one of them."""
+    """Targets by label. Each scene asks about one of them."""
     distractors: Counts = (0,)
     splits: Mapping[str, CountingSplit] = Field(min_length=1)
 
@@ -59,64 +60,79 @@ class Counting(SceneTask):
         label, target = list(self.targets.items())[rng.integers(len(self.targets))]
         spreads = _SPREADS[settings.diversity or self.diversity]
         shape_spread, color_spread = spreads[rng.integers(len(spreads))]
-        shapes = [target.shape] * count if target.shape else _choose(rng, self._shapes_of(target), count, shape_spread)
-        colors = [target.color] * count if target.color else _choose(rng, self.colors, count, color_spread)
-        kinds = [self._kind(label, shape, color) for shape, color in zip(shapes, colors, strict=True)]
+        shapes = (
+            [target.shape] * count
+            if target.shape
+            else _sample_features(rng, self._allowed_shapes(target), count, shape_spread)
+        )
+        colors = [target.color] * count if target.color else _sample_features(rng, self.colors, count, color_spread)
+        kinds = [self._make_kind(label, shape, color) for shape, color in zip(shapes, colors, strict=True)]
         if distractors := rng.choice(settings.distractors or self.distractors):
-            groups = self._distractors_of(target)
-            kinds += [groups[at][rng.integers(len(groups[at]))] for at in rng.integers(len(groups), size=distractors)]
-            # The first objects to be placed have the most room, which would set targets apart.
-            kinds = [kinds[at] for at in rng.permutation(len(kinds))]
+            groups = self._distractor_groups(target)
+            for group_index in rng.integers(len(groups), size=distractors):
+                group = groups[group_index]
+                kinds.append(group[rng.integers(len(group))])
+            # Shuffle, because objects that are placed first have more free space, which would give the targets away.
+            kinds = [kinds[position] for position in rng.permutation(len(kinds))]
         return self.example(f"{split}-{seed}-{index}", self.arrange(rng, kinds, settings.dense), label, count)
 
-    def _kind(self, label: str, shape: str, color: str) -> Kind:
+    def _make_kind(self, label: str, shape: str, color: str) -> Kind:
         return Kind(label, shape, None if shape in self.sprites else color)
 
-    def _shapes_of(self, target: Target) -> tuple[str, ...]:
+    def _allowed_shapes(self, target: Target) -> tuple[str, ...]:
         return tuple(shape for shape in self.shapes if not (target.color and shape in self.sprites))
 
-    def _distractors_of(self, target: Target) -> list[list[Kind]]:
-        """Grouped by what they share with the target, so that near misses are as common as plain ones."""
+    def _distractor_groups(self, target: Target) -> list[list[Kind]]:
+        """Group distractors by the features they share with the target, so near misses are as common as the others."""
         groups: dict[tuple[bool, bool], list[Kind]] = {}
-        for kind in dict.fromkeys(self._kind("", *pair) for pair in itertools.product(self.shapes, self.colors)):
-            groups.setdefault(target.agreement(kind.shape, kind.color), []).append(kind)
-        return [kinds for agreement, kinds in groups.items() if not all(agreement)]
+        for kind in dict.fromkeys(self._make_kind("", *pair) for pair in itertools.product(self.shapes, self.colors)):
+            groups.setdefault(target.matches(kind.shape, kind.color), []).append(kind)
+        return [kinds for matches, kinds in groups.items() if not all(matches)]
 
     @model_validator(mode="after")
     def _check_targets(self) -> Self:
         for label, target in self.targets.items():
             if not label.strip():
                 raise ValueError("a target needs a label")
-            for what, value, choices in (("shapes", target.shape, self.shapes), ("colors", target.color, self.colors)):
+            for feature, value, choices in (
+                ("shapes", target.shape, self.shapes),
+                ("colors", target.color, self.colors),
+            ):
                 if value not in (None, *choices):
-                    raise ValueError(f"target {label}: {value!r} is not among the {what} ({', '.join(choices)})")
-            if target.color and (target.shape in self.sprites or not self._shapes_of(target)):
+                    raise ValueError(f"target {label}: {value!r} is not among the {feature} ({', '.join(choices)})")
+            if target.color and (target.shape in self.sprites or not self._allowed_shapes(target)):
                 raise ValueError(f"target {label}: a sprite keeps its own colors, so it cannot be {target.color}")
         return self
 
     @model_validator(mode="after")
     def _check_scenes_are_possible(self) -> Self:
         for (name, split), (label, target) in itertools.product(self.splits.items(), self.targets.items()):
-            most, distractors = max(split.counts), max(split.distractors or self.distractors)
-            self.check_room(name, most + distractors)
-            if distractors and not self._distractors_of(target):
+            max_count, distractors = max(split.counts), max(split.distractors or self.distractors)
+            self.check_capacity(name, max_count + distractors)
+            if distractors and not self._distractor_groups(target):
                 raise ValueError(f"there can be no distractors, as every object is one of the {label}: set `targets`")
-            diversity, shapes = split.diversity or self.diversity, self._shapes_of(target)
-            painted = set([target.shape] if target.shape else shapes) - set(self.sprites)
-            free = {"shapes": not target.shape and shapes, "colors": painted and not target.color and self.colors}
+            diversity, shapes = split.diversity or self.diversity, self._allowed_shapes(target)
+            colorable_shapes = set([target.shape] if target.shape else shapes) - set(self.sprites)
+            # A feature has nothing to choose from if the target fixes it. Sprites have no colour to choose either.
+            choices_by_feature = {
+                "shapes": () if target.shape else shapes,
+                "colors": self.colors if colorable_shapes and not target.color else (),
+            }
             for spreads in _SPREADS[diversity]:
-                for spread, (what, choices) in zip(spreads, free.items(), strict=True):
-                    if spread == "different" and choices and most > len(choices):
+                for spread, (feature, choices) in zip(spreads, choices_by_feature.items(), strict=True):
+                    if spread == "different" and choices and max_count > len(choices):
                         raise ValueError(
-                            f"split {name} asks for {most} objects, but at {diversity} diversity their {what} all "
+                            f"split {name} asks for {max_count} objects, but at {diversity} diversity their {feature} all "
                             f"differ, and there are only {len(choices)}; `diversity: random` lets them repeat"
                         )
         return self
 
 
-def _choose(rng: np.random.Generator, choices: tuple[str, ...], count: int, spread: Spread) -> list[str]:
+def _sample_features(rng: np.random.Generator, choices: tuple[str, ...], count: int, spread: Spread) -> list[str]:
     if spread == "any":
-        return [choices[at] for at in rng.integers(len(choices), size=count)]
+        return [choices[index] for index in rng.integers(len(choices), size=count)]
     order = rng.permutation(len(choices)).tolist()
-    # Sprites take no colour, so there may be more of them than there are colours.
-    return [choices[order[at % len(order) if spread == "different" else 0]] for at in range(count)]
+    if spread == "same":
+        return [choices[order[0]] for _ in range(count)]
+    # The order wraps around because sprites ignore their colour, so they may outnumber the colours.
+    return [choices[order[index % len(order)]] for index in range(count)]

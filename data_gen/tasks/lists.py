@@ -1,4 +1,4 @@
-"""Count the items of a list in text (CountScope paper, 2.2 and 7)."""
+"""Counting the items of a text list (CountScope paper, 2.2 and 7)."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,29 +19,29 @@ Span = tuple[int, int]
 FRUITS = ("apple", "orange", "peach", "fig", "mango", "pear", "coconut", "cherry", "plum")
 ALL = "items"
 
-_GROUPS = 3
-_ALTERED = {"various": (";", " -", " |", " /", "."), "less": ("",), "more": (",,", ",,,")}
+_MAX_MIXED_KINDS = 3
+_ALTERED_SEPARATORS = {"various": (";", " -", " |", " /", "."), "less": ("",), "more": (",,", ",,,")}
 
 
-def _template(text: str) -> str:
+def _validate_template(text: str) -> str:
     if sorted(re.findall(r"\{(\w*)\}", text)) != ["label", "list"]:
         raise ValueError("a question holds {label} and {list}, once each, and no other placeholder")
     return text
 
 
-def _distinct(words: tuple[str, ...]) -> tuple[str, ...]:
+def _validate_distinct(words: tuple[str, ...]) -> tuple[str, ...]:
     if len(set(words)) < len(words) or not all(word.strip() for word in words):
         raise ValueError("an item is empty, or listed twice")
     return words
 
 
-Template = Annotated[str, AfterValidator(_template)]
-Words = Annotated[tuple[str, ...], BeforeValidator(listed), AfterValidator(_distinct), Field(min_length=2)]
+Template = Annotated[str, AfterValidator(_validate_template)]
+Words = Annotated[tuple[str, ...], BeforeValidator(listed), AfterValidator(_validate_distinct), Field(min_length=2)]
 
 
 @dataclass(frozen=True)
 class WrittenList:
-    """A question with its list. Spans are of characters in `text`; a gap with no separator has none."""
+    """A question with its list, and the character spans in `text` of its items and its non-empty separators."""
 
     text: str
     items: tuple[Span, ...]
@@ -49,21 +49,29 @@ class WrittenList:
 
 
 def mix(rng: np.random.Generator, mixture: Mixture, count: int, kinds: int) -> list[int]:
-    """Which of `kinds` each of `count` items is. `repeats` and `grouped` draw on three, and `grouped` sorts them."""
+    """Return the kind, an index below `kinds`, of each of `count` items.
+
+    `repeats` and `grouped` use at most three kinds, and `grouped` puts items of the same kind next to each other.
+    """
     order = rng.permutation(kinds)
-    if mixture in ("monotypic", "unique"):
-        return (order[:count] if mixture == "unique" else order[:1].repeat(count)).tolist()
-    # With fewer kinds than items, one at least is repeated.
-    drawn = rng.integers(max(1, min(_GROUPS, kinds, count - 1)), size=count)
-    return order[np.sort(drawn) if mixture == "grouped" else drawn].tolist()
+    if mixture == "unique":
+        return order[:count].tolist()
+    if mixture == "monotypic":
+        return order[:1].repeat(count).tolist()
+    # Using fewer kinds than items guarantees that at least one kind is repeated.
+    ranks = rng.integers(max(1, min(_MAX_MIXED_KINDS, kinds, count - 1)), size=count)
+    return order[np.sort(ranks) if mixture == "grouped" else ranks].tolist()
 
 
 def gaps(rng: np.random.Generator, separators: Separators, count: int) -> list[str]:
-    """What stands between `count` items, before a space. Half of the commas are altered, and one at least (Table 9)."""
+    """Return the separators between `count` items, without the space that follows each.
+
+    `various`, `less` and `more` alter half of the commas, and at least one (Table 9 of the paper).
+    """
     marks = ["" if separators == "none" else ","] * (count - 1)
-    if choices := _ALTERED.get(separators):
-        for at in rng.permutation(len(marks))[: count // 2]:
-            marks[at] = choices[rng.integers(len(choices))]
+    if choices := _ALTERED_SEPARATORS.get(separators):
+        for position in rng.permutation(len(marks))[: count // 2]:
+            marks[position] = choices[rng.integers(len(choices))]
     return marks
 
 
@@ -75,18 +83,18 @@ def plural(word: str) -> str:
 
 class ListSplit(Split):
     items: Words | None = None
-    """None: the task's own."""
+    """If None, the task's setting is used."""
 
 
 class Lists(Task):
-    """Each row draws one of `mixtures`, of `places`, of `questions` and of `separators`."""
+    """Each example samples one value from each of `mixtures`, `places`, `questions` and `separators`."""
 
     name = "lists"
 
     items: Words = FRUITS
     mixtures: Annotated[tuple[Mixture, ...], BeforeValidator(listed), Field(min_length=1)] = ("monotypic",)
     places: Annotated[tuple[Place, ...], BeforeValidator(listed), Field(min_length=1)] = ("first", "last")
-    """Whether the question comes first or last."""
+    """Whether the question comes before or after the list."""
     questions: Annotated[tuple[Literal["general", "specific"], ...], BeforeValidator(listed), Field(min_length=1)] = (
         "general",
     )
@@ -104,14 +112,21 @@ class Lists(Task):
             rng.choice(choices) for choices in (self.mixtures, self.places, self.questions, self.separators)
         )
         items = [words[kind] for kind in mix(rng, mixture, length, len(words))]
-        asked = items[rng.integers(length)] if question == "specific" else None
-        text = self.write(items, place, asked, gaps(rng, separators, length)).text
-        return Example(name, name, None, 0, 0, self.name, ALL, items.count(asked) if asked else length, None, text)
+        target_item = items[rng.integers(length)] if question == "specific" else None
+        text = self.write(items, place, target_item, gaps(rng, separators, length)).text
+        return Example(
+            name, name, None, 0, 0, self.name, ALL, items.count(target_item) if target_item else length, None, text
+        )
 
-    def write(self, items: Sequence[str], place: Place, asked: str | None, marks: Sequence[str]) -> WrittenList:
-        """`asked` is the item to count, or None for all. `marks` stand between the items."""
+    def write(self, items: Sequence[str], place: Place, target_item: str | None, marks: Sequence[str]) -> WrittenList:
+        """Format the question and its list.
+
+        `target_item` is the item to count, or None to count all items. `marks` are the separators between the items.
+        """
         template = self.question_first if place == "first" else self.question_last
-        text, after = (part.replace("{label}", plural(asked) if asked else ALL) for part in template.split("{list}"))
+        text, after = (
+            part.replace("{label}", plural(target_item) if target_item else ALL) for part in template.split("{list}")
+        )
         spans, separators = [], []
         for item, mark in zip(items, [None, *marks], strict=True):
             if mark:

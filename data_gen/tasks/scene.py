@@ -1,4 +1,4 @@
-"""What tasks of coloured shapes on a canvas share: how a scene looks, and how it is laid out and drawn."""
+"""The base class of tasks that draw coloured shapes on a canvas: appearance settings, layout and rendering."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from data_gen.drawing import GLYPHS, SHAPES, blank_canvas, draw_scene, is_glyph, sprite
+from data_gen.drawing import GLYPHS, SHAPES, blank_canvas, draw_scene, is_glyph, load_sprite
 from data_gen.placement import free_capacity, place_densely, place_freely, place_on_grid
 from data_gen.tasks.task import Task, listed
 from pointing.example import Answer, Example, SceneObject
@@ -21,31 +21,41 @@ COLORS = (
 )
 
 
-def _pair(separators: str) -> BeforeValidator:
-    """Two numbers as a list or around a separator, or one that stands for both."""
+def _pair_validator(separators: str) -> BeforeValidator:
+    """Accept two numbers as a list or as a string with one of `separators`. A single number is used for both."""
 
     def read(value: Any) -> Any:
         parts = value if isinstance(value, list | tuple) else re.split(rf"\s*[{separators}]\s*", str(value).strip())
-        return [*parts] * 2 if len(parts) == 1 else parts
+        return [parts[0], parts[0]] if len(parts) == 1 else parts
 
     return BeforeValidator(read)
 
 
-def _color(name: str) -> str:
+def _validate_color(name: str) -> str:
     ImageColor.getcolor(name, "RGB")
     return name.lower()
 
 
-Side = Annotated[int, Field(ge=8, le=4096)]
-Extent = Annotated[int, Field(ge=3, le=4096)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Color = Annotated[str, AfterValidator(_color)]
+CanvasSide = Annotated[int, Field(ge=8, le=4096)]
+ObjectSide = Annotated[int, Field(ge=3, le=4096)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Color = Annotated[str, AfterValidator(_validate_color)]
 Shapes = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Colors = Annotated[tuple[Color, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 class Kind(NamedTuple):
-    """What an object is. A sprite has no colour."""
+    """The label and appearance of an object that has not been placed yet. See `SceneTask.arrange`.
+
+    Args:
+        label: The label that a query refers to.
+        shape: A named shape, a single character of DejaVu Sans, or the name of a sprite.
+        color: A colour that Pillow recognises, or None for a sprite, which keeps its original colours.
+
+    Example:
+        >>> Kind("stars", "star", "red").shape
+        'star'
+    """
 
     label: str
     shape: str
@@ -53,60 +63,106 @@ class Kind(NamedTuple):
 
 
 class SceneTask(Task):
-    canvas: Annotated[tuple[Side, Side], _pair("xX\N{MULTIPLICATION SIGN}")] = (256, 256)
-    """Width and height."""
-    size: Annotated[tuple[Extent, Extent], _pair("\N{EN DASH}-")] = (28, 28)
-    """The least and the greatest side of an object."""
+    """Base class of tasks that draw shapes or sprites on a canvas.
+
+    A subclass implements `sample`, usually by placing objects with `arrange` and rendering them with `example`. It has
+    the settings of `Task` and those below.
+
+    Args:
+        canvas: Width and height of the image in pixels.
+        size: Minimum and maximum side length of an object in pixels.
+        spacing: Minimum distance between the centres of freely placed objects. Objects never overlap, whatever
+            this value is.
+        grid: Number of cells along each side, with objects at cell centres. If None, objects are placed freely.
+        dense: Fraction of scenes whose objects are packed into a small region of the canvas.
+        background: Colour of the canvas.
+        gradient: Whether the background has a colour gradient.
+        shapes: Named shapes, single characters or sprite names to choose from.
+        colors: Colours to choose from.
+        sprites: Image files by name. If given, they are the default for `shapes`. To mix sprites and glyphs, list
+            both in `shapes`.
+
+    Example:
+        >>> class Stars(SceneTask):
+        ...     name = "stars"
+        ...
+        ...     def sample(self, seed: int, split: str, index: int) -> Example:
+        ...         count = self.splits[split].count_at(index)
+        ...         scene = self.arrange(scene_rng(seed, split, index), [Kind("stars", "star", "red")] * count)
+        ...         return self.example(f"{split}-{seed}-{index}", scene, "stars", count)
+        >>> task = Stars(splits={"train": Split(counts="1-5")})
+    """
+
+    canvas: Annotated[tuple[CanvasSide, CanvasSide], _pair_validator("xX\N{MULTIPLICATION SIGN}")] = (256, 256)
+    size: Annotated[tuple[ObjectSide, ObjectSide], _pair_validator("\N{EN DASH}-")] = (28, 28)
     spacing: int = Field(0, ge=0, le=4096)
-    """The least distance between the centres of freely placed objects. They never overlap in any case."""
     grid: int | None = Field(None, ge=1)
-    """Cells along each side, with an object at the centre of a cell. None places objects freely."""
-    dense: Share = 0
-    """The share of scenes whose objects crowd into a small part of the canvas."""
+    dense: Probability = 0
     background: Color = "white"
     gradient: bool = False
     shapes: Shapes = tuple(SHAPES)
     colors: Colors = COLORS
     sprites: dict[str, Path] = Field(default_factory=dict)
-    """Image files by name. They are the shapes, unless `shapes` lists some of them beside glyphs."""
 
     def arrange(
         self, rng: np.random.Generator, kinds: Sequence[Kind], dense: float | None = None
     ) -> tuple[SceneObject, ...]:
-        """An object of each kind, each in a place of its own. `dense` overrides the task's own."""
-        (least, greatest), share = self.size, self.dense if dense is None else dense
-        crowded = share > 0 and rng.random() < share
+        """Place one object for each entry of `kinds`, without overlaps.
+
+        Args:
+            rng: The scene's generator, from `scene_rng`.
+            kinds: The label, shape and colour of each object.
+            dense: If given, overrides the task's `dense` setting.
+
+        Returns:
+            The placed objects, in the order of `kinds`.
+        """
+        min_size, max_size = self.size
+        dense_probability = self.dense if dense is None else dense
+        is_dense = dense_probability > 0 and rng.random() < dense_probability
         if self.grid:
-            centres = place_on_grid(rng, len(kinds), self.canvas, self.grid, crowded)
+            centres = place_on_grid(rng, len(kinds), self.canvas, self.grid, is_dense)
         else:
-            place = place_densely if crowded else place_freely
-            centres = place(rng, len(kinds), self.canvas, greatest, self.spacing)
-        halves = (rng.integers(least, greatest + 1, len(kinds)) / 2).tolist()
+            place = place_densely if is_dense else place_freely
+            centres = place(rng, len(kinds), self.canvas, max_size, self.spacing)
+        half_sizes = (rng.integers(min_size, max_size + 1, len(kinds)) / 2).tolist()
         return tuple(
             SceneObject(x, y, label, (x - half, y - half, x + half, y + half), shape, color)
-            for (label, shape, color), (x, y), half in zip(kinds, centres, halves, strict=True)
+            for (label, shape, color), (x, y), half in zip(kinds, centres, half_sizes, strict=True)
         )
 
     def example(self, name: str, scene: Sequence[SceneObject], query: str, answer: Answer) -> Example:
-        """A question about a drawing of `scene`. A count keeps only the objects whose label is the query."""
+        """Render a scene and wrap it in an example.
+
+        Args:
+            name: The id of the example and of its image.
+            scene: The objects to draw.
+            query: The label that the question asks about.
+            answer: A count, or a boolean for a search. For a count, the example keeps only the objects whose label
+                is `query`.
+
+        Returns:
+            The example, with its image encoded as PNG.
+        """
         image = draw_scene(scene, blank_canvas(self.canvas, self.background, self.gradient), self.sprites)
         objects = tuple(item for item in scene if isinstance(answer, bool) or item.label == query)
         return Example(name, name, encode_png(image), *self.canvas, self.name, query, answer, objects)
 
-    def check_room(self, split: str, objects: int) -> None:
+    def check_capacity(self, split: str, num_objects: int) -> None:
+        """Raise a `ValueError` if `num_objects` objects do not fit on the canvas."""
         capacity = self.grid**2 if self.grid else free_capacity(self.canvas, self.size[1], self.spacing)
-        if objects > capacity:
-            raise ValueError(f"split {split} asks for {objects} objects, but the canvas has room for {capacity}")
+        if num_objects > capacity:
+            raise ValueError(f"split {split} asks for {num_objects} objects, but the canvas has room for {capacity}")
 
     @model_validator(mode="before")
     @classmethod
-    def _sprites_are_the_shapes(cls, values: Any) -> Any:
+    def _default_shapes_to_sprites(cls, values: Any) -> Any:
         if isinstance(values, dict) and isinstance(values.get("sprites"), dict) and values["sprites"]:
             return {"shapes": list(values["sprites"])} | values
         return values
 
     @model_validator(mode="after")
-    def _check_looks(self) -> Self:
+    def _check_appearance(self) -> Self:
         if not self.shapes:
             raise ValueError("there are no shapes")
         for shape in self.shapes:
@@ -118,11 +174,11 @@ class SceneTask(Task):
         for name, path in self.sprites.items():
             if name not in self.shapes:
                 raise ValueError(f"the sprite {name} would never be drawn: add it to `shapes`")
-            sprite(path, self.size[1])
-        inks = [ImageColor.getcolor(color, "RGB") for color in self.colors]
-        if ImageColor.getcolor(self.background, "RGB") in inks and set(self.shapes) - set(self.sprites):
+            load_sprite(path, self.size[1])
+        rgb_colors = [ImageColor.getcolor(color, "RGB") for color in self.colors]
+        if ImageColor.getcolor(self.background, "RGB") in rgb_colors and set(self.shapes) - set(self.sprites):
             raise ValueError(f"{self.background} objects would not show on the {self.background} canvas")
-        if len(set(self.shapes)) < len(self.shapes) or len(set(inks)) < len(inks):
+        if len(set(self.shapes)) < len(self.shapes) or len(set(rgb_colors)) < len(rgb_colors):
             raise ValueError("a shape or a color is listed twice")
         if self.size[0] > self.size[1]:
             raise ValueError("size runs from the least to the greatest")

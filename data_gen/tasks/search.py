@@ -1,4 +1,7 @@
-"""Is there a blue H? Search among letters that each share one feature with the target (binding paper, A.2.1)."""
+"""Conjunctive visual search, such as "Is there a blue H?" (binding paper, A.2.1).
+
+The distractors are letters that each share one feature with the target.
+"""
 
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -13,16 +16,17 @@ from pointing.example import Example
 
 DIRECT_PROMPT = "Does this image hold a {label}? Reply with only [True] or [False]."
 
-# Of the paper's 50 distractors, the number that share the target's colour has this mean and standard deviation.
-_MEAN_SHARE, _SHARE_DEVIATION = 25 / 50, 12 / 50
+# Mean and standard deviation of the fraction of distractors that have the target's colour. The paper uses 50
+# distractors.
+_SAME_COLOR_MEAN, _SAME_COLOR_STD = 25 / 50, 12 / 50
 
 
 class SearchSplit(Split):
-    """`counts` are numbers of targets. Every scene with a target is followed by one with none, so chance is 50%."""
+    """`counts` are numbers of targets. Target-present and target-absent scenes alternate, so chance is 50%."""
 
     conjunctions: Literal["trained", "unseen"] = "trained"
     set_size: Counts | None = None
-    """None: the task's own."""
+    """If None, the task's setting is used."""
 
     @property
     def rows(self) -> int:
@@ -38,12 +42,12 @@ class Search(SceneTask):
     shapes: Shapes = LETTERS
     colors: Colors = ("red", "green", "blue", "purple", "gray", "black")
     set_size: Counts = (50,)
-    """Objects in a scene, targets included. With several, each scene draws one."""
+    """Number of objects in a scene, including targets. If there are several values, each scene samples one."""
     trained: Shapes = Field(min_length=1)
-    """Targets as `COLOR SHAPE`."""
+    """The targets used in training, each written as `COLOR SHAPE`."""
     unseen: Shapes = ()
     unrelated: float = Field(0, ge=0, le=1)
-    """The share of distractors that have neither of the target's features."""
+    """Fraction of distractors that share neither feature with the target."""
     splits: Mapping[str, SearchSplit] = Field(min_length=1)
     prompt: Prompt | None = (
         "Does this image hold a {label}? Point to each object in turn. "
@@ -53,21 +57,21 @@ class Search(SceneTask):
 
     def sample(self, seed: int, split: str, index: int) -> Example:
         rng, settings = scene_rng(seed, split, index), self.splits[split]
-        query = _one_of(rng, getattr(self, settings.conjunctions))
+        query = _sample_one(rng, getattr(self, settings.conjunctions))
         color, shape = query.split(" ", 1)
-        other_color, other_shape = _one_of(rng, self.colors, color), _one_of(rng, self.shapes, shape)
+        other_color, other_shape = _sample_one(rng, self.colors, color), _sample_one(rng, self.shapes, shape)
         targets = settings.count_at(index)
         distractors = int(rng.choice(settings.set_size or self.set_size)) - targets
         unrelated = round(self.unrelated * distractors)
-        same_color = round(_same_color_share(rng) * (distractors - unrelated))
-        numbers = {
+        same_color = round(_sample_same_color_fraction(rng) * (distractors - unrelated))
+        counts = {
             (shape, color): targets,
             (other_shape, color): same_color,
             (shape, other_color): distractors - unrelated - same_color,
             (other_shape, other_color): unrelated,
         }
-        kinds = [Kind(f"{pair[1]} {pair[0]}", *pair) for pair, number in numbers.items() for _ in range(number)]
-        scene = self.arrange(rng, [kinds[at] for at in rng.permutation(len(kinds))])
+        kinds = [Kind(f"{pair[1]} {pair[0]}", *pair) for pair, number in counts.items() for _ in range(number)]
+        scene = self.arrange(rng, [kinds[position] for position in rng.permutation(len(kinds))])
         return self.example(f"{split}-{seed}-{index}", scene, query, targets > 0)
 
     @model_validator(mode="after")
@@ -81,15 +85,15 @@ class Search(SceneTask):
                     f"{target!r} is not one of the colors ({', '.join(self.colors)}), a space, "
                     f"and one of the shapes ({', '.join(self.shapes)})"
                 )
-        if both := [target for target in self.unseen if target in self.trained]:
-            raise ValueError(f"{both[0]} is both trained and unseen")
+        if overlap := [target for target in self.unseen if target in self.trained]:
+            raise ValueError(f"{overlap[0]} is both trained and unseen")
         return self
 
     @model_validator(mode="after")
     def _check_scenes_are_possible(self) -> Self:
         for name, split in self.splits.items():
             sizes = split.set_size or self.set_size
-            self.check_room(name, max(sizes))
+            self.check_capacity(name, max(sizes))
             if 0 in split.counts:
                 raise ValueError(f"split {name}: leave 0 out of the counts, as half of all scenes have no target")
             if max(split.counts) > min(sizes):
@@ -99,13 +103,14 @@ class Search(SceneTask):
         return self
 
 
-def _one_of(rng: np.random.Generator, choices: tuple[str, ...], but: str | None = None) -> str:
-    others = [choice for choice in choices if choice != but]
+def _sample_one(rng: np.random.Generator, choices: tuple[str, ...], exclude: str | None = None) -> str:
+    others = [choice for choice in choices if choice != exclude]
     return others[rng.integers(len(others))]
 
 
-def _same_color_share(rng: np.random.Generator) -> float:
-    """A normal draw, truncated to what a share can be."""
-    while not 0 <= (share := rng.normal(_MEAN_SHARE, _SHARE_DEVIATION)) <= 1:
-        pass
-    return share
+def _sample_same_color_fraction(rng: np.random.Generator) -> float:
+    """Sample from a normal distribution truncated to [0, 1]."""
+    while True:
+        fraction = rng.normal(_SAME_COLOR_MEAN, _SAME_COLOR_STD)
+        if 0 <= fraction <= 1:
+            return fraction
