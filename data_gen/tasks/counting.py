@@ -60,11 +60,10 @@ class Counting(SceneTask):
         label, target = list(self.targets.items())[rng.integers(len(self.targets))]
         spreads = _SPREADS[settings.diversity or self.diversity]
         shape_spread, color_spread = spreads[rng.integers(len(spreads))]
-        shapes = (
-            [target.shape] * count
-            if target.shape
-            else _sample_features(rng, self._allowed_shapes(target), count, shape_spread)
-        )
+        if target.shape:
+            shapes = [target.shape] * count
+        else:
+            shapes = _sample_features(rng, self._allowed_shapes(target), count, shape_spread)
         colors = [target.color] * count if target.color else _sample_features(rng, self.colors, count, color_spread)
         kinds = [self._make_kind(label, shape, color) for shape, color in zip(shapes, colors, strict=True)]
         if distractors := rng.choice(settings.distractors or self.distractors):
@@ -122,8 +121,8 @@ class Counting(SceneTask):
                 for spread, (feature, choices) in zip(spreads, choices_by_feature.items(), strict=True):
                     if spread == "different" and choices and max_count > len(choices):
                         raise ValueError(
-                            f"split {name} asks for {max_count} objects, but at {diversity} diversity their {feature} all "
-                            f"differ, and there are only {len(choices)}; `diversity: random` lets them repeat"
+                            f"split {name} asks for {max_count} objects, but at {diversity} diversity their {feature} "
+                            f"all differ, and there are only {len(choices)}; `diversity: random` lets them repeat"
                         )
         return self
 

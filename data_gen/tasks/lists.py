@@ -48,18 +48,18 @@ class WrittenList:
     separators: tuple[Span, ...]
 
 
-def mix(rng: np.random.Generator, mixture: Mixture, count: int, kinds: int) -> list[int]:
-    """Return the kind, an index below `kinds`, of each of `count` items.
+def mix(rng: np.random.Generator, mixture: Mixture, count: int, num_kinds: int) -> list[int]:
+    """Return the kind, an index below `num_kinds`, of each of `count` items.
 
     `repeats` and `grouped` use at most three kinds, and `grouped` puts items of the same kind next to each other.
     """
-    order = rng.permutation(kinds)
+    order = rng.permutation(num_kinds)
     if mixture == "unique":
         return order[:count].tolist()
     if mixture == "monotypic":
         return order[:1].repeat(count).tolist()
     # Using fewer kinds than items guarantees that at least one kind is repeated.
-    ranks = rng.integers(max(1, min(_MAX_MIXED_KINDS, kinds, count - 1)), size=count)
+    ranks = rng.integers(max(1, min(_MAX_MIXED_KINDS, num_kinds, count - 1)), size=count)
     return order[np.sort(ranks) if mixture == "grouped" else ranks].tolist()
 
 
@@ -141,6 +141,6 @@ class Lists(Task):
         for name, split in self.splits.items():
             if min(split.counts) < 1:
                 raise ValueError(f"split {name} asks for an empty list")
-            if "unique" in self.mixtures and max(split.counts) > (words := len(split.items or self.items)):
-                raise ValueError(f"split {name} asks for {max(split.counts)} unique items, but there are {words}")
+            if "unique" in self.mixtures and max(split.counts) > (num_words := len(split.items or self.items)):
+                raise ValueError(f"split {name} asks for {max(split.counts)} unique items, but there are {num_words}")
         return self
