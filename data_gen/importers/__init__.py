@@ -1,4 +1,7 @@
-"""Importers of labelled photos and of public sets. To add one, write its file and list it here."""
+"""Importers for annotated images and public datasets.
+
+To add an importer, write a module in `formats/` or `hub/` and register it in `IMPORTERS`.
+"""
 
 import itertools
 import re
@@ -6,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from data_gen.importers.annotations import Importer
-from data_gen.importers.conversion import splits_of
-from data_gen.importers.files import plain_key
+from data_gen.importers.conversion import convert_to_examples
+from data_gen.importers.files import normalize_key
 from data_gen.importers.formats.coco import COCO
 from data_gen.importers.formats.cvat import CVAT
 from data_gen.importers.formats.fsc147 import FSC147
@@ -19,7 +22,7 @@ from data_gen.importers.formats.yolo import YOLO
 from data_gen.importers.hub.countbench import COUNTBENCH
 from data_gen.importers.hub.pixmo import PIXMO_COUNT, PIXMO_POINTS
 from data_gen.importers.hub.public_sets import PublicSet, fetch_from_hub
-from data_gen.importers.source import Skipped, Source
+from data_gen.importers.source import ImportSource, SkipReport
 from data_gen.tasks.task import parse_counts
 from pointing.atomic import refuse_existing
 from pointing.console import warn
@@ -54,92 +57,123 @@ def import_dataset(
     limit: int | None = None,
     skip_missing: bool = False,
     skip_invalid: bool = False,
-    workers: int = Source.workers,
+    workers: int = ImportSource.workers,
     allow_private: bool = False,
-    skipped: Skipped | None = None,
+    skipped: SkipReport | None = None,
 ) -> Dataset:
-    """Import the annotations at `path`, or the public set of that Hub name, keeping the source's splits.
+    """Import annotated images or a public dataset, keeping the splits of the source.
 
-    The options are the flags of `pointing import`. What is left out is added to `skipped`, or else warned of.
+    The options correspond to the flags of `pointing import`.
+
+    Args:
+        path: An annotation file or folder, or the Hub name of a public dataset such as `allenai/pixmo-count`.
+        folder: Output folder, which must be new.
+        format: The annotation format, such as `coco` or `yolo`. If None, it is detected from `path`.
+        images: The location of the images, if they are not with the annotations. For PixMo, the download folder.
+        labels: Keep only these labels. If the source has no labels, the one name to give its objects.
+        counts: Keep only examples with these counts, given as a sequence or as a string such as `"11-15"`.
+        limit: Keep only the first `limit` examples of each split.
+        skip_missing: Skip images that cannot be found, instead of raising an error.
+        skip_invalid: Skip images that are unreadable or inconsistent with their annotations.
+        workers: Number of concurrent downloads.
+        allow_private: Also download from private and loopback addresses.
+        skipped: A report that collects everything that is skipped. If None, warnings are printed instead.
+
+    Returns:
+        The written dataset.
+
+    Example:
+        >>> dataset = import_dataset("BCCD", "data/cells", labels=["RBC"])
+        >>> example = next(dataset.examples("train"))
     """
     refuse_existing(Path(folder))
     if workers < 1 or (limit is not None and limit < 1):
         raise UserError("workers and limit must be 1 or more")
-    wanted = None if counts is None else _read_counts(counts)
+    count_filter = None if counts is None else _parse_count_filter(counts)
     if images is not None and not Path(images).exists():
         raise UserError(f"{images}: no such file or folder")
-    name = _format_name(format) if format else None
+    name = _resolve_format_name(format) if format else None
     if not Path(path).exists():
-        name = _public_set_name(str(path), name)
+        name = _hub_dataset_format(str(path), name)
         path = fetch_from_hub(str(path))
-    source = Source(
+    source = ImportSource(
         Path(path),
         images=None if images is None else Path(images),
         labels=(labels,) if isinstance(labels, str) else tuple(labels),
-        counts=wanted,
+        counts=count_filter,
         limit=limit,
         skip_missing=skip_missing,
         skip_invalid=skip_invalid,
         allow_private=allow_private,
         workers=workers,
-        skipped=skipped or Skipped(),
+        skipped=skipped or SkipReport(),
     )
-    name = name or _recognise(source)
+    name = name or _detect_format(source)
     importer = IMPORTERS[name]
-    splits = importer.read(source) if isinstance(importer, PublicSet) else splits_of(importer.read(source), source)
-    dataset = write_dataset(folder, _not_all_empty(splits, source), {"format": name})
-    for line in source.skipped.lines() if skipped is None else ():
-        warn(f"skipped {line.strip()}")
+    if isinstance(importer, PublicSet):
+        splits = importer.read(source)
+    else:
+        splits = convert_to_examples(importer.read(source), source)
+    dataset = write_dataset(folder, _require_examples(splits, source), {"format": name})
+    if skipped is None:
+        for line in source.skipped.lines():
+            warn(f"skipped {line.strip()}")
     return dataset
 
 
-def _read_counts(counts: str | Sequence[int]) -> frozenset[int]:
+def _parse_count_filter(counts: str | Sequence[int]) -> frozenset[int]:
     try:
         return frozenset(parse_counts(counts) if isinstance(counts, str | int) else counts)
     except ValueError as error:
         raise UserError(f"--counts: {error}") from None
 
 
-def _format_name(given: str) -> str:
-    name = ({plain_key(name): name for name in IMPORTERS} | _ALIASES).get(plain_key(given), given)
+def _resolve_format_name(given: str) -> str:
+    names_by_key = {normalize_key(name): name for name in IMPORTERS} | _ALIASES
+    name = names_by_key.get(normalize_key(given), given)
     look_up("format", name, IMPORTERS)
     return name
 
 
-def _public_set_name(path: str, format: str | None) -> str:
-    """The format of a Hub name. A mistyped folder looks like one too, so an unknown name needs a public `format`."""
-    known = {it.hub_name.lower(): name for name, it in IMPORTERS.items() if isinstance(it, PublicSet)}
+def _hub_dataset_format(path: str, format: str | None) -> str:
+    """Return the format of the Hub dataset called `path`.
+
+    A mistyped folder also looks like a Hub name, so an unknown name is accepted only with the `format` of a public
+    dataset.
+    """
+    known = {importer.hub_name.lower(): name for name, importer in IMPORTERS.items() if isinstance(importer, PublicSet)}
     name = format or known.get(path.lower())
     if name is None or name not in known.values() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path):
         raise UserError(f"{path}: no such file or folder{did_you_mean(path, known)}")
     return name
 
 
-def _recognise(source: Source) -> str:
-    """A file that cannot be parsed matters here only if nothing else is recognised."""
-    names, faults = [], []
+def _detect_format(source: ImportSource) -> str:
+    """Detect the annotation format. A parse error is raised only if no importer recognises the source."""
+    names, errors = [], []
     for name, importer in IMPORTERS.items():
         try:
-            names += [name] * importer.recognises(source)
-        except UserError as fault:
-            faults.append(fault)
+            if importer.recognises(source):
+                names.append(name)
+        except UserError as error:
+            errors.append(error)
     if len(names) > 1:
         raise UserError(f"{source.path} holds {' and '.join(names)} annotations; give --format, or the file you mean")
     if names:
         return names[0]
-    if faults:
-        raise faults[0]
+    if errors:
+        raise errors[0]
     if source.path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UserError(f"{source.path} is an archive; unpack it, and import the folder")
     hint = " (a table needs a header with x and y, in pixels)" if source.files(".csv", ".tsv", ".xlsx") else ""
     raise UserError(f"cannot tell the format of {source.path}{hint}; give --format, one of {', '.join(IMPORTERS)}")
 
 
-def _not_all_empty(splits: Mapping[str, Iterator[Example]], source: Source) -> dict[str, Iterator[Example]]:
-    """The splits from the first that has a row. If none has, the error says where the rows went."""
-    rest = dict(splits)
-    for name, rows in splits.items():
-        if first := next(rows, None):
-            return rest | {name: itertools.chain([first], rows)}
+def _require_examples(splits: Mapping[str, Iterator[Example]], source: ImportSource) -> dict[str, Iterator[Example]]:
+    """Return `splits` if any of them has an example. Otherwise, raise an error that lists what was skipped."""
+    for name, examples in splits.items():
+        if first := next(examples, None):
+            return {**splits, name: itertools.chain([first], examples)}
     reasons = "; ".join(line.strip() for line in source.skipped.lines())
-    raise UserError(f"{source.path} leaves no rows to write" + f"; skipped {reasons}" * bool(reasons))
+    details = f"; skipped {reasons}" if reasons else ""
+    raise UserError(f"{source.path} leaves no rows to write{details}")

@@ -1,98 +1,109 @@
-"""What an importer reads: labelled images, before they become rows."""
+"""The format-independent annotations that importers return, and conversion of shapes to objects.
+
+Each shape becomes an object at the centre of its bounding box. Angles are in degrees, clockwise in the displayed image.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data_gen.importers.source import Source
+from data_gen.importers.source import ImportSource
 from pointing.example import Box, SceneObject, Size
 
 Point = tuple[float, float]
 UNLABELLED = ""
-"""The label of an object that the source does not name."""
+"""The label of an object that has no label in the source."""
 
 
 @dataclass(frozen=True)
-class Missing:
-    """An image that is not in `folder`. A `namesake` is there, but in a place that marks it as another image."""
+class MissingImage:
+    """An image that was not found in `folder`.
+
+    `same_name_file` is a file of the same name whose location shows that it is a different image.
+    """
 
     name: str
     folder: Path
-    namesake: Path | None = None
+    same_name_file: Path | None = None
 
 
 @dataclass(frozen=True)
 class LabelledImage:
-    """Every object in one image. `source` is the annotation file, and the place in it, for messages."""
+    """An image with all of its annotated objects."""
 
     id: str
-    file: Path | bytes | Missing
-    source: Path | str
+    file: Path | bytes | MissingImage
+    origin: Path | str
+    """The annotation file, and optionally the position in it, for use in messages."""
     objects: tuple[SceneObject, ...]
     split: str | None = None
     declared_size: Size | None = None
-    relative: bool = False
-    """Whether coordinates are fractions of the width and height, and not yet pixels."""
-    marked: frozenset[str] | None = None
-    """The labels that were looked for in this image, so that having no objects means 0. None stands for all."""
-    uncounted: frozenset[str] = frozenset()
-    """Labels whose count is unknown, as in a crowd. They get no row."""
-    unread: tuple[str, ...] = ()
-    """Columns of text that were not read, and may hold the labels."""
+    normalized: bool = False
+    """Whether coordinates are fractions of the width and height instead of pixels."""
+    annotated_labels: frozenset[str] | None = None
+    """The labels that were annotated in this image, for which having no objects means a count of 0. None means all."""
+    uncountable_labels: frozenset[str] = frozenset()
+    """Labels whose count is unknown, as with a crowd annotation. They produce no example."""
+    unread_columns: tuple[str, ...] = ()
+    """Names of text columns that were ignored and might contain the labels."""
 
 
 @dataclass(frozen=True)
 class Importer:
-    recognises: Callable[[Source], bool]
-    read: Callable[[Source], list[LabelledImage]]
+    """An annotation format: one function that detects it, and one that reads it."""
+
+    recognises: Callable[[ImportSource], bool]
+    read: Callable[[ImportSource], list[LabelledImage]]
 
 
-def boxed(label: str, box: Box) -> SceneObject:
-    """An object at the centre of a box, whichever way round its corners were drawn."""
-    return outlined(label, [box[:2], box[2:]])
+def object_from_box(label: str, box: Box) -> SceneObject:
+    """Return an object at the centre of `box`, whose corners may be in either order."""
+    return object_from_polygon(label, [box[:2], box[2:]])
 
 
-def outlined(label: str, points: Sequence[Point]) -> SceneObject:
+def object_from_polygon(label: str, points: Sequence[Point]) -> SceneObject:
     xs, ys = zip(*points, strict=True)
     left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
     return SceneObject((left + right) / 2, (top + bottom) / 2, label, (left, top, right, bottom))
 
 
-def turned_box(label: str, box: Box, angle: float, pivot: Point) -> SceneObject:
-    """`box` turned about `pivot`. Both axes must have one unit, or the turn shears the box."""
+def object_from_rotated_box(label: str, box: Box, angle: float, pivot: Point) -> SceneObject:
+    """Return an object for `box` rotated about `pivot`. Both axes must use the same unit, or the box is sheared."""
     if not angle:
-        return boxed(label, box)
+        return object_from_box(label, box)
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-    arms = [(x - pivot[0], y - pivot[1]) for x in box[0::2] for y in box[1::2]]
-    return outlined(label, [(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in arms])
+    offsets = [(x - pivot[0], y - pivot[1]) for x in box[0::2] for y in box[1::2]]
+    return object_from_polygon(
+        label, [(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in offsets]
+    )
 
 
-def ellipse(label: str, centre: Point, radii: Point, angle: float = 0) -> SceneObject:
+def object_from_ellipse(label: str, centre: Point, radii: Point, angle: float = 0) -> SceneObject:
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-    across, down = math.hypot(radii[0] * cos, radii[1] * sin), math.hypot(radii[0] * sin, radii[1] * cos)
+    half_width, half_height = math.hypot(radii[0] * cos, radii[1] * sin), math.hypot(radii[0] * sin, radii[1] * cos)
     x, y = centre
-    return SceneObject(x, y, label, (x - across, y - down, x + across, y + down))
+    return SceneObject(x, y, label, (x - half_width, y - half_height, x + half_width, y + half_height))
 
 
-def pairs(values: Sequence[float]) -> list[Point]:
-    """x1, y1, x2, y2... as points."""
+def to_points(values: Sequence[float]) -> list[Point]:
+    """Convert the flat sequence x1, y1, x2, y2, ... to a list of points."""
     return list(zip(values[0::2], values[1::2], strict=True))
 
 
-def scaled(item: SceneObject, size: Size) -> SceneObject:
-    """From fractions of an image to its pixels."""
+def denormalize(item: SceneObject, size: Size) -> SceneObject:
+    """Convert an object's coordinates from fractions of the image size to pixels."""
     width, height = size
     box = item.box and (item.box[0] * width, item.box[1] * height, item.box[2] * width, item.box[3] * height)
     return replace(item, x=item.x * width, y=item.y * height, box=box)
 
 
-def joined(parts: Iterable[tuple[str | None, SceneObject]]) -> tuple[SceneObject, ...]:
-    """Shapes with one group and one label are the visible parts of one object. Points always stand alone."""
+def merge_grouped_shapes(parts: Iterable[tuple[str | None, SceneObject]]) -> tuple[SceneObject, ...]:
+    """Merge shapes that have the same group and label, as the visible parts of one object. Points are never merged."""
     objects: dict[object, SceneObject] = {}
     for index, (group, item) in enumerate(parts):
         key = index if group is None or item.box is None else (group, item.label)
         if (earlier := objects.get(key)) and earlier.box and item.box:
-            item = outlined(item.label, pairs(earlier.box + item.box))
+            item = object_from_polygon(item.label, to_points(earlier.box + item.box))
         objects[key] = item
     return tuple(objects.values())

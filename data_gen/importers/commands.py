@@ -1,87 +1,103 @@
-"""`pointing import`."""
+"""The `pointing import` command and the summary that it prints."""
 
 import math
 from collections import Counter
 from pathlib import Path
 
 from data_gen.importers import IMPORTERS, import_dataset
-from data_gen.importers.source import Skipped, Source
+from data_gen.importers.source import ImportSource, SkipReport
 from pointing.cli.flags import CommandParser, positive
 from pointing.console import format_table
 from pointing.dataset import Dataset
 from pointing.dataset.reading import format_split_table
 
-MOST_LABELS = 30
-MOST_BARS = 16
+MAX_LABELS_SHOWN = 30
+MAX_BINS = 16
 BAR_WIDTH = 40
 
 
 def import_(argv: list[str]) -> None:
-    parser = CommandParser("import", "Turn labelled photos, or a public set, into a dataset.", "BCCD --out data/cells")
+    parser = CommandParser("import", "Import annotated images or a public dataset.", "BCCD --out data/cells")
     add = parser.add_argument
-    add("path", metavar="PATH", help="the annotations, as a folder or one file, or a Hub name: allenai/pixmo-count")
-    add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    add("--format", metavar="F", help=f"{', '.join(IMPORTERS)} (default: recognised from the path)")
-    add("--images", type=Path, metavar="DIR", help="the images, if they are elsewhere; for PixMo, where downloads go")
+    add("path", metavar="PATH", help="annotation file or folder, or a Hub name such as allenai/pixmo-count")
+    add("--out", type=Path, required=True, metavar="DIR", help="output folder, which must be new")
+    add("--format", metavar="F", help=f"{', '.join(IMPORTERS)} (default: detected from PATH)")
+    add(
+        "--images",
+        type=Path,
+        metavar="DIR",
+        help="image folder, if not with the annotations; for PixMo, the download folder",
+    )
     add(
         "--label",
         action="append",
         default=[],
         metavar="L",
-        help="keep only this label (repeatable), or name objects that have none",
+        help="keep only this label (repeatable), or name the objects of a source without labels",
     )
-    add("--counts", metavar="11-15", help="keep only the rows with these counts")
-    add("--limit", type=positive, metavar="N", help="keep only the first N rows of each split")
-    add("--skip-missing", action="store_true", help="leave out images that cannot be found")
+    add("--counts", metavar="11-15", help="keep only examples with these counts")
+    add("--limit", type=positive, metavar="N", help="keep only the first N examples of each split")
+    add("--skip-missing", action="store_true", help="skip images that cannot be found")
     add(
-        "--skip-invalid", action="store_true", help="leave out images that are unreadable or disagree with their labels"
+        "--skip-invalid",
+        action="store_true",
+        help="skip images that are unreadable or inconsistent with their annotations",
     )
     add(
         "--workers",
         type=positive,
-        default=Source.workers,
+        default=ImportSource.workers,
         metavar="N",
-        help="downloads at a time (default: %(default)s)",
+        help="number of concurrent downloads (default: %(default)s)",
     )
     add("--allow-private", action="store_true", help="also download from private and loopback addresses")
     flags = vars(parser.read(argv))
 
-    skipped = Skipped()
+    skipped = SkipReport()
     dataset = import_dataset(flags.pop("path"), flags.pop("out"), labels=flags.pop("label"), skipped=skipped, **flags)
-    print(summarise(dataset, skipped))
+    print(format_summary(dataset, skipped))
 
 
-def summarise(dataset: Dataset, skipped: Skipped) -> str:
-    """Images by split, objects by label, rows by count, and what was skipped by reason."""
-    objects: Counter[str] = Counter()
-    rows: Counter[int] = Counter()
+def format_summary(dataset: Dataset, skipped: SkipReport) -> str:
+    """Summarise an import: images per split, objects per label, examples per count, and skipped items per reason."""
+    objects_by_label: Counter[str] = Counter()
+    examples_by_count: Counter[int] = Counter()
     for split in dataset.splits:
         for example in dataset.examples(split, images=False):
-            objects[example.query] += example.count
-            rows[example.count] += 1
-    left_out = "\n  ".join(["skipped", *skipped.lines()]) if skipped.counts else "nothing was skipped"
-    return "\n\n".join([format_split_table(dataset), _label_table(objects), histogram(rows), left_out])
+            objects_by_label[example.query] += example.count
+            examples_by_count[example.count] += 1
+    skipped_text = "\n  ".join(["skipped", *skipped.lines()]) if skipped.counts else "nothing was skipped"
+    return "\n\n".join(
+        [
+            format_split_table(dataset),
+            _format_label_table(objects_by_label),
+            format_histogram(examples_by_count),
+            skipped_text,
+        ]
+    )
 
 
-def histogram(rows: Counter[int]) -> str:
-    """Rows by their count. Zero has its own bar, and a long tail shares the last one."""
-    ordered = sorted(rows.elements())
-    usual = ordered[math.ceil(0.98 * len(ordered)) - 1]
-    first = min((count for count in rows if count), default=1)
-    step = max(1, math.ceil((usual - first + 1) / MOST_BARS))
-    starts = range(first, usual + 1, step)
-    spans = [(0, 0)] * (0 in rows) + [(start, min(start + step - 1, usual)) for start in starts]
-    spans += [(usual + 1, ordered[-1])] * (ordered[-1] > usual)
-    heights = [sum(number for count, number in rows.items() if low <= count <= high) for low, high in spans]
-    names = [str(low) if low == high else f"{low}-{high}" for low, high in spans]
+def format_histogram(examples_by_count: Counter[int]) -> str:
+    """Format a text histogram of examples per count. Zero has its own bin, and a long tail shares the last bin."""
+    sorted_counts = sorted(examples_by_count.elements())
+    percentile_98 = sorted_counts[math.ceil(0.98 * len(sorted_counts)) - 1]
+    min_count = min((count for count in examples_by_count if count), default=1)
+    bin_width = max(1, math.ceil((percentile_98 - min_count + 1) / MAX_BINS))
+    bins = [(0, 0)] if 0 in examples_by_count else []
+    for start in range(min_count, percentile_98 + 1, bin_width):
+        bins.append((start, min(start + bin_width - 1, percentile_98)))
+    if sorted_counts[-1] > percentile_98:
+        bins.append((percentile_98 + 1, sorted_counts[-1]))
+    heights = [sum(number for count, number in examples_by_count.items() if low <= count <= high) for low, high in bins]
+    names = [str(low) if low == high else f"{low}-{high}" for low, high in bins]
     header, *lines = format_table([["count", "rows"], *zip(names, map(str, heights), strict=True)]).splitlines()
     bars = ["#" * math.ceil(BAR_WIDTH * height / max(heights)) for height in heights]
     return "\n".join([header, *(f"{line}  {bar}".rstrip() for line, bar in zip(lines, bars, strict=True))])
 
 
-def _label_table(objects: Counter[str]) -> str:
-    ranked = objects.most_common()
-    table = [[label[:60], str(count)] for label, count in ranked[:MOST_LABELS]]
-    if rest := ranked[MOST_LABELS:]:
+def _format_label_table(objects_by_label: Counter[str]) -> str:
+    ranked = objects_by_label.most_common()
+    table = [[label[:60], str(count)] for label, count in ranked[:MAX_LABELS_SHOWN]]
+    if rest := ranked[MAX_LABELS_SHOWN:]:
         table.append([f"({len(rest)} more labels)", str(sum(count for _, count in rest))])
     return format_table([["label", "objects"], *table])

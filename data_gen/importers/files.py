@@ -1,4 +1,4 @@
-"""Finding and reading the files of a labelled dataset, whichever system they were saved on."""
+"""Finding, reading and validating annotation files, whichever operating system they were saved on."""
 
 import json
 import math
@@ -21,20 +21,20 @@ MAX_FOLDER_DEPTH = 8
 NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-def child(folder: Path, name: str) -> Path:
-    """`folder / name`, in whatever letter case it has on disk."""
+def child_ignoring_case(folder: Path, name: str) -> Path:
+    """Return `folder / name`, with the letter case that it has on disk."""
     matches = [path for path in folder.iterdir() if path.name.lower() == name.lower()] if folder.is_dir() else []
     return matches[0] if len(matches) == 1 else folder / name
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    """Sorted, and without hidden files such as the `._` twins that macOS leaves."""
+    """List the files in `folder` that have one of `suffixes`, sorted, without hidden files such as macOS's `._*`."""
     paths = folder.iterdir() if folder.is_dir() else ()
     return sorted(path for path in paths if path.suffix.lower() in suffixes and not path.name.startswith("."))
 
 
 def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Each folder with the names of its folders and files, none hidden. Links are followed, to each folder once."""
+    """Like `os.walk`, but sorted and without hidden entries. Symlinks are followed, and each folder is visited once."""
     seen: set[Path] = set()
     for name, folders, names in os.walk(root, followlinks=True):
         folder = Path(name)
@@ -42,8 +42,8 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
             folders.clear()
             continue
         seen.add(folder.resolve())
-        folders[:] = sorted(it for it in folders if not it.startswith((".", "__MACOSX")))
-        yield folder, folders, sorted(it for it in names if not it.startswith("."))
+        folders[:] = sorted(entry for entry in folders if not entry.startswith((".", "__MACOSX")))
+        yield folder, folders, sorted(entry for entry in names if not entry.startswith("."))
 
 
 def files_under(root: Path) -> list[Path]:
@@ -66,21 +66,21 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> dict[int, str]:
-    """The lines that are not blank, stripped, by their number from 1."""
+    """Return the stripped non-blank lines, keyed by line number from 1."""
     return {number: line.strip() for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()}
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_annotation_file(path), object_pairs_hook=_without_repeats)
+        return json.loads(read_annotation_file(path), object_pairs_hook=_reject_conflicting_keys)
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Left alone, `json` keeps the last value of a key and says nothing of the others."""
+def _reject_conflicting_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Reject a key that is repeated with different values. By default, `json` silently keeps the last value."""
     values = dict(pairs)
     if len(values) < len(pairs):
         for key, value in pairs:
@@ -90,9 +90,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_xml(path: Path) -> ElementTree.Element:
-    """The root element. Tags and attribute names are put in lower case, without their namespaces."""
+    """Return the root element, with tags and attribute names in lower case and without namespaces."""
     try:
-        # Expat loads no external entities, and stops entities that expand without bound.
+        # Expat does not load external entities, and it limits entity expansion.
         root = ElementTree.fromstring(read_annotation_file(path))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise UserError(f"{path} is not valid XML: {error}") from None
@@ -102,45 +102,45 @@ def read_xml(path: Path) -> ElementTree.Element:
     return root
 
 
-def number(text: str | None, what: str) -> float:
-    """`what` names the file and the place in it."""
+def parse_number(text: str | None, where: str) -> float:
+    """Parse a finite number. `where` names the file and the position in it, for error messages."""
     if text is None:
-        raise UserError(f"{what} is missing")
+        raise UserError(f"{where} is missing")
     if not NUMBER.fullmatch(text.strip()) or not math.isfinite(float(text)):
-        raise UserError(f"{what} is {text.strip()[:40]!r}, not a number such as 12 or 12.5")
+        raise UserError(f"{where} is {text.strip()[:40]!r}, not a number such as 12 or 12.5")
     return float(text)
 
 
 def declared_size(width: float | None, height: float | None) -> Size | None:
-    """None where the labelling tool left the size out, or wrote zeros."""
+    """Return the image size that an annotation declares, or None if the labelling tool omitted it or wrote zeros."""
     return (round(width), round(height)) if width and height else None
 
 
 @lru_cache(maxsize=1000)
-def plain_key(key: str) -> str:
-    """One spelling for `imagePath`, `image_path` and `Image Path`."""
+def normalize_key(key: str) -> str:
+    """Normalise a key, so that `imagePath`, `image_path` and `Image Path` are equal."""
     return re.sub(r"[\W_]", "", key).lower()
 
 
 def has_keys(value: Any, *keys: str) -> bool:
-    return isinstance(value, dict) and set(map(plain_key, keys)) <= set(map(plain_key, value))
+    return isinstance(value, dict) and set(map(normalize_key, keys)) <= set(map(normalize_key, value))
 
 
-class Record(BaseModel):
-    """A JSON object. Keys match in any naming style, null counts as absent, and unknown keys are ignored."""
+class JsonRecord(BaseModel):
+    """A validated JSON object. Keys match in any naming style, null counts as absent, and unknown keys are ignored."""
 
     model_config = ConfigDict(
         frozen=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         str_strip_whitespace=True,
-        alias_generator=plain_key,
+        alias_generator=normalize_key,
         loc_by_alias=False,
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _respell(cls, values: Any) -> Any:
+    def _normalize_keys(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             raise ValueError("should be a JSON object")
-        return {plain_key(key): value for key, value in values.items() if value is not None}
+        return {normalize_key(key): value for key, value in values.items() if value is not None}

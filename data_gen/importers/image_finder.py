@@ -8,10 +8,10 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from data_gen.importers.annotations import Missing
+from data_gen.importers.annotations import MissingImage
 from data_gen.importers.files import walk
-from data_gen.importers.source import Source
-from data_gen.importers.splits import folder_split, split_in
+from data_gen.importers.source import ImportSource
+from data_gen.importers.splits import folder_split, split_from_name
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
@@ -21,177 +21,213 @@ Closeness = tuple[int, ...]
 
 _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?|photos?)([_ -].*)?", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|segmentation(class|object)?)", re.IGNORECASE)
-_SURVEYED_NAMESAKES = 10
+_MAX_COMPARED_MATCHES = 10
 
 
 class ImageIndex:
-    """An image is filed under its name and its stem, with each ending of its folder: `a/b`, `b` and none."""
+    """An index of the images under a folder. Lookup time does not grow with the number of images that share a name.
 
-    def __init__(self, given: Path) -> None:
-        self._top = given if given.is_dir() else given.parent
-        self._endings: set[Parts] = {()}
+    Each image is indexed by its name and by its stem, combined with each "folder ending": the trailing components of
+    its folder. For an image in `a/b`, the endings are `a/b`, `b` and the empty one.
+    """
+
+    def __init__(self, search_path: Path) -> None:
+        self._top = search_path if search_path.is_dir() else search_path.parent
+        self._folder_endings: set[Parts] = {()}
         self._files: dict[tuple[str, Parts], list[Path]] = defaultdict(list)
         self._by_ancestor: dict[tuple[str, Parts, str | None, str | None], dict[Parts, list[Path]]] = {}
-        for folder, folders, names in walk(given) if given.is_dir() else [(self._top, [], [given.name])]:
+        tree = walk(search_path) if search_path.is_dir() else [(self._top, [], [search_path.name])]
+        for folder, folders, names in tree:
             files = [folder / name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
-            endings = _endings(folder.relative_to(self._top.parent).parts)
-            # An empty folder may have lost its images. One of other files or of folders never had any.
+            endings = _folder_endings(folder.relative_to(self._top.parent).parts)
+            # An empty folder may have lost its images. A folder with only other files or subfolders never had any.
             if files or not (folders or names):
-                self._endings.update(endings)
-            # A mask has its photo's stem and size, and would pass for the photo if that were missing.
-            masks = folder != self._top and _MASK_FOLDER.fullmatch(folder.name)
+                self._folder_endings.update(endings)
+            # A mask has the same stem and size as its image, and would be mistaken for a missing image. Masks are
+            # therefore indexed only by their full name.
+            is_mask_folder = folder != self._top and _MASK_FOLDER.fullmatch(folder.name)
             for file in files:
-                for name in [file.name] if masks else [file.name, file.stem]:
+                for name in [file.name] if is_mask_folder else [file.name, file.stem]:
                     for ending in endings:
-                        self._files[folded(name), ending].append(file)
+                        self._files[normalize_file_name(name), ending].append(file)
 
-    def ending(self, folders: Sequence[str]) -> Parts:
-        """The longest ending of a path, which may be another machine's, that a folder of images here has too."""
-        return next(ending for ending in _endings(folders) if ending in self._endings)
+    def folder_ending(self, folders: Sequence[str]) -> Parts:
+        """Return the longest ending of `folders`, possibly a path on another machine, that an image folder here has."""
+        return next(ending for ending in _folder_endings(folders) if ending in self._folder_endings)
 
-    def namesake(self, name: str) -> Path | None:
-        return next(iter(self._files.get((folded(name), ()), [])), None)
+    def same_name_file(self, name: str) -> Path | None:
+        return next(iter(self._files.get((normalize_file_name(name), ()), [])), None)
 
-    def nearest(self, folder: Path, name: str, ending: Parts, own: str | None, split: str | None) -> list[Path]:
-        """The images that share most ancestors with `folder`: in no split but `own`, and in `split` if any is."""
-        key = (folded(name), ending, own, split)
+    def nearest(
+        self, folder: Path, name: str, folder_ending: Parts, annotation_split: str | None, split: str | None
+    ) -> list[Path]:
+        """Return the matching images that share the most ancestors with `folder`.
+
+        Images in a split other than `annotation_split` are excluded. Images in `split` are preferred, if there are any.
+        """
+        key = (normalize_file_name(name), folder_ending, annotation_split, split)
         if key not in self._by_ancestor:
             splits = {file: folder_split(file, self._top) for file in self._files.get(key[:2], [])}
-            # Split folders often number their images alike, so a namesake in another split is another image.
-            files = [file for file in splits if own is None or splits[file] in (None, own)]
+            # Splits often reuse file names, so an image of the same name in another split is a different image.
+            files = [file for file in splits if annotation_split is None or splits[file] in (None, annotation_split)]
             self._by_ancestor[key] = defaultdict(list)
-            for file in [file for file in files if split and splits[file] == split] or files:
-                # Every image shares what lies above the top, so the empty path stands for all of that.
+            preferred = [file for file in files if split and splits[file] == split]
+            for file in preferred or files:
+                # All images share the ancestors above the top folder, so the empty path represents those.
                 for depth in [0, *range(len(self._top.parts) + 1, len(file.parts))]:
                     self._by_ancestor[key][file.parts[:depth]].append(file)
-        below = self._by_ancestor[key]
+        by_ancestor = self._by_ancestor[key]
         ancestors = (folder.parts[:depth] for depth in range(len(folder.parts), -1, -1))
-        return next((below[ancestor] for ancestor in ancestors if ancestor in below), [])
+        return next((by_ancestor[ancestor] for ancestor in ancestors if ancestor in by_ancestor), [])
 
 
 class ImageFinder:
-    """Looks only inside one folder: `--images`, or else `folder`, or else the source's root.
+    """Finds the image file that an annotation refers to.
 
-    `named` holds each annotation file with each image that it names. Where the others are found shows which
-    namesakes must not stand in for one that is lost.
+    The search covers one folder: `--images` if given, otherwise `folder`, otherwise the source's root.
+
+    `references` lists every (annotation file, image name) pair in the source. The locations of the other images are
+    used to reject an unrelated file that has the same name as a missing image.
     """
 
-    def __init__(self, source: Source, named: Sequence[tuple[Path, str]], folder: Path | None = None) -> None:
-        self._source, self._named = source, named
-        self._given = (source.images or folder or source.root).resolve()
-        self._homes: dict[Hashable, Path] = {}
+    def __init__(
+        self, source: ImportSource, references: Sequence[tuple[Path, str]], folder: Path | None = None
+    ) -> None:
+        self._source, self._references = source, references
+        self._search_path = (source.images or folder or source.root).resolve()
+        self._folder_by_group: dict[Hashable, Path] = {}
         self._warned = False
 
-    def find(self, annotation: Path, *names: str, split: str | None = None) -> Path | Missing:
-        """The image for the first of `names` that has one.
+    def find(self, annotation: Path, *names: str, split: str | None = None) -> Path | MissingImage:
+        """Return the image for the first of `names` that matches a file.
 
-        A name may be a path on another machine, and may lack its suffix. If a folder here ends as the path's does,
-        the image has to be in it. Then the one in the split's folder wins, and then the nearest.
+        A name may be a path on another machine, and may lack its suffix. If a local folder has the same ending as the
+        path's folder, the image must be in that folder. Remaining ties go to the folder of `split`, and then to the
+        nearest image.
         """
         annotation = annotation.parent.resolve() / annotation.name
         paths = [path for path in map(PureWindowsPath, names) if path.name]
-        stated: Parts = ()
+        stated_ending: Parts = ()
         for path in paths:
-            if file := self._beside(annotation, path):
+            if file := self._find_by_relative_path(annotation, path):
                 return file
-            ending = self._index.ending(path.parent.parts)
-            files = self._nearest(annotation, path.name, ending, split)
-            if stated and not ending:
-                # A bare name does not undo the folder that an earlier name stated, unless the pair was moved together.
+            folder_ending = self._index.folder_ending(path.parent.parts)
+            files = self._nearest(annotation, path.name, folder_ending, split)
+            if stated_ending and not folder_ending:
+                # A bare name does not override the folder that an earlier name gave, unless the annotation and its
+                # image were moved together.
                 beside = [file for file in files if file.parent == annotation.parent]
-                files = beside or self._nearest(annotation, path.name, stated, split)
-            stated = ending or stated
-            if files := [file for file in files if not self._is_stray(annotation, path, file)]:
-                file = _closest(annotation, path, files)
-                self._warn_if_scattered((_siblings(annotation, path), split), annotation, file)
+                files = beside or self._nearest(annotation, path.name, stated_ending, split)
+            stated_ending = folder_ending or stated_ending
+            if files := [file for file in files if not self._is_implausible(annotation, path, file)]:
+                file = _pick_closest(annotation, path, files)
+                self._warn_if_scattered((_sibling_group(annotation, path), split), annotation, file)
                 return file
-        namesake = next(filter(None, (self._index.namesake(path.name) for path in paths)), None)
-        return Missing(paths[-1].name if paths else "with no name", self._given, namesake)
+        same_name_file = next(filter(None, (self._index.same_name_file(path.name) for path in paths)), None)
+        return MissingImage(paths[-1].name if paths else "with no name", self._search_path, same_name_file)
 
-    def _beside(self, annotation: Path, path: PureWindowsPath) -> Path | None:
-        """The usual case, which needs no search."""
+    def _find_by_relative_path(self, annotation: Path, path: PureWindowsPath) -> Path | None:
+        """Resolve `path` relative to the annotation file. This is the common case, and it needs no index."""
         file = Path(os.path.normpath(annotation.parent / path.as_posix()))
-        fits = file.is_relative_to(self._given) and file.suffix.lower() in IMAGE_SUFFIXES
-        return file if fits and len(file.name.encode(errors="replace")) < 256 and file.is_file() else None
+        is_allowed = file.is_relative_to(self._search_path) and file.suffix.lower() in IMAGE_SUFFIXES
+        return file if is_allowed and len(file.name.encode(errors="replace")) < 256 and file.is_file() else None
 
-    def _nearest(self, annotation: Path, name: str, ending: Parts, split: str | None) -> list[Path]:
-        """Of several, those in a folder called as the annotation's is: `images/day1` for `labels/day1`."""
-        folder, own = annotation.parent, folder_split(annotation, self._source.root)
-        files = self._index.nearest(folder, name, ending, own, split)
-        if len(files) > 1 and not ending:
-            alike = self._index.nearest(folder, name, self._index.ending(folder.parts), own, split)
-            if alike and _closeness(annotation, alike[0]) >= _closeness(annotation, files[0]):
-                return alike
+    def _nearest(self, annotation: Path, name: str, folder_ending: Parts, split: str | None) -> list[Path]:
+        """Return the nearest matches, preferring a mirrored folder, such as `images/day1` for `labels/day1`."""
+        folder, annotation_split = annotation.parent, folder_split(annotation, self._source.root)
+        files = self._index.nearest(folder, name, folder_ending, annotation_split, split)
+        if len(files) > 1 and not folder_ending:
+            annotation_ending = self._index.folder_ending(folder.parts)
+            mirrored = self._index.nearest(folder, name, annotation_ending, annotation_split, split)
+            if mirrored and _closeness(annotation, mirrored[0]) >= _closeness(annotation, files[0]):
+                return mirrored
         return files
 
-    def _is_stray(self, annotation: Path, path: PureWindowsPath, file: Path) -> bool:
-        """Whether the image's siblings are in a closer folder, or this folder has closer annotations of its own."""
-        if self._source.images and self._given in (file, file.parent):
+    def _is_implausible(self, annotation: Path, path: PureWindowsPath, file: Path) -> bool:
+        """Return whether the image's siblings are in a closer folder, or `file`'s folder has closer annotations."""
+        if self._source.images and self._search_path in (file, file.parent):
             return False
-        of_siblings, of_folder = self._survey
+        best_by_group, best_by_folder = self._best_closeness
         closeness = _closeness(annotation, file)
-        best = of_siblings.get(_siblings(annotation, path)) or of_siblings.get(annotation.parent, ())
-        return closeness < best or closeness < of_folder.get(file.parent, ())
+        best = best_by_group.get(_sibling_group(annotation, path)) or best_by_group.get(annotation.parent, ())
+        return closeness < best or closeness < best_by_folder.get(file.parent, ())
 
-    def _warn_if_scattered(self, siblings: Hashable, annotation: Path, file: Path) -> None:
-        """Nothing tells a set that was sorted into folders from one with a stray among them."""
-        home = self._homes.setdefault(siblings, file.parent)
-        if home != file.parent and not self._warned:
+    def _warn_if_scattered(self, group: Hashable, annotation: Path, file: Path) -> None:
+        """Warn once if sibling images are found in different folders.
+
+        This is not an error, because a dataset that was sorted into folders looks the same as one with a wrong match.
+        """
+        group_folder = self._folder_by_group.setdefault(group, file.parent)
+        if group_folder != file.parent and not self._warned:
             self._warned = True
-            warn(f"{annotation} is matched to {file} by name alone, though the images named with it are in {home}")
+            warn(
+                f"{annotation} is matched to {file} by name alone, "
+                f"though the images named with it are in {group_folder}"
+            )
 
     @cached_property
     def _index(self) -> ImageIndex:
-        return ImageIndex(self._given)
+        return ImageIndex(self._search_path)
 
     @cached_property
-    def _survey(self) -> tuple[dict[Hashable, Closeness], dict[Path, Closeness]]:
-        """The closest match of each set of siblings, and of each folder of images."""
-        of_siblings: dict[Hashable, Closeness] = {}
-        of_folder: dict[Path, Closeness] = {}
-        resolved = {file: file.parent.resolve() / file.name for file in {file for file, _ in self._named}}
-        for given, name in self._named:
-            annotation, path = resolved[given], PureWindowsPath(name)
-            files = self._nearest(annotation, path.name, self._index.ending(path.parent.parts), None)
-            for file in files[:_SURVEYED_NAMESAKES]:
-                closeness, siblings = _closeness(annotation, file), _siblings(annotation, path)
-                of_siblings[siblings] = max(of_siblings.get(siblings, ()), closeness)
-                of_folder[file.parent] = max(of_folder.get(file.parent, ()), closeness)
-        return of_siblings, of_folder
+    def _best_closeness(self) -> tuple[dict[Hashable, Closeness], dict[Path, Closeness]]:
+        """The highest closeness of any match, for each sibling group and for each image folder."""
+        best_by_group: dict[Hashable, Closeness] = {}
+        best_by_folder: dict[Path, Closeness] = {}
+        resolved = {file: file.parent.resolve() / file.name for file in {file for file, _ in self._references}}
+        for reference_file, name in self._references:
+            annotation, path = resolved[reference_file], PureWindowsPath(name)
+            files = self._nearest(annotation, path.name, self._index.folder_ending(path.parent.parts), None)
+            for file in files[:_MAX_COMPARED_MATCHES]:
+                closeness, group = _closeness(annotation, file), _sibling_group(annotation, path)
+                best_by_group[group] = max(best_by_group.get(group, ()), closeness)
+                best_by_folder[file.parent] = max(best_by_folder.get(file.parent, ()), closeness)
+        return best_by_group, best_by_folder
 
 
-def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many parts two paths have in common before they differ."""
-    return next(
-        (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(map(len, (first, second)))
-    )
+def common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """Return the number of leading components that two paths share."""
+    for index, (a, b) in enumerate(zip(first, second, strict=False)):
+        if a != b:
+            return index
+    return min(len(first), len(second))
 
 
-def stem_of(name: str) -> str:
-    """An image's name without its folders or its suffix."""
+def image_stem(name: str) -> str:
+    """Return an image's name without its folders and its image suffix."""
     path = PureWindowsPath(name)
     return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
 
 
-def _siblings(annotation: Path, path: PureWindowsPath) -> Hashable:
-    """Images belong together if their own annotation files share a folder, or if one file gives them one folder."""
+def _sibling_group(annotation: Path, path: PureWindowsPath) -> Hashable:
+    """Return a key that is equal for images that belong together.
+
+    Images are siblings if their per-image annotation files share a folder, or if one annotation file gives them the
+    same folder.
+    """
     return annotation.parent if annotation.stem in (path.name, path.stem) else (annotation, path.parent)
 
 
 def _closeness(annotation: Path, file: Path) -> Closeness:
-    """How alike the two folders begin, how alike they end, and whether the image's is named as one for images."""
-    ours, theirs = annotation.parts[:-1], file.parts[:-1]
+    """Score how well `file` matches `annotation`. Scores are compared as tuples, and higher is closer.
+
+    The score is the number of shared leading folders, the number of shared trailing folders, and whether the image's
+    folder is named like an image folder or a split.
+    """
+    annotation_folders, image_folders = annotation.parts[:-1], file.parts[:-1]
     return (
-        shared_start(ours, theirs),
-        shared_start([*map(folded, ours[::-1])], [*map(folded, theirs[::-1])]),
-        bool(_IMAGE_FOLDER.fullmatch(theirs[-1]) or split_in(theirs[-1])),
+        common_prefix_length(annotation_folders, image_folders),
+        common_prefix_length(
+            [*map(normalize_file_name, annotation_folders[::-1])], [*map(normalize_file_name, image_folders[::-1])]
+        ),
+        bool(_IMAGE_FOLDER.fullmatch(image_folders[-1]) or split_from_name(image_folders[-1])),
     )
 
 
-def _closest(annotation: Path, path: PureWindowsPath, files: list[Path]) -> Path:
+def _pick_closest(annotation: Path, path: PureWindowsPath, files: list[Path]) -> Path:
     def rank(file: Path) -> tuple[int, ...]:
-        for_images = bool(_IMAGE_FOLDER.fullmatch(file.parent.name))
-        return *_closeness(annotation, file), for_images, path.name in (file.name, file.stem)
+        is_image_folder = bool(_IMAGE_FOLDER.fullmatch(file.parent.name))
+        return *_closeness(annotation, file), is_image_folder, path.name in (file.name, file.stem)
 
     if len(files) == 1:
         return files[0]
@@ -201,11 +237,11 @@ def _closest(annotation: Path, path: PureWindowsPath, files: list[Path]) -> Path
     return first
 
 
-def folded(name: str) -> str:
-    """macOS stores accents apart from their letters, and neither it nor Windows minds letter case."""
+def normalize_file_name(name: str) -> str:
+    """Normalise Unicode and letter case. macOS stores accents decomposed, and macOS and Windows both ignore case."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _endings(folders: Sequence[str]) -> list[Parts]:
-    parts = tuple(map(folded, folders))
+def _folder_endings(folders: Sequence[str]) -> list[Parts]:
+    parts = tuple(map(normalize_file_name, folders))
     return [parts[start:] for start in range(len(parts) + 1)]

@@ -1,4 +1,4 @@
-"""Settling the labels of an import: one spelling each, a name for objects with none, and which are kept."""
+"""Label handling: unifying spellings, naming unlabelled objects, and selecting the labels to keep."""
 
 import re
 import unicodedata
@@ -8,64 +8,74 @@ from dataclasses import replace
 from data_gen.importers.annotations import UNLABELLED, LabelledImage
 from pointing.console import warn
 from pointing.errors import UserError, did_you_mean
+from pointing.example import SceneObject
 
 DEFAULT_LABEL = "objects"
 
 
-def tidy(label: str) -> str:
-    """With single spaces, no control characters, and accents in one form."""
+def normalize_label(label: str) -> str:
+    """Collapse whitespace, remove control characters and apply Unicode NFC normalisation."""
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", label)).split())
 
 
-def with_settled_labels(labelled: list[LabelledImage], asked: Sequence[str]) -> list[LabelledImage]:
-    """Labels that differ only in letter case or spacing are one label, or each would be counted short."""
-    written = dict.fromkeys(item.label for image in labelled for item in image.objects)
-    first: dict[str, str] = {}
-    for label in dict.fromkeys(map(tidy, written)):
-        if (spelling := first.setdefault(label.casefold(), label)) != label:
+def unify_labels(labelled_images: list[LabelledImage], requested: Sequence[str]) -> list[LabelledImage]:
+    """Merge labels that differ only in letter case or spacing, since each variant would otherwise be undercounted."""
+    raw_labels = dict.fromkeys(item.label for image in labelled_images for item in image.objects)
+    canonical: dict[str, str] = {}
+    for label in dict.fromkeys(map(normalize_label, raw_labels)):
+        if (spelling := canonical.setdefault(label.casefold(), label)) != label:
             warn(f"the label {label!r} is taken to be {spelling!r}")
-    if UNLABELLED in first:
-        first[UNLABELLED] = _name_for_unlabelled(labelled, asked, others=len(first) > 1)
+    if UNLABELLED in canonical:
+        canonical[UNLABELLED] = _name_for_unlabelled(labelled_images, requested, has_other_labels=len(canonical) > 1)
 
-    def settled(label: str) -> str:
-        return first.get(tidy(label).casefold(), label)
+    def canonical_label(label: str) -> str:
+        return canonical.get(normalize_label(label).casefold(), label)
 
-    spelt = {label: settled(label) for label in written}
-    sets = {labels for image in labelled for labels in (image.marked, image.uncounted) if labels is not None}
-    respelt = {labels: frozenset(map(settled, labels)) for labels in sets}
+    renamed = {label: canonical_label(label) for label in raw_labels}
+
+    def relabel(item: SceneObject) -> SceneObject:
+        label = renamed[item.label]
+        return item if label == item.label else replace(item, label=label)
+
+    label_sets = {
+        labels
+        for image in labelled_images
+        for labels in (image.annotated_labels, image.uncountable_labels)
+        if labels is not None
+    }
+    renamed_sets = {labels: frozenset(map(canonical_label, labels)) for labels in label_sets}
     return [
         replace(
             image,
-            objects=tuple(
-                it if spelt[it.label] == it.label else replace(it, label=spelt[it.label]) for it in image.objects
-            ),
-            marked=None if image.marked is None else respelt[image.marked],
-            uncounted=respelt[image.uncounted],
+            objects=tuple(map(relabel, image.objects)),
+            annotated_labels=None if image.annotated_labels is None else renamed_sets[image.annotated_labels],
+            uncountable_labels=renamed_sets[image.uncountable_labels],
         )
-        for image in labelled
+        for image in labelled_images
     ]
 
 
-def kept_labels(labelled: list[LabelledImage], asked: Sequence[str]) -> list[str]:
-    """Those `asked` for, or else all that have an object."""
-    known = {item.label.casefold(): item.label for image in labelled for item in image.objects}
-    for label in asked:
-        if tidy(label).casefold() not in known:
-            some = ", ".join(sorted(known.values())[:30]) + ", ..." * (len(known) > 30)
-            raise UserError(f"unknown label {label!r}{did_you_mean(label, known)}; choose from {some}")
-    return sorted({known[tidy(label).casefold()] for label in asked} or known.values())
+def select_labels(labelled_images: list[LabelledImage], requested: Sequence[str]) -> list[str]:
+    """Return the `requested` labels or, if there are none, every label that has an object."""
+    known = {item.label.casefold(): item.label for image in labelled_images for item in image.objects}
+    for label in requested:
+        if normalize_label(label).casefold() not in known:
+            choices = ", ".join(sorted(known.values())[:30]) + (", ..." if len(known) > 30 else "")
+            raise UserError(f"unknown label {label!r}{did_you_mean(label, known)}; choose from {choices}")
+    return sorted({known[normalize_label(label).casefold()] for label in requested} or known.values())
 
 
-def _name_for_unlabelled(labelled: list[LabelledImage], asked: Sequence[str], others: bool) -> str:
-    if others:
-        image = next(image for image in labelled if not all(tidy(item.label) for item in image.objects))
-        raise UserError(f"{image.source}: an object in {image.id} has no label, though others have one")
-    if len(asked) > 1 or not all(map(tidy, asked)):
-        raise UserError("the source has no labels, so --label names its objects: give it one name")
-    if not asked:
-        unread = ", ".join(map(repr, dict.fromkeys(column for image in labelled for column in image.unread)))
-        warn(
-            f"the source has no labels, so its objects are called {DEFAULT_LABEL!r}; name them with --label"
-            + f", or call their column `label` (not read: {unread})" * bool(unread)
+def _name_for_unlabelled(labelled_images: list[LabelledImage], requested: Sequence[str], has_other_labels: bool) -> str:
+    if has_other_labels:
+        image = next(
+            image for image in labelled_images if not all(normalize_label(item.label) for item in image.objects)
         )
-    return tidy(asked[0]) if asked else DEFAULT_LABEL
+        raise UserError(f"{image.origin}: an object in {image.id} has no label, though others have one")
+    if len(requested) > 1 or not all(map(normalize_label, requested)):
+        raise UserError("the source has no labels, so --label names its objects: give it one name")
+    if not requested:
+        columns = dict.fromkeys(column for image in labelled_images for column in image.unread_columns)
+        unread_columns = ", ".join(map(repr, columns))
+        hint = f", or call their column `label` (not read: {unread_columns})" if unread_columns else ""
+        warn(f"the source has no labels, so its objects are called {DEFAULT_LABEL!r}; name them with --label{hint}")
+    return normalize_label(requested[0]) if requested else DEFAULT_LABEL

@@ -1,4 +1,4 @@
-"""What is to be imported: where it lies, and which of it the user wants."""
+"""The input of an import: its path, the user's options, and a report of everything that is skipped."""
 
 import itertools
 import re
@@ -9,43 +9,48 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from data_gen.importers.files import child, files_in, files_under, read_json
-from data_gen.importers.splits import split_in
+from data_gen.importers.files import child_ignoring_case, files_in, files_under, read_json
+from data_gen.importers.splits import split_from_name
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
 
 T = TypeVar("T")
 
-SAMPLED_FILES = 12
-"""Files of each kind that are opened to recognise a format."""
+MAX_SAMPLED_FILES = 12
+"""Maximum number of files of each type that are opened to detect the format."""
 
 _ANNOTATION_FOLDER = re.compile(r"(annotations?|anns?|labels?|jsons?|xmls?|csvs?|points)([_ -].*)?", re.IGNORECASE)
 
 
-class Skipped:
-    """Reasons read on from a number, as in `3 images: missing`. Each keeps its first case, to show where to look."""
+class SkipReport:
+    """Counts of the items that an import skips, by reason.
+
+    A reason is worded to follow a number, as in `3 images: missing`. The first case of each reason is kept, to show the
+    user where to look.
+    """
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self._first: dict[str, str] = {}
+        self._first_cases: dict[str, str] = {}
 
     def add(self, reason: str, case: object = "", count: int = 1) -> None:
         if count:
             self.counts[reason] += count
-            # A case may quote a stranger's file, which should not get to write control codes to the terminal.
-            self._first.setdefault(reason, "".join(filter(str.isprintable, str(case)))[:200])
+            # A case may quote an untrusted file, which must not be able to send control codes to the terminal.
+            self._first_cases.setdefault(reason, "".join(filter(str.isprintable, str(case)))[:200])
 
     def lines(self) -> list[str]:
         width = len(str(max(self.counts.values(), default=0)))
         return [
-            f"{count:{width}} {reason}" + (f" (first: {self._first[reason]})" if self._first[reason] else "")
+            f"{count:{width}} {reason}"
+            + (f" (first: {self._first_cases[reason]})" if self._first_cases[reason] else "")
             for reason, count in self.counts.most_common()
         ]
 
 
 @dataclass(frozen=True)
-class Source:
-    """`path` and the options of `import_dataset`, with the tally that reading it adds to."""
+class ImportSource:
+    """The path and options given to `import_dataset`, and the `SkipReport` that importers add to."""
 
     path: Path
     images: Path | None = None
@@ -56,7 +61,7 @@ class Source:
     skip_invalid: bool = False
     allow_private: bool = False
     workers: int = 32
-    skipped: Skipped = field(default_factory=Skipped)
+    skipped: SkipReport = field(default_factory=SkipReport)
 
     @cached_property
     def folder(self) -> Path:
@@ -64,47 +69,58 @@ class Source:
 
     @cached_property
     def root(self) -> Path:
-        """The whole dataset's folder, as an absolute path: above an `annotations/` or `labels/train/` of no images."""
+        """The absolute path of the whole dataset's folder.
+
+        If the user named a folder such as `annotations/` or `labels/train/` that has no images, this is the folder
+        above `annotations/` or `labels/`.
+        """
         folder = self.folder.resolve()
-        top = folder.parent if split_in(folder.name) and _ANNOTATION_FOLDER.fullmatch(folder.parent.name) else folder
+        is_split_subfolder = split_from_name(folder.name) and _ANNOTATION_FOLDER.fullmatch(folder.parent.name)
+        top = folder.parent if is_split_subfolder else folder
         if not _ANNOTATION_FOLDER.fullmatch(top.name):
             return folder
-        beside = files_in(folder, *IMAGE_SUFFIXES) or files_in(child(folder, "images"), *IMAGE_SUFFIXES)
-        return folder if beside else top.parent
+        has_images = files_in(folder, *IMAGE_SUFFIXES) or files_in(
+            child_ignoring_case(folder, "images"), *IMAGE_SUFFIXES
+        )
+        return folder if has_images else top.parent
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self._files if file.suffix.lower() in suffixes]
 
-    def candidates(self, *suffixes: str) -> list[Path]:
-        """The files to read once the format is known. A file that the user names may have any suffix."""
+    def candidate_files(self, *suffixes: str) -> list[Path]:
+        """Return the files to read once the format is known. A file that the user named may have any suffix."""
         return self.files(*suffixes) if self.path.is_dir() else [self.path]
 
-    def sample(self, *suffixes: str) -> list[Path]:
-        """A few files, taken from each folder in turn."""
+    def sample_files(self, *suffixes: str) -> list[Path]:
+        """Return a few files for format detection, taken round-robin from the folders."""
         folders = [list(files) for _, files in itertools.groupby(self.files(*suffixes), lambda file: file.parent)]
-        return [file for turn in itertools.zip_longest(*folders) for file in turn if file][:SAMPLED_FILES]
+        return [file for batch in itertools.zip_longest(*folders) for file in batch if file][:MAX_SAMPLED_FILES]
 
-    def documents(
-        self, files: list[Path], parse: Callable[[Path], T], fits: Callable[[T], bool], kind: str
+    def parse_documents(
+        self, files: list[Path], parse: Callable[[Path], T], matches: Callable[[T], bool], description: str
     ) -> Iterator[tuple[Path, T]]:
-        """Each of `files` that is of this `kind`, parsed. A folder may hold others too, which are tallied."""
+        """Parse `files` and yield those that `matches` accepts, each with its content.
+
+        Other files are reported as skipped, and it is an error if none matches. `description` names the format in these
+        messages.
+        """
         found = False
         for file in files:
-            if fits(document := parse(file)):
+            if matches(document := parse(file)):
                 found = True
                 yield file, document
             else:
-                self.skipped.add(f"files: not {kind}", file)
+                self.skipped.add(f"files: not {description}", file)
         if not found:
-            raise UserError(f"{self.path} {'holds no file that is' if self.path.is_dir() else 'is not'} {kind}")
+            raise UserError(f"{self.path} {'holds no file that is' if self.path.is_dir() else 'is not'} {description}")
 
-    def holds_json(self, fits: Callable[[Any], bool]) -> bool:
-        """Whether a sampled JSON file fits. One that cannot be parsed is an error only if no other does."""
-        if any(fits(outline) for outline in self._outlines if not isinstance(outline, UserError)):
+    def has_matching_json(self, matches: Callable[[Any], bool]) -> bool:
+        """Return whether any sampled JSON file matches. A parse error is raised only if no other file matches."""
+        if any(matches(skeleton) for skeleton in self._json_skeletons if not isinstance(skeleton, UserError)):
             return True
-        for outline in self._outlines:
-            if isinstance(outline, UserError):
-                raise outline
+        for skeleton in self._json_skeletons:
+            if isinstance(skeleton, UserError):
+                raise skeleton
         return False
 
     @cached_property
@@ -112,20 +128,23 @@ class Source:
         return files_under(self.path) if self.path.is_dir() else [self.path]
 
     @cached_property
-    def _outlines(self) -> list[Any]:
-        outlines = []
-        for file in self.sample(".json"):
+    def _json_skeletons(self) -> list[Any]:
+        skeletons = []
+        for file in self.sample_files(".json"):
             try:
-                outlines.append(_outline(read_json(file), depth=4))
+                skeletons.append(_json_skeleton(read_json(file), depth=4))
             except UserError as error:
-                outlines.append(error)
-        return outlines
+                skeletons.append(error)
+        return skeletons
 
 
-def _outline(value: Any, depth: int) -> Any:
-    """The start of each list and mapping. Four formats are JSON, and a file may be too large to parse for each."""
+def _json_skeleton(value: Any, depth: int) -> Any:
+    """Keep only the structure of a JSON value: the first entries of each list and mapping, down to `depth`.
+
+    Four formats use JSON, and a file may be too large to parse once for each of them, so detection uses this skeleton.
+    """
     if isinstance(value, dict):
-        return {key: _outline(value[key], depth - 1) for key in itertools.islice(value, 100 if depth else 0)}
+        return {key: _json_skeleton(value[key], depth - 1) for key in itertools.islice(value, 100 if depth else 0)}
     if isinstance(value, list):
-        return [_outline(item, depth - 1) for item in value[: 3 if depth else 0]]
+        return [_json_skeleton(item, depth - 1) for item in value[: 3 if depth else 0]]
     return None

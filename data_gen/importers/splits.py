@@ -1,4 +1,4 @@
-"""The splits that the names of files and folders stand for."""
+"""Inferring dataset splits from the names of files and folders."""
 
 import os
 import re
@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 UNLISTED = "unlisted"
-"""For images that a source with splits puts in none."""
+"""The split for images that belong to none of the splits that the source defines."""
 
-SPLIT_WORDS = {
+SPLIT_ALIASES = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -19,49 +19,73 @@ SPLIT_WORDS = {
 }
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_FILLER = re.compile(
+_GENERIC_WORD = re.compile(
     r"(data|dataset|set|subset|split|fold|part|obj|image|img|photo|label|annotation|ann|instance|point|person|keypoint"
     r"|gt|coco|voc|yolo|json|xml|csv|v)s?",
     re.IGNORECASE,
 )
 
 
-def split_in(name: str) -> str | None:
-    """`val` for `instances_val2017`, `Valid` or `obj_validation_data`. None if the name has no split, or several."""
-    found = {SPLIT_WORDS.get(word.lower()) for word in _WORD.findall(name)} - {None}
+def split_from_name(name: str) -> str | None:
+    """Return the split that a name mentions, or None if it mentions none or several.
+
+    For example, `instances_val2017`, `Valid` and `obj_validation_data` all give `val`.
+    """
+    found = {SPLIT_ALIASES.get(word.lower()) for word in _WORD.findall(name)} - {None}
     return found.pop() if len(found) == 1 else None
 
 
 def folder_split(file: Path, root: Path) -> str | None:
-    """The split of the outermost folder between `root` and `file` that names one. `valid` outranks `train_data`."""
-    inside = file.parts[: len(root.parts)] == root.parts
-    named = [at for at in range(len(root.parts), len(file.parts) - 1) if inside and split_in(file.parts[at])]
-    named.sort(key=lambda at: file.parts[at].lower().rstrip("0123456789") not in SPLIT_WORDS)
-    return next(filter(None, (_named_split(Path(*file.parts[: at + 1]), file.parts[at]) for at in named)), None)
+    """Return the split of the outermost folder between `root` and `file` that names one.
+
+    A plain split name such as `valid` takes precedence over a compound name such as `train_data`.
+    """
+    parts = file.parts
+    if parts[: len(root.parts)] != root.parts:
+        return None
+    depths = [depth for depth in range(len(root.parts), len(parts) - 1) if split_from_name(parts[depth])]
+    depths.sort(key=lambda depth: parts[depth].lower().rstrip("0123456789") not in SPLIT_ALIASES)
+    for depth in depths:
+        if split := _confirmed_split(Path(*parts[: depth + 1]), parts[depth]):
+            return split
+    return None
 
 
 def file_split(file: Path, root: Path) -> str | None:
-    """For a file that describes many images. One image's file is named after the image, which may show a train."""
-    return _named_split(file, file.stem) or folder_split(file, root)
+    """Return the split of an annotation file that covers many images, from its name or else from its folders.
+
+    Use `folder_split` for a per-image file: it is named after its image, and `train.jpg` may just show a train.
+    """
+    return _confirmed_split(file, file.stem) or folder_split(file, root)
 
 
-def _named_split(path: Path, name: str) -> str | None:
-    """`test_images` is a split. `blood_test` is one only beside its like, such as `blood_train`."""
-    split, words = split_in(name), _WORD.findall(name)
-    if split is None or all(word.lower() in SPLIT_WORDS or _FILLER.fullmatch(word) for word in words):
+def _confirmed_split(path: Path, name: str) -> str | None:
+    """Return the split that `name` mentions, unless the mention could be a coincidence.
+
+    `test_images` is a split. `blood_test` is a split only if a counterpart such as `blood_train` exists next to it.
+    """
+    split, words = split_from_name(name), _WORD.findall(name)
+    if split is None or all(word.lower() in SPLIT_ALIASES or _GENERIC_WORD.fullmatch(word) for word in words):
         return split
-    word = next(word for word in _WORD.finditer(name) if word[0].lower() in SPLIT_WORDS)
-    case = str.upper if word[0].isupper() else str.title if word[0].istitle() else str.lower
-    others = (case(other) for other, its_split in SPLIT_WORDS.items() if its_split != split)
-    twins = (path.with_name(path.name[: word.start()] + other + path.name[word.end() :]) for other in others)
-    return split if any(map(os.path.exists, twins)) else None
+    word = next(word for word in _WORD.finditer(name) if word[0].lower() in SPLIT_ALIASES)
+    if word[0].isupper():
+        match_case = str.upper
+    elif word[0].istitle():
+        match_case = str.title
+    else:
+        match_case = str.lower
+    other_aliases = (match_case(alias) for alias, alias_split in SPLIT_ALIASES.items() if alias_split != split)
+    counterparts = (
+        path.with_name(path.name[: word.start()] + alias + path.name[word.end() :]) for alias in other_aliases
+    )
+    return split if any(map(os.path.exists, counterparts)) else None
 
 
-def stated_split(name: str) -> str | None:
-    """A split that a file states outright, which may be any word."""
+def normalize_split_name(name: str) -> str | None:
+    """Normalise a split name that an annotation file states explicitly. It may be any word."""
     name = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-    return None if name in ("", "default") else SPLIT_WORDS.get(name, name)
+    return None if name in ("", "default") else SPLIT_ALIASES.get(name, name)
 
 
-def in_order(splits: Iterable[str]) -> list[str]:
+def sorted_splits(splits: Iterable[str]) -> list[str]:
     return sorted(set(splits), key=lambda split: (split != "train", split != "val", split))

@@ -1,7 +1,7 @@
-"""Label Studio's JSON export: a list of tasks, each with an image and annotations of it.
+"""Label Studio's JSON export: a list of tasks, each with an image and its annotations.
 
-Coordinates are percentages of the width and of the height. A rectangle turns about its corner (x, y), in pixels.
-`image_rotation` is only how the image was shown: regions are saved in the frame of the unturned image.
+Coordinates are percentages of the width and height. A rectangle rotates about its corner (x, y), in pixel space.
+`image_rotation` only affects how the image was displayed: regions are saved relative to the unrotated image.
 """
 
 import re
@@ -10,10 +10,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point, ellipse, outlined, turned_box
-from data_gen.importers.files import Record, declared_size, has_keys, plain_key, read_json
-from data_gen.importers.image_finder import ImageFinder, stem_of
-from data_gen.importers.source import Source
+from data_gen.importers.annotations import (
+    UNLABELLED,
+    Importer,
+    LabelledImage,
+    Point,
+    object_from_ellipse,
+    object_from_polygon,
+    object_from_rotated_box,
+)
+from data_gen.importers.files import JsonRecord, declared_size, has_keys, normalize_key, read_json
+from data_gen.importers.image_finder import ImageFinder, image_stem
+from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split
 from pointing.config import validate_as
 from pointing.errors import UserError
@@ -25,7 +33,7 @@ _MASKS = ("brush", "bitmask", "magicwand")
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 
 
-class _Geometry(Record):
+class _Geometry(JsonRecord):
     x: float | None = None
     y: float | None = None
     width: float | None = None
@@ -36,7 +44,7 @@ class _Geometry(Record):
     points: tuple[Point, ...] = ()
 
 
-class _Result(Record):
+class _Result(JsonRecord):
     type: str
     id: str | None = None
     value: dict[str, Any] | None = None
@@ -50,58 +58,62 @@ class _Result(Record):
         return self.type.lower().removesuffix("labels")
 
 
-class _Annotation(Record):
+class _Annotation(JsonRecord):
     result: list[_Result]
     was_cancelled: bool = False
     ground_truth: bool = False
     updated_at: str = ""
 
 
-class _Task(Record):
+class _Task(JsonRecord):
     data: dict[str, Any]
     annotations: list[_Annotation] = []  # noqa: RUF012
 
 
-def recognises(source: Source) -> bool:
-    return source.holds_json(_fits)
+def recognises(source: ImportSource) -> bool:
+    return source.has_matching_json(_matches_format)
 
 
-def read(source: Source) -> list[LabelledImage]:
+def read(source: ImportSource) -> list[LabelledImage]:
     tasks = []
-    for file, document in source.documents(source.candidates(".json"), read_json, _fits, "Label Studio JSON"):
+    for file, document in source.parse_documents(
+        source.candidate_files(".json"), read_json, _matches_format, "Label Studio JSON"
+    ):
         for position, values in enumerate(document if isinstance(document, list) else [document], 1):
             where = f"{file}, task {position}"
             if has_keys(values, "annotation_id"):
                 raise UserError(f"{file} is Label Studio's JSON-MIN, which leaves things out; export it as JSON")
             task = validate_as(_Task, values, where)
-            done = [annotation for annotation in task.annotations if not annotation.was_cancelled]
-            if not done:
+            completed = [annotation for annotation in task.annotations if not annotation.was_cancelled]
+            if not completed:
                 source.skipped.add("tasks: skipped or not yet annotated", where)
                 continue
-            source.skipped.add("annotations: their task has a later one, or a ground truth", where, len(done) - 1)
-            chosen = max(reversed(done), key=lambda annotation: (annotation.ground_truth, annotation.updated_at))
+            source.skipped.add("annotations: their task has a later one, or a ground truth", where, len(completed) - 1)
+            chosen = max(reversed(completed), key=lambda annotation: (annotation.ground_truth, annotation.updated_at))
             name = _image_name(task, where)
-            # An upload gets a random prefix, which the user's own copy lacks.
+            # Label Studio adds a random prefix to an uploaded file's name. The user's copy does not have it.
             tasks.append((file, where, (name, _UPLOAD_PREFIX.sub("", name)), chosen.result))
-    finder, labelled = ImageFinder(source, [(file, name) for file, _, names, _ in tasks for name in names]), []
+    finder, labelled_images = ImageFinder(source, [(file, name) for file, _, names, _ in tasks for name in names]), []
     for file, where, names, results in tasks:
         split = file_split(file, source.folder)
         found = finder.find(file, *names, split=split)
-        labelled.append(_with_regions(LabelledImage(stem_of(found.name), found, where, (), split), results, source))
-    return labelled
+        labelled_images.append(
+            _with_regions(LabelledImage(image_stem(found.name), found, where, (), split), results, source)
+        )
+    return labelled_images
 
 
 LABEL_STUDIO = Importer(recognises, read)
 
 
-def _fits(document: Any) -> bool:
+def _matches_format(document: Any) -> bool:
     first = document[0] if isinstance(document, list) and document else document
     return has_keys(first, "data", "annotations") or has_keys(first, "annotation_id", "annotator")
 
 
 def _image_name(task: _Task, where: str) -> str:
-    """The path in an upload's address, a local file's (`?d=path`) or a URL."""
-    texts = {plain_key(key): text.strip() for key, text in task.data.items() if isinstance(text, str)}
+    """Extract the image path from the task's URL, which may be an upload, a local file (`?d=path`) or remote."""
+    texts = {normalize_key(key): text.strip() for key, text in task.data.items() if isinstance(text, str)}
     paths = {key: unquote(re.split(r"[?&]", re.sub(r"^.*[?&]d=", "", text))[0]) for key, text in texts.items()}
     images = {path for path in paths.values() if Path(path).suffix.lower() in IMAGE_SUFFIXES}
     if "image" not in paths and len(images) != 1:
@@ -109,27 +121,27 @@ def _image_name(task: _Task, where: str) -> str:
     return paths["image"] if "image" in paths else images.pop()
 
 
-def _with_regions(image: LabelledImage, results: list[_Result], source: Source) -> LabelledImage:
-    where = str(image.source)
-    drawn = [result for result in results if result.kind in _SHAPES + _MASKS]
-    sizes = {declared_size(result.original_width, result.original_height) for result in drawn} - {None}
-    if len(sizes) > 1 or len({(result.to_name, result.item_index) for result in drawn}) > 1:
+def _with_regions(image: LabelledImage, results: list[_Result], source: ImportSource) -> LabelledImage:
+    where = str(image.origin)
+    region_results = [result for result in results if result.kind in _SHAPES + _MASKS]
+    sizes = {declared_size(result.original_width, result.original_height) for result in region_results} - {None}
+    if len(sizes) > 1 or len({(result.to_name, result.item_index) for result in region_results}) > 1:
         raise UserError(f"{where} has regions on more than one image")
     size = sizes.pop() if sizes else None
-    # A region is listed once for each control that describes it: its shape, its labels, a choice made about it.
-    labels_by_id = {result.id: _labels(result, where) for result in results if result.type.lower() == "labels"}
-    regions, uncounted = {}, set()
-    drawn_ids = {result.id for result in drawn if result.id}
+    # A region appears once for each control that describes it, such as its shape, its labels or a choice.
+    labels_by_id = {result.id: _read_labels(result, where) for result in results if result.type.lower() == "labels"}
+    regions, uncountable_labels = {}, set()
+    region_ids = {result.id for result in region_results if result.id}
     for index, result in enumerate(results):
         if result.kind not in _SHAPES + _MASKS:
-            if result.id not in drawn_ids:
+            if result.id not in region_ids:
                 if result.original_width:
                     raise UserError(f"{where} has a region of the unknown type {result.type!r}")
                 source.skipped.add("results: not regions, such as relations and choices", where)
             continue
-        for label in _labels(result, where) or (result.id and labels_by_id.get(result.id)) or [UNLABELLED]:
+        for label in _read_labels(result, where) or (result.id and labels_by_id.get(result.id)) or [UNLABELLED]:
             if result.kind in _MASKS:
-                uncounted.add(label)
+                uncountable_labels.add(label)
             else:
                 item = _read_shape(result, label, size, f"{where}, result {index + 1}")
                 regions[result.id or index, item] = item
@@ -137,37 +149,37 @@ def _with_regions(image: LabelledImage, results: list[_Result], source: Source) 
         image,
         objects=tuple(regions.values()),
         declared_size=size,
-        relative=size is None,
-        uncounted=frozenset(uncounted),
+        normalized=size is None,
+        uncountable_labels=frozenset(uncountable_labels),
     )
 
 
-def _labels(result: _Result, where: str) -> list[str]:
-    values = {plain_key(key): value for key, value in (result.value or {}).items()}
-    labels = values.get(plain_key(result.type)) if result.type.lower().endswith("labels") else None
+def _read_labels(result: _Result, where: str) -> list[str]:
+    values = {normalize_key(key): value for key, value in (result.value or {}).items()}
+    labels = values.get(normalize_key(result.type)) if result.type.lower().endswith("labels") else None
     if not isinstance(labels, list | None) or not all(isinstance(label, str) for label in labels or ()):
         raise UserError(f"{where}: {result.type} should be a list of names")
     return labels or []
 
 
 def _read_shape(result: _Result, label: str, size: Size | None, where: str) -> SceneObject:
-    """In pixels of `size`, or in fractions if there is none."""
+    """Return the shape's object in pixels, or in normalised coordinates if `size` is None."""
     shape = validate_as(_Geometry, result.value, where)
     if shape.rotation and size is None:
         raise UserError(f"{where} is rotated, which cannot be undone without original_width and original_height")
     width, height = size or (1, 1)
 
-    def pixels(x: float | None, y: float | None) -> Point:
+    def to_pixels(x: float | None, y: float | None) -> Point:
         if x is None or y is None:
             raise UserError(f"{where} lacks a coordinate of its {result.kind}")
         return x * width / 100, y * height / 100
 
     if result.kind == "polygon":
-        return outlined(label, [pixels(*point) for point in shape.points or [(None, None)]])
-    x, y = pixels(shape.x, shape.y)
+        return object_from_polygon(label, [to_pixels(*point) for point in shape.points or [(None, None)]])
+    x, y = to_pixels(shape.x, shape.y)
     if result.kind == "keypoint":
         return SceneObject(x, y, label)
     if result.kind == "ellipse":
-        return ellipse(label, (x, y), pixels(shape.radius_x, shape.radius_y), shape.rotation)
-    across, down = pixels(shape.width, shape.height)
-    return turned_box(label, (x, y, x + across, y + down), shape.rotation, (x, y))
+        return object_from_ellipse(label, (x, y), to_pixels(shape.radius_x, shape.radius_y), shape.rotation)
+    box_width, box_height = to_pixels(shape.width, shape.height)
+    return object_from_rotated_box(label, (x, y, x + box_width, y + box_height), shape.rotation, (x, y))

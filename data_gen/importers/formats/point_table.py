@@ -1,6 +1,6 @@
-"""Tables of points in pixels: plain CSV, ImageJ's results and napari's points layers.
+"""Tables of points in pixels: plain CSV, ImageJ results and napari points layers.
 
-A table either has a column of image names, or describes the one image that it is named after.
+A table either has a column of image names, or annotates the single image that it is named after.
 """
 
 import re
@@ -8,90 +8,95 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Missing
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, MissingImage
 from data_gen.importers.files import NUMBER
-from data_gen.importers.formats.point_table_columns import Columns, find_columns, is_header, lines_of_totals
+from data_gen.importers.formats.point_table_columns import Columns, find_columns, find_summary_lines, is_header
 from data_gen.importers.formats.point_table_parsing import Table, read_numbers, read_table
-from data_gen.importers.image_finder import ImageFinder, stem_of
-from data_gen.importers.source import Source
-from data_gen.importers.splits import file_split, folder_split, stated_split
+from data_gen.importers.image_finder import ImageFinder, image_stem
+from data_gen.importers.source import ImportSource
+from data_gen.importers.splits import file_split, folder_split, normalize_split_name
 from pointing.errors import UserError
 from pointing.example import SceneObject
 
 _SUFFIXES = (".csv", ".tsv")
 
 
-def recognises(source: Source) -> bool:
-    return any(map(_read, source.sample(*_SUFFIXES)))
+def recognises(source: ImportSource) -> bool:
+    return any(map(_read_point_table, source.sample_files(*_SUFFIXES)))
 
 
-def read(source: Source) -> list[LabelledImage]:
-    kind = "a table with a header that names the columns x and y, in pixels"
-    tables = [table for _, table in source.documents(source.candidates(*_SUFFIXES), _read, bool, kind) if table]
+def read(source: ImportSource) -> list[LabelledImage]:
+    description = "a table with a header that names the columns x and y, in pixels"
+    documents = source.parse_documents(source.candidate_files(*_SUFFIXES), _read_point_table, bool, description)
+    tables = [table for _, table in documents if table]
     parsed = [(table, find_columns(table)) for table in tables]
-    finder = ImageFinder(source, [(table.file, name) for table, columns in parsed for name in _names(table, columns)])
-    labelled = [image for table, columns in parsed for image in _read_images(table, columns, finder, source)]
-    labels = {item.label for image in labelled for item in image.objects}
+    references = [(table.file, name) for table, columns in parsed for name in _image_names(table, columns)]
+    finder = ImageFinder(source, references)
+    labelled_images = [image for table, columns in parsed for image in _read_images(table, columns, finder, source)]
+    labels = {item.label for image in labelled_images for item in image.objects}
     if len(labels) == 1 and NUMBER.fullmatch(labels.pop()):
-        # The number of ImageJ's only counter names nothing.
-        labelled = [_relabelled(image, UNLABELLED) for image in labelled]
-    if source.images and source.images.is_file() and len(tables) == len(labelled) > 1:
-        return [_as_layers(labelled, tables)]
-    return labelled
+        # ImageJ's counter number is not a meaningful label if there is only one counter.
+        labelled_images = [_with_label(image, UNLABELLED) for image in labelled_images]
+    if source.images and source.images.is_file() and len(tables) == len(labelled_images) > 1:
+        return [_merge_layers(labelled_images, tables)]
+    return labelled_images
 
 
 POINT_TABLE = Importer(recognises, read)
 
 
-def _read(file: Path) -> Table | None:
+def _read_point_table(file: Path) -> Table | None:
     return read_table(file, is_header)
 
 
-def _names(table: Table, columns: Columns) -> set[str]:
-    return {table.file.stem} if columns.image is None else set(map(columns.image_in, table.rows.values()))
+def _image_names(table: Table, columns: Columns) -> set[str]:
+    return {table.file.stem} if columns.image is None else set(map(columns.image_name, table.rows.values()))
 
 
-def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: Source) -> list[LabelledImage]:
-    totals = lines_of_totals(table, columns, lambda name: isinstance(finder.find(table.file, name), Path))
-    for line in totals:
+def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: ImportSource) -> list[LabelledImage]:
+    summary_lines = find_summary_lines(table, columns, lambda name: isinstance(finder.find(table.file, name), Path))
+    for line in summary_lines:
         source.skipped.add("table rows: a total or a statistic", table.where(line))
-    lines = sorted(table.rows.keys() - totals)
-    # A row that names an image and no point says that the image is empty.
-    placed = [n for n in lines if columns.image is None or table.rows[n][columns.x] or table.rows[n][columns.y]]
-    points = dict(zip(placed, read_numbers(table, placed, (columns.x, columns.y)), strict=True))
-    groups: dict[tuple[Path | Missing, str | None], list[int]] = defaultdict(list)
+    lines = sorted(table.rows.keys() - summary_lines)
+    # A row with an image name but no point marks the image as empty.
+    point_lines = [
+        line for line in lines if columns.image is None or table.rows[line][columns.x] or table.rows[line][columns.y]
+    ]
+    points = dict(zip(point_lines, read_numbers(table, point_lines, (columns.x, columns.y)), strict=True))
+    groups: dict[tuple[Path | MissingImage, str | None], list[int]] = defaultdict(list)
     if columns.image is None:
-        one = source.images.resolve() if source.images and source.images.is_file() else None
+        single_image = source.images.resolve() if source.images and source.images.is_file() else None
         split = folder_split(table.file, source.folder)
-        groups[one or finder.find(table.file, table.file.stem, split=split), split] = lines
+        groups[single_image or finder.find(table.file, table.file.stem, split=split), split] = lines
     else:
-        found: dict[tuple[str, str | None], Path | Missing] = {}
-        default = file_split(table.file, source.folder)
-        # A title is that of ImageJ's window, which need not be the name that the image was saved under.
-        own = [table.file.stem] * (columns.titles and len({columns.image_in(table.rows[n]) for n in lines}) == 1)
+        found: dict[tuple[str, str | None], Path | MissingImage] = {}
+        default_split = file_split(table.file, source.folder)
+        # A title is the name of ImageJ's window, which may differ from the name of the saved image.
+        has_one_title = columns.has_bare_titles and len({columns.image_name(table.rows[line]) for line in lines}) == 1
+        fallback_names = [table.file.stem] if has_one_title else []
         for line in lines:
             row = table.rows[line]
-            name = columns.image_in(row)
+            name = columns.image_name(row)
             if not name:
                 raise UserError(f"{table.where(line)} names no image")
-            split = default if columns.split is None else stated_split(row[columns.split])
+            split = default_split if columns.split is None else normalize_split_name(row[columns.split])
             if (name, split) not in found:
-                found[name, split] = finder.find(table.file, name, *own, split=split)
+                found[name, split] = finder.find(table.file, name, *fallback_names, split=split)
             groups[found[name, split], split].append(line)
     return [
         LabelledImage(
-            stem_of(file.name),
+            image_stem(file.name),
             file,
             table.file if columns.image is None else table.where(group[0]),
-            _objects(table, columns, {line: points[line] for line in group if line in points}),
+            _read_objects(table, columns, {line: points[line] for line in group if line in points}),
             split,
-            unread=columns.unread,
+            unread_columns=columns.unread_columns,
         )
         for (file, split), group in groups.items()
     ]
 
 
-def _objects(table: Table, columns: Columns, points: dict[int, list[float]]) -> tuple[SceneObject, ...]:
+def _read_objects(table: Table, columns: Columns, points: dict[int, list[float]]) -> tuple[SceneObject, ...]:
     for column in columns.planes:
         planes = list(dict.fromkeys(re.sub(r"[.,]0*$", "", table.rows[line][column]) for line in points))
         if len(planes) > 1:
@@ -108,17 +113,17 @@ def _objects(table: Table, columns: Columns, points: dict[int, list[float]]) -> 
     return tuple(objects)
 
 
-def _relabelled(image: LabelledImage, label: str) -> LabelledImage:
+def _with_label(image: LabelledImage, label: str) -> LabelledImage:
     return replace(image, objects=tuple(replace(item, label=label) for item in image.objects))
 
 
-def _as_layers(labelled: list[LabelledImage], tables: list[Table]) -> LabelledImage:
-    """Several tables of one image, as napari saves its layers. A table with no labels lends its name to its points."""
+def _merge_layers(labelled_images: list[LabelledImage], tables: list[Table]) -> LabelledImage:
+    """Merge several tables of one image, as napari saves its layers. Unlabelled points take their table's name."""
     objects = [
         replace(item, label=item.label or table.file.stem)
-        for image, table in zip(labelled, tables, strict=True)
+        for image, table in zip(labelled_images, tables, strict=True)
         for item in image.objects
     ]
-    if len({image.file for image in labelled}) > 1:
+    if len({image.file for image in labelled_images}) > 1:
         raise UserError(f"the tables in {tables[0].file.parent} name several images, so --images should be a folder")
-    return replace(labelled[0], objects=tuple(objects))
+    return replace(labelled_images[0], objects=tuple(objects))

@@ -1,60 +1,74 @@
-"""Which column of a table of points holds what, by the names that people, ImageJ and napari give them."""
+"""Interpreting a table of points: the role of each column, and which rows are summary statistics.
+
+Columns are recognised by common names, including those that ImageJ and napari use.
+"""
 
 import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from data_gen.importers.files import NUMBER, plain_key
+from data_gen.importers.files import NUMBER, normalize_key
 from data_gen.importers.formats.point_table_parsing import Table
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
 
-# In order of preference. ImageJ's XM and YM are a centre of mass.
-_COORDINATES = ["{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "{}centre", "{}m", "pos{}", "{}pos"]
-_COORDINATES += ["position{}", "{}position", "{}coord", "{}coordinate", "point{}"]
-_IMAGE = ["image", "filename", "file", "imagename", "imagefile", "imagefilename", "imagepath", "filepath", "path"]
-_IMAGE += ["img", "photo", "picture", "imageid"]
-_LABEL = ["label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid"]
-_LABEL += ["labels", "classes", "categories", "labelname", "categoryname", "classlabel", "classification", "name"]
-_PLANE = ("z", "slice", "frame", "t", "plane")
+# Header names, in order of preference. ImageJ's XM and YM are the centre of mass.
+# fmt: off
+_COORDINATE_HEADERS = (
+    "{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "{}centre", "{}m", "pos{}", "{}pos",
+    "position{}", "{}position", "{}coord", "{}coordinate", "point{}",
+)
+_IMAGE_HEADERS = (
+    "image", "filename", "file", "imagename", "imagefile", "imagefilename", "imagepath", "filepath", "path",
+    "img", "photo", "picture", "imageid",
+)
+_LABEL_HEADERS = (
+    "label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid",
+    "labels", "classes", "categories", "labelname", "categoryname", "classlabel", "classification", "name",
+)
+# fmt: on
+_PLANE_HEADERS = ("z", "slice", "frame", "t", "plane")
 _TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*)?", re.IGNORECASE)
 _SELECTION = re.compile(r".+:\d{4,}-\d{4,}.*")
-"""A title, and the name that ImageJ gives a selection after its place."""
-
+"""Matches a window title followed by the position-based name that ImageJ gives a selection."""
 
 _STATISTIC = re.compile(r"(mean|average|median|sd|min|max|sum|(grand |sub)?totals?):?", re.IGNORECASE)
-_ALSO_NAMES = ("sd", "min", "max")
-_SUMMARIZE = ["Mean", "SD", "Min", "Max"]
+_STATISTICS_THAT_ARE_NAMES = ("sd", "min", "max")
+_IMAGEJ_SUMMARY = ["Mean", "SD", "Min", "Max"]
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The index of the column for each role, or None if the table has no such column."""
+
     x: int
     y: int
     image: int | None
     label: int | None
     split: int | None
     planes: list[int]
-    """Columns that place a point in a stack or a film. One image's points must agree in them."""
-    titles: bool
-    """Whether the image column is ImageJ's, with titles that lack a suffix."""
-    unread: tuple[str, ...]
-    """The names of the other columns of text."""
+    """Columns that locate a point in an image stack or video. They must be constant within an image."""
+    has_bare_titles: bool
+    """Whether the image column contains ImageJ window titles without a file suffix."""
+    unread_columns: tuple[str, ...]
+    """The names of the remaining text columns."""
 
-    def image_in(self, row: list[str]) -> str:
-        """The image that a row names. ImageJ follows its title with a colon and the name of the selection."""
+    def image_name(self, row: list[str]) -> str:
+        """Return the image name in `row`, without the colon and selection name that ImageJ appends to a title."""
         cell = "" if self.image is None else row[self.image]
-        return title[1] if (title := _TITLE.fullmatch(cell)) else cell.partition(":")[0] if self.titles else cell
+        if title := _TITLE.fullmatch(cell):
+            return title[1]
+        return cell.partition(":")[0] if self.has_bare_titles else cell
 
 
 def is_header(cells: list[str]) -> bool:
-    return _coordinates(_keys(cells)) is not None
+    return _find_coordinate_columns(_normalize_header(cells)) is not None
 
 
 def find_columns(table: Table) -> Columns:
-    keys = _keys(table.header)
-    x, y = _coordinates(keys) or (0, 0)
+    keys = _normalize_header(table.header)
+    x, y = _find_coordinate_columns(keys) or (0, 0)
     if "vertexindex" in keys:
         raise UserError(f"{table.file} holds the corners of napari shapes; save a points layer instead")
     if keys[x] == "x" and "bx" not in keys and ({"width", "height"} <= set(keys) or {"w", "h"} <= set(keys)):
@@ -63,38 +77,53 @@ def find_columns(table: Table) -> Columns:
             "if they are centres, call them cx and cy"
         )
     first_row = next(iter(table.rows.values()), [])
-    titles = [at for at, cell in enumerate(first_row) if _is_bare_title(table, at, cell)]
-    names = [at for at, cell in enumerate(first_row) if _TITLE.fullmatch(cell)] + titles
-    image = _first(keys, _IMAGE)
-    if image is None and names:
-        image = names[0]
-    label = _first([key if at not in names else "" for at, key in enumerate(keys)], _LABEL)
-    if label is not None and keys[label] == "name" and not _names_classes(table, label):
+    title_columns = [column for column, cell in enumerate(first_row) if _is_bare_title(table, column, cell)]
+    name_columns = [column for column, cell in enumerate(first_row) if _TITLE.fullmatch(cell)] + title_columns
+    image = _find_column(keys, _IMAGE_HEADERS)
+    if image is None and name_columns:
+        image = name_columns[0]
+    label = _find_column([key if column not in name_columns else "" for column, key in enumerate(keys)], _LABEL_HEADERS)
+    if label is not None and keys[label] == "name" and not _contains_class_names(table, label):
         label = None
-    for at in (x, y, image, label):
-        if at is not None and keys[at] and keys.count(keys[at]) > 1:
-            raise UserError(f"{table.file} has two columns called {table.header[at]}")
-    planes = [at for at, key in enumerate(keys) if at not in (x, y) and (key in _PLANE or re.fullmatch(r"axis\d", key))]
-    split = _first(keys, ("split", "subset", "set"))
-    others = [at for at in range(len(keys)) if at not in (x, y, image, label, split, *names) and table.header[at]]
-    unread = tuple(table.header[at] for at in others if any(_is_text(row[at]) for row in table.rows.values()))
-    return Columns(x, y, image, label, split, planes, image in titles, unread)
+    for column in (x, y, image, label):
+        if column is not None and keys[column] and keys.count(keys[column]) > 1:
+            raise UserError(f"{table.file} has two columns called {table.header[column]}")
+    planes = [
+        column
+        for column, key in enumerate(keys)
+        if column not in (x, y) and (key in _PLANE_HEADERS or re.fullmatch(r"axis\d", key))
+    ]
+    split = _find_column(keys, ("split", "subset", "set"))
+    other_columns = [
+        column
+        for column in range(len(keys))
+        if column not in (x, y, image, label, split, *name_columns) and table.header[column]
+    ]
+    unread_columns = tuple(
+        table.header[column] for column in other_columns if any(_is_text(row[column]) for row in table.rows.values())
+    )
+    return Columns(x, y, image, label, split, planes, image in title_columns, unread_columns)
 
 
-def _keys(cells: Sequence[str]) -> list[str]:
-    """Pixels are the only unit that is dropped, so `x (mm)` is not taken for a coordinate."""
-    keys = [re.sub(r"(?<=.)(px|pixels?)$", "", plain_key(cell.replace("%", "percent"))) for cell in cells]
+def _normalize_header(cells: Sequence[str]) -> list[str]:
+    """Normalise column names. Only pixel units are stripped, so `x (mm)` is not mistaken for a coordinate."""
+    keys = [re.sub(r"(?<=.)(px|pixels?)$", "", normalize_key(cell.replace("%", "percent"))) for cell in cells]
     return ["" if re.search(r"[(\[]\s*m\s*[)\]]", cell) else key for cell, key in zip(cells, keys, strict=True)]
 
 
-def _coordinates(keys: list[str]) -> tuple[int, int] | None:
-    # napari numbers the axes as NumPy does, so the last is x.
+def _find_coordinate_columns(keys: list[str]) -> tuple[int, int] | None:
+    # napari orders axes as NumPy does, so the last axis is x.
     axes = sorted(key for key in keys if re.fullmatch(r"axis\d", key))
-    names = [(axes[-1], axes[-2])] if len(axes) > 1 else [(name.format("x"), name.format("y")) for name in _COORDINATES]
-    return next(((keys.index(x), keys.index(y)) for x, y in names if x in keys and y in keys), None)
+    if len(axes) > 1:
+        return keys.index(axes[-1]), keys.index(axes[-2])
+    for template in _COORDINATE_HEADERS:
+        x, y = template.format("x"), template.format("y")
+        if x in keys and y in keys:
+            return keys.index(x), keys.index(y)
+    return None
 
 
-def _first(keys: list[str], names: Sequence[str]) -> int | None:
+def _find_column(keys: list[str], names: Sequence[str]) -> int | None:
     return next((keys.index(name) for name in names if name in keys), None)
 
 
@@ -103,49 +132,64 @@ def _is_text(cell: str) -> bool:
 
 
 def _is_bare_title(table: Table, column: int, cell: str) -> bool:
-    """ImageJ's `Label`, after its unnamed column of row numbers, holds the image's title and never a class."""
+    """Return whether `cell` is an ImageJ window title without a file suffix.
+
+    ImageJ's `Label` column, which follows its unnamed column of row numbers, contains the image title and never a
+    class.
+    """
     if table.header[column].lower() != "label" or _TITLE.fullmatch(cell):
         return False
     from_imagej = table.header[:2] == ["", "Label"] and "X" in {name[:1] for name in table.header}
     return bool(_SELECTION.fullmatch(cell)) or (from_imagej and (":" in cell or cell == table.file.stem))
 
 
-def _names_classes(table: Table, column: int) -> bool:
-    """A name may also be the image's, which the table is named after, or number the points: `p1`, `p2`..."""
+def _contains_class_names(table: Table, column: int) -> bool:
+    """Return whether a `name` column contains classes, rather than the image's name or ids such as `p1` and `p2`."""
     cells = {row[column] for row in table.rows.values()} - {""}
     numbered = [cell for cell in cells if re.search(r"\d", cell)]
     return cells != {table.file.stem} and len({re.sub(r"\d+", "", cell) for cell in numbered}) == len(numbered)
 
 
-def lines_of_totals(table: Table, columns: Columns, is_image: Callable[[str], bool]) -> list[int]:
-    """The word alone does not settle it, as Max may have placed the point and SD may be its class."""
+def find_summary_lines(table: Table, columns: Columns, is_image: Callable[[str], bool]) -> list[int]:
+    """Return the line numbers of the totals that a spreadsheet or ImageJ's Summarize appends to a table.
+
+    A keyword alone is not enough: `Max` may be the name of the annotator, and `SD` may be a class.
+    """
     rows = table.rows
-    closing = [*itertools.takewhile(lambda line: any(map(_STATISTIC.fullmatch, rows[line])), reversed(rows))][::-1]
-    body = [rows[line] for line in rows.keys() - closing]
-    totals: set[int] = set()
+    trailing_lines = sorted(
+        itertools.takewhile(lambda line: any(map(_STATISTIC.fullmatch, rows[line])), reversed(rows))
+    )
+    body = [rows[line] for line in rows.keys() - trailing_lines]
+    summary_lines: set[int] = set()
     for column in range(len(table.header)):
-        lines = [line for line in closing if _STATISTIC.fullmatch(rows[line][column])]
-        if [rows[line][column] for line in lines[-4:]] == _SUMMARIZE:
-            totals.update(lines[-4:])
+        lines = [line for line in trailing_lines if _STATISTIC.fullmatch(rows[line][column])]
+        if [rows[line][column] for line in lines[-4:]] == _IMAGEJ_SUMMARY:
+            summary_lines.update(lines[-4:])
             continue
-        above = {row[column] for row in body}
-        others = {row[column] for row in rows.values() if not _STATISTIC.fullmatch(row[column])}
-        numeric = any(others) and all(NUMBER.fullmatch(cell.replace(",", ".")) for cell in others if cell)
+        body_values = {row[column] for row in body}
+        other_values = {row[column] for row in rows.values() if not _STATISTIC.fullmatch(row[column])}
+        is_numeric = any(other_values) and all(
+            NUMBER.fullmatch(cell.replace(",", ".")) for cell in other_values if cell
+        )
         for line in lines:
             row, word = rows[line], rows[line][column]
-            names_image = bool(columns.image_in(row))
-            placed = row[columns.x] and row[columns.y]
+            has_image_name = bool(columns.image_name(row))
+            has_point = row[columns.x] and row[columns.y]
+            is_point_row = has_point if columns.image is None else has_image_name
             if column == columns.image:
-                totals.update([] if is_image(word) else [line])
-            elif numeric or column in (columns.x, columns.y) or not (placed if columns.image is None else names_image):
-                totals.add(line)
-            elif others and word not in above and _is_in_doubt(word, names_image, any(others)):
+                if not is_image(word):
+                    summary_lines.add(line)
+            elif is_numeric or column in (columns.x, columns.y) or not is_point_row:
+                summary_lines.add(line)
+            elif other_values and word not in body_values and _is_ambiguous(word, has_image_name, any(other_values)):
                 raise UserError(
                     f"{table.where(line)} may be a point or a row of totals, as {table.header[column]} is {word!r}; "
                     "delete the row, or move it up if it is a point"
                 )
-    return sorted(totals)
+    return sorted(summary_lines)
 
 
-def _is_in_doubt(word: str, names_image: bool, among_text: bool) -> bool:
-    return "total" in word.lower() if names_image else not (among_text and word.lower() in _ALSO_NAMES)
+def _is_ambiguous(word: str, has_image_name: bool, among_text: bool) -> bool:
+    if has_image_name:
+        return "total" in word.lower()
+    return not (among_text and word.lower() in _STATISTICS_THAT_ARE_NAMES)

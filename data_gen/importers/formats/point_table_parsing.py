@@ -1,4 +1,7 @@
-"""Delimited text as spreadsheets save it: any of three separators, lines above the header, and decimal commas."""
+"""Parsing of delimited text as spreadsheets save it.
+
+The separator may be a comma, semicolon or tab, other lines may precede the header, and numbers may use decimal commas.
+"""
 
 import csv
 import io
@@ -8,15 +11,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_gen.importers.files import number, read_text
+from data_gen.importers.files import parse_number, read_text
 from pointing.errors import UserError
 
-HEADER_LINES = 30
-"""The header is looked for among this many lines."""
+MAX_HEADER_LINE = 30
+"""The header must be within this many lines of the top of the file."""
 
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]?[.,][0-9]{3}")
-"""Might be a whole number of pixels with its thousands marked. 123,456 cannot: no image is that wide."""
-_GROUPED = re.compile(r"[-+]?[0-9]+([.,][0-9]{3}[.,][0-9]+|[\s'][0-9]{3}([.,][0-9]+)?)")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]?[.,][0-9]{3}")
+"""Matches what could be an integer with a thousands separator. 123,456 does not match, as no image is that wide."""
+_GROUPED_DIGITS = re.compile(r"[-+]?[0-9]+([.,][0-9]{3}[.,][0-9]+|[\s'][0-9]{3}([.,][0-9]+)?)")
 
 
 @dataclass(frozen=True)
@@ -25,65 +28,70 @@ class Table:
     separator: str
     header: list[str]
     rows: dict[int, list[str]]
-    """By line number. Cells are stripped, and every row is as long as the header."""
+    """Rows by line number. Cells are stripped, and every row has the same length as the header."""
 
     def where(self, line: int) -> str:
         return f"{self.file}, line {line}"
 
 
 def read_table(file: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
-    """None if no line near the top is a header."""
+    """Read a table, or return None if `is_header` accepts no line near the top of the file."""
     lines = io.StringIO(read_text(file), newline="").readlines()
     try:
-        for start, separator in itertools.product(range(min(len(lines), HEADER_LINES)), ",;\t"):
+        for start, separator in itertools.product(range(min(len(lines), MAX_HEADER_LINE)), ",;\t"):
             header = [
                 cell.strip() for cell in next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
             ]
             if is_header(header):
                 table = Table(file, separator, header, {})
-                _fill(table, lines, start + 1)
+                _read_rows(table, lines, start + 1)
                 return table
     except csv.Error as error:
         raise UserError(f"{file} is not valid CSV: {error}") from None
     return None
 
 
-def _fill(table: Table, lines: list[str], start: int) -> None:
+def _read_rows(table: Table, lines: list[str], start: int) -> None:
     width = len(table.header)
     reader = csv.reader(lines[start:], delimiter=table.separator, skipinitialspace=True)
     for row in reader:
         line, cells = start + reader.line_num, [cell.strip() for cell in row]
-        if any(_swallows_rows(cell, table) for cell in row):
+        if any(_spans_whole_rows(cell, table) for cell in row):
             raise UserError(f"{table.where(line)} ends a cell that spans whole rows; is a quotation mark left open?")
         if any(cells[width:]):
-            raise UserError(
-                f"{table.where(line)} has more cells than the header's {width}"
-                + "; with decimal commas, separate the cells by semicolons" * (table.separator == ",")
-            )
+            hint = "; with decimal commas, separate the cells by semicolons" if table.separator == "," else ""
+            raise UserError(f"{table.where(line)} has more cells than the header's {width}{hint}")
         cells = cells[:width] + [""] * (width - len(cells))
-        comment = cells[0].startswith("#") and not any(cells[1:])
-        if any(cells) and not comment and cells != table.header:
+        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        if any(cells) and not is_comment and cells != table.header:
             table.rows[line] = cells
 
 
-def _swallows_rows(cell: str, table: Table) -> bool:
+def _spans_whole_rows(cell: str, table: Table) -> bool:
     return any(line.count(table.separator) >= len(table.header) - 1 for line in cell.splitlines()[1:])
 
 
 def read_numbers(table: Table, lines: Sequence[int], columns: Sequence[int]) -> list[list[float]]:
-    """The given cells, read with the one decimal mark that they show. A value that could be thousands is refused."""
+    """Parse the given cells as numbers, inferring one decimal separator for all of them.
+
+    A value is rejected if its separator could be a thousands separator.
+    """
     cells = [(line, column, table.rows[line][column]) for line in lines for column in columns]
-    shown = {mark for _, _, text in cells if not _THOUSANDS.fullmatch(text) for mark in ".," if mark in text}
-    if not shown and table.separator != ";":
-        shown = {"."}
+    decimal_marks = {
+        mark for _, _, text in cells if not _MAYBE_THOUSANDS.fullmatch(text) for mark in ".," if mark in text
+    }
+    if not decimal_marks and table.separator != ";":
+        decimal_marks = {"."}
     values = []
     for line, column, text in cells:
-        what = f"{table.where(line)}: {table.header[column]}"
-        if _GROUPED.fullmatch(text):
-            raise UserError(f"{what} is {text[:40]!r}; save the table without thousands separators")
-        if "," in text and shown == {".", ","}:
-            raise UserError(f"{what} is {text[:40]!r}, but the table has decimal points too; use one mark throughout")
-        if _THOUSANDS.fullmatch(text) and text[-4] not in shown:
-            raise UserError(f"{what} is {text!r}, which may or may not be thousands; save without thousands separators")
-        values.append(number(text.replace(",", ".") if text.count(",") == 1 else text, what))
+        where = f"{table.where(line)}: {table.header[column]}"
+        if _GROUPED_DIGITS.fullmatch(text):
+            raise UserError(f"{where} is {text[:40]!r}; save the table without thousands separators")
+        if "," in text and decimal_marks == {".", ","}:
+            raise UserError(f"{where} is {text[:40]!r}, but the table has decimal points too; use one mark throughout")
+        if _MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in decimal_marks:
+            raise UserError(
+                f"{where} is {text!r}, which may or may not be thousands; save without thousands separators"
+            )
+        values.append(parse_number(text.replace(",", ".") if text.count(",") == 1 else text, where))
     return [values[start : start + len(columns)] for start in range(0, len(values), len(columns))]

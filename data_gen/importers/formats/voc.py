@@ -1,6 +1,6 @@
-"""Pascal VOC: an XML file for each image, with the splits in `ImageSets/Main` or in the names of folders.
+"""Pascal VOC: one XML file per image. Splits come from `ImageSets/Main` or from folder names.
 
-Coordinates are taken as the file gives them. Objects marked `difficult` are kept, as they are there to be counted.
+Coordinates are used as written. Objects marked `difficult` are kept, because they are in the image and must be counted.
 """
 
 import itertools
@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from data_gen.importers.annotations import Importer, LabelledImage, boxed
-from data_gen.importers.files import child, declared_size, files_in, number, read_xml
-from data_gen.importers.image_finder import ImageFinder, stem_of
-from data_gen.importers.source import Source
+from data_gen.importers.annotations import Importer, LabelledImage, object_from_box
+from data_gen.importers.files import child_ignoring_case, declared_size, files_in, parse_number, read_xml
+from data_gen.importers.image_finder import ImageFinder, image_stem
+from data_gen.importers.source import ImportSource
 from data_gen.importers.split_lists import read_split_lists
 from data_gen.importers.splits import UNLISTED, folder_split
 from pointing.errors import UserError
@@ -19,50 +19,54 @@ from pointing.example import SceneObject, Size
 from pointing.images import IMAGE_SUFFIXES
 
 
-def recognises(source: Source) -> bool:
-    return any(_fits(read_xml(file)) for file in source.sample(".xml"))
+def recognises(source: ImportSource) -> bool:
+    return any(_matches_format(read_xml(file)) for file in source.sample_files(".xml"))
 
 
-def read(source: Source) -> list[LabelledImage]:
-    documents = source.documents(source.candidates(".xml"), read_xml, _fits, "Pascal VOC")
-    labelled: list[LabelledImage] = []
-    anywhere = ImageFinder(source, [(file, file.stem) for file in source.candidates(".xml")])
+def read(source: ImportSource) -> list[LabelledImage]:
+    documents = source.parse_documents(source.candidate_files(".xml"), read_xml, _matches_format, "Pascal VOC")
+    labelled_images: list[LabelledImage] = []
+    default_finder = ImageFinder(source, [(file, file.stem) for file in source.candidate_files(".xml")])
     for folder, group in itertools.groupby(documents, lambda document: document[0].parent):
         root = folder.resolve().parent if folder.resolve().name.lower() == "annotations" else folder
-        photos, finder = child(root, "JPEGImages"), anywhere
-        if files_in(photos, *IMAGE_SUFFIXES) and not source.images:
-            finder = ImageFinder(source, [(file, file.stem) for file in files_in(folder, ".xml")], photos)
+        image_folder, finder = child_ignoring_case(root, "JPEGImages"), default_finder
+        if files_in(image_folder, *IMAGE_SUFFIXES) and not source.images:
+            finder = ImageFinder(source, [(file, file.stem) for file in files_in(folder, ".xml")], image_folder)
         images = [_read_file(file, element, finder, folder_split(file, source.folder)) for file, element in group]
-        splits, unmatched = read_split_lists([child(child(root, "ImageSets"), "Main")] * source.path.is_dir(), images)
+        list_folder = child_ignoring_case(child_ignoring_case(root, "ImageSets"), "Main")
+        splits, unmatched = read_split_lists([list_folder] if source.path.is_dir() else [], images)
         if unmatched:
             raise UserError(f"{unmatched[0]}, but {folder} has no XML file of that name")
         if splits:
             images = [replace(image, split=splits.get(index, UNLISTED)) for index, image in enumerate(images)]
-        labelled += images
-    return labelled
+        labelled_images += images
+    return labelled_images
 
 
 VOC = Importer(recognises, read)
 
 
-def _fits(root: Element) -> bool:
+def _matches_format(root: Element) -> bool:
     return root.tag == "annotation"
 
 
 def _read_file(file: Path, root: Element, finder: ImageFinder, split: str | None) -> LabelledImage:
-    objects = tuple(_read_object(item, f"{file}, object {n}") for n, item in enumerate(root.findall("object"), 1))
+    objects = tuple(
+        _read_object(item, f"{file}, object {index}") for index, item in enumerate(root.findall("object"), 1)
+    )
     if len(objects) < len(root.findall(".//object")):
         raise UserError(f"{file} has <object> elements that are not directly inside <annotation>")
-    # Files are often renamed in pairs, which leaves <filename> stale; so the XML file's own name comes first.
-    named = (root.findtext("filename") or "").strip()
-    own = [named] if stem_of(named) == file.stem else []
-    image = finder.find(file, *own, file.stem, stem_of(named), named, split=split)
+    # An image and its XML file are often renamed together, which leaves <filename> stale. The name of the XML file
+    # therefore takes precedence.
+    declared_name = (root.findtext("filename") or "").strip()
+    preferred_names = [declared_name] if image_stem(declared_name) == file.stem else []
+    image = finder.find(file, *preferred_names, file.stem, image_stem(declared_name), declared_name, split=split)
     return LabelledImage(file.stem, image, file, objects, split, _read_size(root, file))
 
 
 def _read_size(root: Element, file: Path) -> Size | None:
     texts = {side: (root.findtext(f"size/{side}") or "").strip() for side in ("width", "height")}
-    width, height = (number(text, f"{file}: <size/{side}>") if text else None for side, text in texts.items())
+    width, height = (parse_number(text, f"{file}: <size/{side}>") if text else None for side, text in texts.items())
     return declared_size(width, height)
 
 
@@ -73,5 +77,5 @@ def _read_object(item: Element, where: str) -> SceneObject:
     if len(item.findall("bndbox")) > 1:
         raise UserError(f"{where} has more than one <bndbox>")
     edges = (f"bndbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
-    left, top, right, bottom = (number(item.findtext(edge), f"{where}: <{edge}>") for edge in edges)
-    return boxed(label, (left, top, right, bottom))
+    left, top, right, bottom = (parse_number(item.findtext(edge), f"{where}: <{edge}>") for edge in edges)
+    return object_from_box(label, (left, top, right, bottom))

@@ -1,6 +1,7 @@
-"""YOLO, from Darknet or Ultralytics: a text file for each image, with a line for each object.
+"""YOLO (Darknet or Ultralytics): one text file per image, with one line per object.
 
-A line is a class number, then a box (centre, width, height) or the corners of a polygon, in fractions of the image.
+A line has a class index followed by a box (centre, width, height) or the vertices of a polygon, in coordinates
+normalised to the image size.
 """
 
 import re
@@ -8,108 +9,116 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, outlined, pairs
-from data_gen.importers.files import files_in, files_under, number, read_lines
-from data_gen.importers.formats.yolo_project import Classes, Project, is_names_file, read_project
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, object_from_polygon, to_points
+from data_gen.importers.files import files_in, files_under, parse_number, read_lines
+from data_gen.importers.formats.yolo_project import ClassNames, YoloProject, is_names_file, read_project
 from data_gen.importers.image_finder import ImageFinder
-from data_gen.importers.source import Source
-from data_gen.importers.splits import UNLISTED, folder_split, split_in
+from data_gen.importers.source import ImportSource
+from data_gen.importers.splits import UNLISTED, folder_split, split_from_name
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
 
-_LINE = re.compile(rb"^\W*\d[\d.e+]*([ \t,;]+[-+.\d][-+.\de]*){4}", re.IGNORECASE | re.MULTILINE)
-_NOTES = ("readme", "license", "licence", "requirements")
-_SETTINGS = (".yaml", ".yml", ".data", ".names")
+_LABEL_LINE = re.compile(rb"^\W*\d[\d.e+]*([ \t,;]+[-+.\d][-+.\de]*){4}", re.IGNORECASE | re.MULTILINE)
+_DOCUMENTATION_PREFIXES = ("readme", "license", "licence", "requirements")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".data", ".names")
 
 
-def recognises(source: Source) -> bool:
-    if source.path.is_file() and source.path.suffix.lower() in _SETTINGS:
+def recognises(source: ImportSource) -> bool:
+    if source.path.is_file() and source.path.suffix.lower() in _CONFIG_SUFFIXES:
         return True
     return any(map(_has_objects, source.files(".txt")[:2000]))
 
 
-def read(source: Source) -> list[LabelledImage]:
-    settings = source.path if source.path.is_file() and source.path.suffix.lower() in _SETTINGS else None
-    if settings:
+def read(source: ImportSource) -> list[LabelledImage]:
+    config_file = source.path if source.path.is_file() and source.path.suffix.lower() in _CONFIG_SUFFIXES else None
+    if config_file:
         source = replace(source, path=source.folder)
-    files = [file for file in source.candidates(".txt") if not is_names_file(file)]
+    files = [file for file in source.candidate_files(".txt") if not is_names_file(file)]
     finder = ImageFinder(source, [(file, file.stem) for file in files])
-    project = read_project(source, settings)
-    classes_in = cache(project.classes_in)
-    labelled = []
-    outlines: list[tuple[str, str | None]] = []
+    project = read_project(source, config_file)
+    class_names_for = cache(project.class_names_for)
+    labelled_images = []
+    polygon_lines: list[tuple[str, str | None]] = []
     for file in files:
         image, has_objects = finder.find(file, *_image_names(file)), _has_objects(file)
-        if _is_note(file) and not (isinstance(image, Path) or has_objects):
+        if _is_documentation(file) and not (isinstance(image, Path) or has_objects):
             continue
         if isinstance(image, Path) or has_objects or source.path.is_file() or _is_empty(file):
-            classes = classes_in(file.parent)
-            lines = {f"{file}, line {n}": line.split() for n, line in read_lines(file).items()}
-            objects = tuple(_read_line(words, classes, where) for where, words in lines.items())
+            classes = class_names_for(file.parent)
+            lines = {f"{file}, line {number}": line.split() for number, line in read_lines(file).items()}
+            objects = tuple(_read_line(fields, classes, where) for where, fields in lines.items())
             if not (classes and classes.keypoints):
-                outlines += [(where, _other_reading(words)) for where, words in lines.items() if len(words) > 5]
+                polygon_lines += [
+                    (where, _alternative_interpretation(fields)) for where, fields in lines.items() if len(fields) > 5
+                ]
             split = folder_split(file, source.folder)
-            labelled.append(LabelledImage(file.stem, image, file, objects, split, relative=True))
-        elif not split_in(file.stem):
+            labelled_images.append(LabelledImage(file.stem, image, file, objects, split, normalized=True))
+        elif not split_from_name(file.stem):
             source.skipped.add("files: not YOLO labels", file)
-    # Some polygons on the image's edge look so by chance, but not all of a set.
-    if outlines and all(reading for _, reading in outlines):
-        raise UserError("{} may be a polygon, but like every such line it looks like {}".format(*outlines[0]))
+    # A polygon on the image's edge can look like another line type by chance, but not every polygon in a dataset.
+    if polygon_lines and all(alternative for _, alternative in polygon_lines):
+        where, alternative = polygon_lines[0]
+        raise UserError(f"{where} may be a polygon, but like every such line it looks like {alternative}")
     if source.path.is_dir():
-        labelled += _backgrounds(labelled)
-        _tally_unlabelled(labelled, project, source)
-    if not labelled:
+        labelled_images += _background_images(labelled_images)
+        _report_unlabelled_folders(labelled_images, project, source)
+    if not labelled_images:
         raise UserError(f"{source.path} holds no YOLO label files; import the folder that has the images and labels")
-    lists_train = "train" in project.splits.values()
-    return [_placed(it, project, lists_train) for it in (labelled if project.classes else _without_names(labelled))]
+    has_train_list = "train" in project.splits.values()
+    if not project.classes:
+        labelled_images = _handle_unnamed_classes(labelled_images)
+    return [_assign_split(image, project, has_train_list) for image in labelled_images]
 
 
 YOLO = Importer(recognises, read)
 
 
 def _image_names(file: Path) -> list[str]:
-    """In the `images` folder that mirrors its `labels` folder, if it is in one."""
+    """Return the image names to try. For a file under `labels`, the mirrored path under `images` comes first."""
     folder = file.parent.resolve()
-    twin = Path(*("images" if part.lower() == "labels" else part for part in folder.parts))
-    return [file.stem] if twin == folder else [str(twin / file.stem), file.stem]
+    image_folder = Path(*("images" if part.lower() == "labels" else part for part in folder.parts))
+    return [file.stem] if image_folder == folder else [str(image_folder / file.stem), file.stem]
 
 
-def _is_note(file: Path) -> bool:
-    """By its name alone, which `license_plate_1.txt` has too."""
-    return file.name.lower().startswith(_NOTES)
+def _is_documentation(file: Path) -> bool:
+    """Return whether the name suggests a README or similar. A label file such as `license_plate_1.txt` matches too."""
+    return file.name.lower().startswith(_DOCUMENTATION_PREFIXES)
 
 
 def _has_objects(file: Path) -> bool:
-    """A note may have a row of numbers further down, so it has to begin with one."""
+    """Return whether the file has a label line. A README may contain a row of numbers, so it must start with one."""
     with file.open("rb") as stream:
-        return bool((_LINE.match if _is_note(file) else _LINE.search)(stream.read(1000)))
+        head = stream.read(1000)
+    return bool(_LABEL_LINE.match(head) if _is_documentation(file) else _LABEL_LINE.search(head))
 
 
 def _is_empty(file: Path) -> bool:
-    """An empty file is an image with no objects, unless it is the list of a split that has no images."""
-    return file.stat().st_size == 0 and not split_in(file.stem)
+    """Return whether the file labels an image with no objects. An empty split list does not count."""
+    return file.stat().st_size == 0 and not split_from_name(file.stem)
 
 
-def _other_reading(words: list[str]) -> str | None:
-    """What else a line with as many numbers as a polygon could be."""
-    flags = [float(word.replace(",", ".")) for word in words[7::3]]
-    if flags and len(words) % 3 == 2 and set(flags) <= {0, 1, 2}:
+def _alternative_interpretation(fields: list[str]) -> str | None:
+    """Describe what else a line with as many numbers as a polygon could be, or return None."""
+    flags = [float(field.replace(",", ".")) for field in fields[7::3]]
+    if flags and len(fields) % 3 == 2 and set(flags) <= {0, 1, 2}:
         return "a box and keypoints with visibility flags; give them a kpt_shape in data.yaml"
-    if len(words) > 5 and words[-1].isdecimal():
+    if len(fields) > 5 and fields[-1].isdecimal():
         return "a tracker's output, which ends in a confidence and an id; remove both"
     return None
 
 
-def _read_line(words: list[str], classes: Classes | None, where: str) -> SceneObject:
-    if len(words) < 5:
+def _read_line(fields: list[str], classes: ClassNames | None, where: str) -> SceneObject:
+    if len(fields) < 5:
         raise UserError(f"{where} should be a class and at least four numbers, with spaces between")
-    # No value reaches a thousand, so a comma can only be a decimal one.
-    index, *values = (number(word.replace(",", "."), f"{where}: value {n}") for n, word in enumerate(words, 1))
+    # Values never reach 1,000, so a comma can only be a decimal separator.
+    index, *values = (
+        parse_number(field.replace(",", "."), f"{where}: value {position}") for position, field in enumerate(fields, 1)
+    )
     if index % 1 or index < 0 or (classes and index not in classes.names):
         raise UserError(
-            f"{where}: {words[0]} is not the number of a class" + (f" in {classes.file}" if classes else "")
+            f"{where}: {fields[0]} is not the number of a class" + (f" in {classes.file}" if classes else "")
         )
     label = classes.names[int(index)] if classes else f"class {index:.0f}"
     if classes and classes.keypoints:
@@ -120,54 +129,61 @@ def _read_line(words: list[str], classes: Classes | None, where: str) -> SceneOb
             "remove confidences, or give keypoints a kpt_shape in data.yaml"
         )
     # The corners of a rotated box may lie somewhat outside the image.
-    if stray := [value for value in values if not -0.5 <= value <= 1.5]:
-        reading = _other_reading(words) if stray[0] not in values[:4] else None
-        hint = f"; the line looks like {reading}" if reading else ""
-        raise UserError(f"{where}: {stray[0]:g} is not a fraction of the image, from 0 to 1{hint}")
+    if out_of_range := [value for value in values if not -0.5 <= value <= 1.5]:
+        alternative = _alternative_interpretation(fields) if out_of_range[0] not in values[:4] else None
+        hint = f"; the line looks like {alternative}" if alternative else ""
+        raise UserError(f"{where}: {out_of_range[0]:g} is not a fraction of the image, from 0 to 1{hint}")
     if len(values) > 4:
-        return outlined(label, pairs(values))
-    x, y, across, down = values[0], values[1], abs(values[2]) / 2, abs(values[3]) / 2
-    return SceneObject(x, y, label, (x - across, y - down, x + across, y + down))
+        return object_from_polygon(label, to_points(values))
+    x, y, half_width, half_height = values[0], values[1], abs(values[2]) / 2, abs(values[3]) / 2
+    return SceneObject(x, y, label, (x - half_width, y - half_height, x + half_width, y + half_height))
 
 
-def _backgrounds(labelled: list[LabelledImage]) -> list[LabelledImage]:
-    """To YOLO, an image with no label file is empty. That is believed only of folders where others have one."""
-    described = {image.file: image for image in labelled if isinstance(image.file, Path)}
+def _background_images(labelled_images: list[LabelledImage]) -> list[LabelledImage]:
+    """Return the images with no label file, which YOLO treats as empty, from folders where other images have one."""
+    annotated = {image.file: image for image in labelled_images if isinstance(image.file, Path)}
+    split_by_folder = {file.parent: image.split for file, image in annotated.items()}
     empty = [
-        LabelledImage(file.stem, file, file, (), neighbour.split)
-        for folder, neighbour in {file.parent: image for file, image in described.items()}.items()
+        LabelledImage(file.stem, file, file, (), split)
+        for folder, split in split_by_folder.items()
         for file in files_in(folder, *IMAGE_SUFFIXES)
-        if file not in described
+        if file not in annotated
     ]
     if empty:
         warn(f"{len(empty)} images, such as {empty[0].id}, have no label file, and are taken to have no objects")
     return empty
 
 
-def _tally_unlabelled(labelled: list[LabelledImage], project: Project, source: Source) -> None:
-    """The images of a split's folder with no label files. Their labels may be withheld, so they cannot count as 0."""
-    top = source.folder.resolve() if split_in(source.folder.resolve().name) else source.root
-    described, first = {image.file for image in labelled}, dict[str, Path]()
+def _report_unlabelled_folders(
+    labelled_images: list[LabelledImage], project: YoloProject, source: ImportSource
+) -> None:
+    """Report images in split folders with no label files. The labels may be withheld, so they cannot count as 0."""
+    top = source.folder.resolve() if split_from_name(source.folder.resolve().name) else source.root
+    annotated = {image.file for image in labelled_images}
+    folder_by_split: dict[str, Path] = {}
     for file in files_under(top):
-        if file.suffix.lower() in IMAGE_SUFFIXES and file not in described:
+        if file.suffix.lower() in IMAGE_SUFFIXES and file not in annotated:
             split = project.splits.get(file) if project.splits else folder_split(file, top)
             if split:
                 source.skipped.add("images: their folder has no label files", file)
-                first.setdefault(split, file.parent)
-    for split, folder in first.items():
+                folder_by_split.setdefault(split, file.parent)
+    for split, folder in folder_by_split.items():
         warn(f"the {split} images in {folder} have no label files, so they are left out")
 
 
-def _without_names(labelled: list[LabelledImage]) -> list[LabelledImage]:
-    """A lone class is left for `--label` to name."""
-    if len({item.label for image in labelled for item in image.objects}) > 1:
+def _handle_unnamed_classes(labelled_images: list[LabelledImage]) -> list[LabelledImage]:
+    """Warn if several classes have no names. A single class becomes unlabelled, so that `--label` can name it."""
+    if len({item.label for image in labelled_images for item in image.objects}) > 1:
         warn("the classes are known only by number; name them in a classes.txt, one a line, or in a data.yaml")
-        return labelled
-    return [replace(it, objects=tuple(replace(item, label=UNLABELLED) for item in it.objects)) for it in labelled]
+        return labelled_images
+    return [
+        replace(image, objects=tuple(replace(item, label=UNLABELLED) for item in image.objects))
+        for image in labelled_images
+    ]
 
 
-def _placed(image: LabelledImage, project: Project, lists_train: bool) -> LabelledImage:
-    """Lists come before the names of folders, and what a list of training images leaves out is not for training."""
+def _assign_split(image: LabelledImage, project: YoloProject, has_train_list: bool) -> LabelledImage:
+    """Apply the split lists, which override folder names. An image that a training list omits is not for training."""
     if isinstance(image.file, Path) and image.file in project.splits:
         return replace(image, split=project.splits[image.file])
-    return replace(image, split=UNLISTED) if lists_train and image.split == "train" else image
+    return replace(image, split=UNLISTED) if has_train_list and image.split == "train" else image

@@ -1,4 +1,4 @@
-"""CountBenchQA: a row is an image, a question and a number. It has no points."""
+"""CountBenchQA: each row has an image, a question and a count. The dataset has no points."""
 
 import hashlib
 import re
@@ -8,9 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_gen.importers.hub.public_sets import PublicSet, batches, files_by_split, has_columns, is_text, keep, selected
-from data_gen.importers.labels import tidy
-from data_gen.importers.source import Source
+from data_gen.importers.hub.public_sets import (
+    PublicSet,
+    apply_user_filters,
+    files_by_split,
+    filter_rows,
+    has_columns,
+    is_text,
+    read_batches,
+)
+from data_gen.importers.labels import normalize_label
+from data_gen.importers.source import ImportSource
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import portable_image
@@ -21,44 +29,52 @@ _QUESTION = re.compile(
 )
 
 
-def fits(schema: pa.Schema) -> bool:
+def matches_schema(schema: pa.Schema) -> bool:
     return has_columns(schema, image=pa.types.is_struct, question=is_text, number=pa.types.is_integer)
 
 
-def read(source: Source) -> dict[str, Iterator[Example]]:
-    splits = files_by_split(source, fits, "a table of CountBenchQA", "test")
-    owners: dict[str, str] = {}
-    # Read whole, held-out splits first, to settle who keeps a shared image. The set has some 500 rows.
-    examples = {split: list(_examples(split, files, owners, source)) for split, files in splits.items()}
+def read(source: ImportSource) -> dict[str, Iterator[Example]]:
+    splits = files_by_split(source, matches_schema, "a table of CountBenchQA", "test")
+    split_by_hash: dict[str, str] = {}
+    # Read eagerly, held-out splits first, to decide which split keeps a shared image. There are only about 500 rows.
+    examples = {split: list(_read_examples(split, files, split_by_hash, source)) for split, files in splits.items()}
     return {split: iter(examples[split]) for split in reversed(examples)}
 
 
-COUNTBENCH = PublicSet("vikhyatk/CountBenchQA", fits, read)
+COUNTBENCH = PublicSet("vikhyatk/CountBenchQA", matches_schema, read)
 
 
-def label_in(question: str) -> str | None:
-    """`cats` from `How many cats are there in the image?`. None if a prompt about a label would ask something else."""
-    return match[1] if (match := _QUESTION.fullmatch(tidy(question))) else None
+def _label_from_question(question: str) -> str | None:
+    """Extract `cats` from `How many cats are there in the image?`.
+
+    Return None for any other kind of question, because a prompt built from a label would ask something different.
+    """
+    return match[1] if (match := _QUESTION.fullmatch(normalize_label(question))) else None
 
 
-def _examples(split: str, files: list[Path], owners: dict[str, str], source: Source) -> Iterator[Example]:
-    taken = 0
-    for table in batches(files, ["image", "question", "number"], rows=100):
-        labels = pa.array([label_in(question or "") for question in table["question"].to_pylist()], pa.string())
+def _read_examples(
+    split: str, files: list[Path], split_by_hash: dict[str, str], source: ImportSource
+) -> Iterator[Example]:
+    num_selected = 0
+    for table in read_batches(files, ["image", "question", "number"], batch_size=100):
+        labels = pa.array(
+            [_label_from_question(question or "") for question in table["question"].to_pylist()], pa.string()
+        )
         for question in table["question"].filter(pc.is_null(labels)).to_pylist():
             source.skipped.add("rows: the question is not how many of something there are", question)
         table = table.append_column("label", labels).append_column("count", table["number"]).filter(pc.is_valid(labels))
-        table = selected(keep(table, pc.greater_equal(table["count"], 0), "no count", source), source, taken)
-        taken += len(table)
+        table = filter_rows(table, pc.greater_equal(table["count"], 0), "no count", source)
+        table = apply_user_filters(table, source, num_selected)
+        num_selected += len(table)
         for row in table.to_pylist():
-            name, file = f"countbenchqa/{split}/{row['row']}", (row["image"] or {}).get("bytes") or b""
-            sha256 = hashlib.sha256(file).hexdigest()
+            name, image_bytes = f"countbenchqa/{split}/{row['row']}", (row["image"] or {}).get("bytes") or b""
+            sha256 = hashlib.sha256(image_bytes).hexdigest()
             try:
-                data, size = portable_image(file, name)
+                data, size = portable_image(image_bytes, name)
             except UserError as error:
                 source.skipped.add("rows: their image is unreadable, or over a limit", error)
                 continue
-            if owners.setdefault(sha256, split) == split:
+            if split_by_hash.setdefault(sha256, split) == split:
                 yield Example(name, sha256, data, *size, "counting", row["label"], row["count"], None)
             else:
                 source.skipped.add("rows: their image is in a held-out split", name)

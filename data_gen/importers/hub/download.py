@@ -1,6 +1,6 @@
-"""Downloading images from addresses that strangers wrote: in parallel, within bounds, and checked by their hashes.
+"""Concurrent download of images from untrusted URLs, with size and time limits and hash verification.
 
-A file is kept under its SHA-256, and only once it is whole, so a later run fetches just what is lacking.
+Each file is stored under its SHA-256, and only once it is complete, so a later run downloads only what is missing.
 """
 
 import asyncio
@@ -20,23 +20,22 @@ from pointing.errors import UserError
 
 MAX_DOWNLOAD_BYTES = 50_000_000
 MAX_REDIRECTS = 5
-MAX_ADDRESSES = 3
-"""How many of one image's addresses are tried."""
-ATTEMPTS = 3
-ATTEMPT_SECONDS = 30.0
-"""For the whole of one attempt, so that a server cannot hold it open by sending a byte now and then."""
-PAUSE_SECONDS = 1.0
-MAX_PAUSE_SECONDS = 20.0
+MAX_URLS_PER_IMAGE = 3
+MAX_ATTEMPTS = 3
+ATTEMPT_TIMEOUT_SECONDS = 30.0
+"""Timeout for a whole attempt, so that a server cannot keep it open by sending an occasional byte."""
+RETRY_DELAY_SECONDS = 1.0
+MAX_RETRY_DELAY_SECONDS = 20.0
 
-_PRIVATE = "a private address (see --allow-private)"
+_PRIVATE_ADDRESS_REASON = "a private address (see --allow-private)"
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
-class _Lost(Exception):
-    """`pause` is how many seconds to wait before another attempt, or None if that would be no use."""
+class _DownloadError(Exception):
+    """A failed attempt. `retry_after` is the number of seconds to wait, or None if retrying would not help."""
 
-    def __init__(self, reason: str, pause: float | None = None) -> None:
-        self.reason, self.pause = reason, pause
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        self.reason, self.retry_after = reason, retry_after
 
 
 def default_cache() -> Path:
@@ -48,21 +47,23 @@ def default_cache() -> Path:
 def download_images(
     urls: Mapping[str, Sequence[str]], cache: Path, workers: int, allow_private: bool
 ) -> dict[str, str]:
-    """Fetch the file of each hash from one of its addresses, as `cache / hash`. Returns why each lost one was lost."""
+    """Download each image to `cache / sha256`, given its URLs by hash. Return the reason for each failure, by hash."""
     if not cache.is_dir():
         raise UserError(f"{cache} is not a folder, so it cannot hold the downloads")
-    lacking = [sha256 for sha256 in progress(urls, "check downloads", unit="images") if not _is_whole(cache / sha256)]
-    note(f"{len(urls) - len(lacking)} of {len(urls)} images are already in {cache}")
-    if not lacking:
+    missing = [sha256 for sha256 in progress(urls, "check downloads", unit="images") if not _is_cached(cache / sha256)]
+    note(f"{len(urls) - len(missing)} of {len(urls)} images are already in {cache}")
+    if not missing:
         return {}
-    # The portal's loop has its own thread, so this also works where a loop is running, as in a notebook.
+    # The portal runs an event loop in its own thread, so this also works inside a running loop, as in a notebook.
     with start_blocking_portal() as portal:
-        lost = portal.call(_download_all, {sha256: urls[sha256] for sha256 in lacking}, cache, workers, allow_private)
-    return {sha256: lost[sha256] for sha256 in lacking if sha256 in lost}
+        failures = portal.call(
+            _download_all, {sha256: urls[sha256] for sha256 in missing}, cache, workers, allow_private
+        )
+    return {sha256: failures[sha256] for sha256 in missing if sha256 in failures}
 
 
 def is_public(host: str) -> bool:
-    """Whether a numeric address is on the open internet, and does not wrap an IPv4 address that is not."""
+    """Return whether an IP address is public, including any IPv4 address that is embedded in an IPv6 address."""
     address = ipaddress.ip_address(host)
     if isinstance(address, ipaddress.IPv6Address):
         translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
@@ -72,98 +73,104 @@ def is_public(host: str) -> bool:
 
 
 def _public_socket(target: Any) -> socket.socket:
-    """Every connection starts here, with the address that it will use: after redirects, and after the name look-up."""
+    """Create a socket, refusing non-public addresses.
+
+    Every connection passes through here with its final IP address, after redirects and DNS resolution.
+    """
     family, kind, protocol, _, (host, *_) = target
     if not is_public(host):
-        raise PermissionError(_PRIVATE)
+        raise PermissionError(_PRIVATE_ADDRESS_REASON)
     return socket.socket(family, kind, protocol)
 
 
-def _is_whole(file: Path) -> bool:
+def _is_cached(file: Path) -> bool:
     return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == file.name
 
 
 async def _download_all(
     urls: Mapping[str, Sequence[str]], cache: Path, workers: int, allow_private: bool
 ) -> dict[str, str]:
-    lost: dict[str, str] = {}
+    failures: dict[str, str] = {}
     queue = iter(urls.items())
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, socket_factory=None if allow_private else _public_socket),
-        timeout=aiohttp.ClientTimeout(total=ATTEMPT_SECONDS),
+        timeout=aiohttp.ClientTimeout(total=ATTEMPT_TIMEOUT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": "pointing (dataset import)", "Accept-Encoding": "identity"},
     )
 
-    async def work() -> None:
-        for sha256, addresses in queue:
-            if reason := await _download(session, addresses, cache / sha256):
-                lost[sha256] = reason
+    async def worker() -> None:
+        for sha256, image_urls in queue:
+            if reason := await _download(session, image_urls, cache / sha256):
+                failures[sha256] = reason
             bar.update()
 
     with progress(None, "download", total=len(urls), unit="images") as bar:
         async with session:
-            tasks = [asyncio.create_task(work()) for _ in range(min(workers, len(urls)))]
+            tasks = [asyncio.create_task(worker()) for _ in range(min(workers, len(urls)))]
             try:
                 await asyncio.gather(*tasks)
             finally:
                 for task in tasks:
                     task.cancel()
-    return lost
+    return failures
 
 
-async def _download(session: aiohttp.ClientSession, addresses: Sequence[str], file: Path) -> str | None:
-    """None on success, and else what went wrong with the first address."""
+async def _download(session: aiohttp.ClientSession, image_urls: Sequence[str], file: Path) -> str | None:
+    """Try each URL, with retries. Return None on success, or else the reason that the first URL failed."""
     reasons: dict[str, str] = {}
-    for url in addresses[:MAX_ADDRESSES]:
-        for attempt in range(1, ATTEMPTS + 1):
+    for url in image_urls[:MAX_URLS_PER_IMAGE]:
+        for attempt in range(1, MAX_ATTEMPTS + 1):
             try:
                 data = await _fetch(session, url, file.name)
-            except _Lost as loss:
-                reasons[url] = loss.reason
-                if loss.pause is None or attempt == ATTEMPTS:
+            except _DownloadError as error:
+                reasons[url] = error.reason
+                if error.retry_after is None or attempt == MAX_ATTEMPTS:
                     break
-                await asyncio.sleep(min(max(loss.pause, PAUSE_SECONDS * attempt), MAX_PAUSE_SECONDS))
+                await asyncio.sleep(min(max(error.retry_after, RETRY_DELAY_SECONDS * attempt), MAX_RETRY_DELAY_SECONDS))
             else:
-                with atomic_output(file) as draft:
-                    draft.write_bytes(data)
+                with atomic_output(file) as temporary_file:
+                    temporary_file.write_bytes(data)
                 return None
-    return reasons[addresses[0]]
+    return reasons[image_urls[0]]
 
 
 async def _fetch(session: aiohttp.ClientSession, url: str, sha256: str) -> bytearray:
     if not url.strip().lower().startswith(("http://", "https://")):
-        raise _Lost("not an http or https address")
+        raise _DownloadError("not an http or https address")
     try:
         async with session.get(url.strip(), max_redirects=MAX_REDIRECTS + 1) as response:
             data = await _read_body(response)
     except TimeoutError:
-        raise _Lost("timed out") from None
+        raise _DownloadError("timed out") from None
     except aiohttp.TooManyRedirects:
-        raise _Lost("too many redirects") from None
+        raise _DownloadError("too many redirects") from None
     except (aiohttp.NonHttpUrlClientError, aiohttp.InvalidURL):
-        raise _Lost("not an http or https address") from None
+        raise _DownloadError("not an http or https address") from None
     except aiohttp.ClientSSLError:
-        raise _Lost("a TLS or certificate error") from None
+        raise _DownloadError("a TLS or certificate error") from None
     except aiohttp.ClientConnectorDNSError:
-        raise _Lost("unknown host") from None
+        raise _DownloadError("unknown host") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        if _PRIVATE in str(error.__cause__):
-            raise _Lost(_PRIVATE) from None
-        raise _Lost("the connection failed", pause=0) from None
+        if _PRIVATE_ADDRESS_REASON in str(error.__cause__):
+            raise _DownloadError(_PRIVATE_ADDRESS_REASON) from None
+        raise _DownloadError("the connection failed", retry_after=0) from None
     if hashlib.sha256(data).hexdigest() != sha256:
-        raise _Lost("a web page, not the image" if data[:200].lstrip().startswith(b"<") else "wrong hash")
+        raise _DownloadError("a web page, not the image" if data[:200].lstrip().startswith(b"<") else "wrong hash")
     return data
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytearray:
     if response.status != 200:
-        asked = response.headers.get("Retry-After", "")
-        passing = response.status in (408, 429) or response.status >= 500
-        raise _Lost(f"HTTP {response.status}", (float(asked) if asked.isdecimal() else 0) if passing else None)
+        reason = f"HTTP {response.status}"
+        is_transient = response.status in (408, 429) or response.status >= 500
+        if not is_transient:
+            raise _DownloadError(reason)
+        header = response.headers.get("Retry-After", "")
+        raise _DownloadError(reason, retry_after=float(header) if header.isdecimal() else 0)
     data = bytearray()
     async for chunk in response.content.iter_chunked(1 << 16):
         data += chunk
         if max(len(data), response.content_length or 0) > MAX_DOWNLOAD_BYTES:
-            raise _Lost(f"over the limit of {MAX_DOWNLOAD_BYTES:,} bytes")
+            raise _DownloadError(f"over the limit of {MAX_DOWNLOAD_BYTES:,} bytes")
     return data

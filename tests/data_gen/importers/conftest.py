@@ -56,7 +56,7 @@ class Visit(BaseHTTPRequestHandler):
 @pytest.fixture
 def site(monkeypatch):
     """A web server on the loopback interface, and a downloader that pauses only briefly."""
-    monkeypatch.setattr(download, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(download, "RETRY_DELAY_SECONDS", 0.01)
     with Site() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

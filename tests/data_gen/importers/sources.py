@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from data_gen import import_dataset
-from data_gen.importers.source import Skipped
+from data_gen.importers.source import SkipReport
 
 SIZE = (200, 100)
 
@@ -34,7 +34,7 @@ def write(root, files):
 
 class Imported:
     def __init__(self, path, **options):
-        skipped = Skipped()
+        skipped = SkipReport()
         with tempfile.TemporaryDirectory() as folder:
             dataset = import_dataset(path, Path(folder) / "d", skipped=skipped, **options)
             self.splits = {split: list(dataset.examples(split)) for split in dataset.splits}

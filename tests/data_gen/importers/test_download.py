@@ -22,9 +22,9 @@ def fetch(urls, cache, allow_private=True):
 
 
 def test_a_rotten_set_ends_reports_its_losses_and_resumes(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "ATTEMPT_SECONDS", 1.0)
+    monkeypatch.setattr(download, "ATTEMPT_TIMEOUT_SECONDS", 1.0)
     monkeypatch.setattr(download, "MAX_DOWNLOAD_BYTES", 1000)
-    monkeypatch.setattr(download, "MAX_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(download, "MAX_RETRY_DELAY_SECONDS", 0.05)
     replies = {
         "good": [b"good"],
         "moved": [(302, {"Location": site.add("new", b"moved")})],
@@ -58,7 +58,7 @@ def test_a_rotten_set_ends_reports_its_losses_and_resumes(site, tmp_path, monkey
     assert fetch(urls, tmp_path) == passing | lasting
     assert time.monotonic() - start < 10
     assert {file.name for file in tmp_path.iterdir()} == set(map(sha, [b"good", b"moved", b"busy", b"mirrored"]))
-    assert (site.visits["gone"], site.visits["throttled"]) == (1, download.ATTEMPTS)
+    assert (site.visits["gone"], site.visits["throttled"]) == (1, download.MAX_ATTEMPTS)
 
     (tmp_path / sha(b"moved")).write_bytes(b"mov")
     assert fetch(urls, tmp_path) == lasting

@@ -83,7 +83,7 @@ def test_images_sorted_into_folders_are_found_with_a_warning(tmp_path, capsys):
 )
 def test_work_grows_in_step_with_the_images_that_share_a_name(tmp_path, monkeypatch, annotation, text, image):
     calls = []
-    for name in ("shared_start", "folder_split"):
+    for name in ("common_prefix_length", "folder_split"):
         real = getattr(image_finder, name)
         monkeypatch.setattr(image_finder, name, lambda *given, real=real: calls.append(1) or real(*given))
     work = []

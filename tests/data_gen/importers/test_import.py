@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from data_gen.importers import conversion, files
-from data_gen.importers.commands import histogram
+from data_gen.importers.commands import format_histogram
 from pointing import UserError
 from tests.data_gen.importers.sources import coco, imported, picture, write
 from tests.samples import command, refusal
@@ -165,7 +165,7 @@ def test_the_command_ends_with_a_summary_and_needs_no_torch(tmp_path):
 
 @pytest.mark.parametrize("counts", [[0], [7], [0] * 99 + [5], [*range(200), 3000], [1] * 99 + [3000]])
 def test_the_histogram_is_short_and_holds_every_row(counts):
-    lines = histogram(Counter(counts)).splitlines()[1:]
+    lines = format_histogram(Counter(counts)).splitlines()[1:]
     assert len(lines) <= 18
     assert sum(int(line.split()[1]) for line in lines) == len(counts)
 

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from data_gen.importers import IMPORTERS
-from data_gen.importers.annotations import ellipse, outlined, turned_box
-from data_gen.importers.source import Source
+from data_gen.importers.annotations import object_from_ellipse, object_from_polygon, object_from_rotated_box
+from data_gen.importers.source import ImportSource
 from pointing import UserError
 from tests.data_gen.importers.sources import coco, cvat, labelme, region, task, write
 
@@ -20,10 +20,10 @@ reusing_folder = settings(max_examples=60, suppress_health_check=[HealthCheck.fu
 
 
 @given(place, place, length, length, angle)
-def test_a_turned_box_agrees_with_complex_arithmetic(x, y, width, height, degrees):
+def test_a_rotated_box_agrees_with_complex_arithmetic(x, y, width, height, degrees):
     turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
     centre = complex(x, y) + complex(width, height) / 2 * turn
-    item = turned_box("a", (x, y, x + width, y + height), degrees, (x, y))
+    item = object_from_rotated_box("a", (x, y, x + width, y + height), degrees, (x, y))
     assert (item.x, item.y) == pytest.approx((centre.real, centre.imag), abs=1e-6)
     assert item.box[2] - item.box[0] == pytest.approx(abs(width * turn.real) + abs(height * turn.imag), abs=1e-6)
 
@@ -32,8 +32,8 @@ def test_a_turned_box_agrees_with_complex_arithmetic(x, y, width, height, degree
 def test_the_box_of_an_ellipse_is_that_of_its_outline(a, b, degrees):
     turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
     outline = [complex(a * math.cos(step / 100), b * math.sin(step / 100)) * turn for step in range(629)]
-    traced = outlined("a", [(point.real, point.imag) for point in outline])
-    assert ellipse("a", (0, 0), (a, b), degrees).box == pytest.approx(traced.box, abs=0.02)
+    traced = object_from_polygon("a", [(point.real, point.imag) for point in outline])
+    assert object_from_ellipse("a", (0, 0), (a, b), degrees).box == pytest.approx(traced.box, abs=0.02)
 
 
 @reusing_folder
@@ -50,8 +50,8 @@ def test_every_format_puts_a_polygon_in_one_place(tmp_path, points):
     }
     write(tmp_path, contents)
     for name in contents:
-        [image] = IMPORTERS[name].read(Source(tmp_path / name))
-        [item], (across, down) = image.objects, (200, 100) if image.relative else (1, 1)
+        [image] = IMPORTERS[name].read(ImportSource(tmp_path / name))
+        [item], (across, down) = image.objects, (200, 100) if image.normalized else (1, 1)
         assert (item.x * across, item.y * down) == pytest.approx(centre)
 
 
@@ -88,4 +88,4 @@ def test_a_damaged_file_never_ends_in_a_traceback(tmp_path, name, data):
         start, cut = data.draw(st.integers(0, len(TEXTS[name]))), data.draw(st.integers(0, 5))
         text = TEXTS[name][:start] + data.draw(st.text('\0\n\r",;<-.e9 ', max_size=3)) + TEXTS[name][start + cut :]
     with contextlib.suppress(UserError):
-        IMPORTERS[name].read(Source(write(tmp_path, {name: text}) / name))
+        IMPORTERS[name].read(ImportSource(write(tmp_path, {name: text}) / name))

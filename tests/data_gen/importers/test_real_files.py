@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from data_gen.importers.image_finder import stem_of
+from data_gen.importers.image_finder import image_stem
 from tests.data_gen.importers.sources import Imported, picture, write
 
 FOLDER = Path(__file__).parents[4] / "shared" / "data" / "annotations"
@@ -45,10 +45,10 @@ def test_counts_and_first_centres(tmp_path, path, format, missing):
     result = Imported(FOLDER / path, skip_missing=bool(missing), **options)
     assert (result.format, result.skipped.get("images: missing", 0)) == (format, missing)
     assert {name: row.answer for name, row in result.rows.items() if row.answer} == {
-        f"{stem_of(name)}/{label or 'objects'}": count
+        f"{image_stem(name)}/{label or 'objects'}": count
         for name, values in expected.items()
         for label, count in values["counts"].items()
     }
     for name, values in expected.items():
-        first = result.rows[f"{stem_of(name)}/{values['first']['label'] or 'objects'}"].objects[0]
+        first = result.rows[f"{image_stem(name)}/{values['first']['label'] or 'objects'}"].objects[0]
         assert [first.x, first.y] == pytest.approx(values["first"]["xy"], abs=0.011)
