@@ -1,0 +1,97 @@
+"""LabelMe: one JSON file of shapes per image, in pixels. The file may also embed the image."""
+
+import base64
+import math
+from pathlib import Path
+from typing import Any
+
+from data_gen.importers.annotations import (
+    Importer,
+    LabelledImage,
+    MissingImage,
+    Point,
+    merge_grouped_shapes,
+    object_from_ellipse,
+    object_from_polygon,
+)
+from data_gen.importers.files import JsonRecord, declared_size, has_keys, read_json
+from data_gen.importers.image_finder import ImageFinder, image_stem
+from data_gen.importers.source import ImportSource
+from data_gen.importers.splits import folder_split
+from pointing.config import validate_as
+from pointing.errors import UserError
+from pointing.example import SceneObject
+
+_POLYGON_LIKE_SHAPES = ("polygon", "rectangle", "oriented_rectangle", "rotation", "line", "linestrip", "mask")
+_IGNORED_LABELS = ("__ignore__", "_background_")
+
+
+class _Shape(JsonRecord):
+    label: str
+    points: list[Point]
+    shape_type: str = "polygon"
+    group_id: str | None = None
+
+
+class _Document(JsonRecord):
+    shapes: list[_Shape]
+    image_path: str = ""
+    image_data: str = ""
+    image_width: float | None = None
+    image_height: float | None = None
+
+
+def recognises(source: ImportSource) -> bool:
+    return source.has_matching_json(_matches_format)
+
+
+def read(source: ImportSource) -> list[LabelledImage]:
+    finder = ImageFinder(source, [(file, file.stem) for file in source.candidate_files(".json")])
+    documents = source.parse_documents(source.candidate_files(".json"), read_json, _matches_format, "LabelMe JSON")
+    return [_read_file(file, validate_as(_Document, document, file), finder, source) for file, document in documents]
+
+
+LABELME = Importer(recognises, read)
+
+
+def _matches_format(document: Any) -> bool:
+    return has_keys(document, "shapes")
+
+
+def _read_file(file: Path, document: _Document, finder: ImageFinder, source: ImportSource) -> LabelledImage:
+    parts: list[tuple[str | None, SceneObject]] = []
+    for index, shape in enumerate(document.shapes):
+        if shape.label in _IGNORED_LABELS:
+            source.skipped.add(f"shapes: labelled {shape.label}", file)
+        else:
+            parts += [(shape.group_id or None, item) for item in _read_shape(shape, f"{file}: shapes.{index}")]
+    objects = merge_grouped_shapes(parts)
+    source.skipped.add("shapes: joined to another of their group", file, len(parts) - len(objects))
+    split, size = folder_split(file, source.folder), declared_size(document.image_width, document.image_height)
+    return LabelledImage(file.stem, _find_image(file, document, finder, split), file, objects, split, size)
+
+
+def _find_image(file: Path, document: _Document, finder: ImageFinder, split: str | None) -> Path | bytes | MissingImage:
+    """Find the image file, falling back to the embedded copy. `imagePath` is stale if both files were renamed."""
+    preferred_names = [document.image_path] if image_stem(document.image_path) == file.stem else []
+    found = finder.find(file, *preferred_names, file.stem, document.image_path, split=split)
+    if not isinstance(found, MissingImage) or not document.image_data:
+        return found
+    try:
+        return base64.b64decode(document.image_data)
+    except ValueError:
+        raise UserError(f"{file}: imageData is not base64") from None
+
+
+def _read_shape(shape: _Shape, where: str) -> list[SceneObject]:
+    kind, points = shape.shape_type.lower(), shape.points
+    if not points or (kind == "circle" and len(points) != 2):
+        raise UserError(f"{where} is a {kind} with {len(points)} points")
+    if kind in ("point", "points"):
+        return [SceneObject(x, y, shape.label) for x, y in points]
+    if kind == "circle":
+        radius = math.dist(*points)
+        return [object_from_ellipse(shape.label, points[0], (radius, radius))]
+    if kind not in _POLYGON_LIKE_SHAPES:
+        raise UserError(f"{where} has the unknown shape_type {shape.shape_type!r}")
+    return [object_from_polygon(shape.label, points)]

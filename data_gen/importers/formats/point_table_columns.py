@@ -1,0 +1,195 @@
+"""Interpreting a table of points: the role of each column, and which rows are summary statistics.
+
+Columns are recognised by common names, including those that ImageJ and napari use.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from data_gen.importers.files import NUMBER, normalize_key
+from data_gen.importers.formats.point_table_parsing import Table
+from pointing.errors import UserError
+from pointing.images import IMAGE_SUFFIXES
+
+# Header names, in order of preference. ImageJ's XM and YM are the centre of mass.
+# fmt: off
+_COORDINATE_HEADERS = (
+    "{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "{}centre", "{}m", "pos{}", "{}pos",
+    "position{}", "{}position", "{}coord", "{}coordinate", "point{}",
+)
+_IMAGE_HEADERS = (
+    "image", "filename", "file", "imagename", "imagefile", "imagefilename", "imagepath", "filepath", "path",
+    "img", "photo", "picture", "imageid",
+)
+_LABEL_HEADERS = (
+    "label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid",
+    "labels", "classes", "categories", "labelname", "categoryname", "classlabel", "classification", "name",
+)
+# fmt: on
+_PLANE_HEADERS = ("z", "slice", "frame", "t", "plane")
+_TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*)?", re.IGNORECASE)
+_SELECTION = re.compile(r".+:\d{4,}-\d{4,}.*")
+"""Matches a window title followed by the position-based name that ImageJ gives a selection."""
+
+_STATISTIC = re.compile(r"(mean|average|median|sd|min|max|sum|(grand |sub)?totals?):?", re.IGNORECASE)
+_STATISTICS_THAT_ARE_NAMES = ("sd", "min", "max")
+_IMAGEJ_SUMMARY = ["Mean", "SD", "Min", "Max"]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The index of the column for each role, or None if the table has no such column."""
+
+    x: int
+    y: int
+    image: int | None
+    label: int | None
+    split: int | None
+    planes: list[int]
+    """Columns that locate a point in an image stack or video. They must be constant within an image."""
+    has_bare_titles: bool
+    """Whether the image column contains ImageJ window titles without a file suffix."""
+    unread_columns: tuple[str, ...]
+    """The names of the remaining text columns."""
+
+    def image_name(self, row: list[str]) -> str:
+        """Return the image name in `row`, without the colon and selection name that ImageJ appends to a title."""
+        cell = "" if self.image is None else row[self.image]
+        if title := _TITLE.fullmatch(cell):
+            return title[1]
+        return cell.partition(":")[0] if self.has_bare_titles else cell
+
+
+def is_header(cells: list[str]) -> bool:
+    return _find_coordinate_columns(_normalize_header(cells)) is not None
+
+
+def find_columns(table: Table) -> Columns:
+    keys = _normalize_header(table.header)
+    x, y = _find_coordinate_columns(keys) or (0, 0)
+    if "vertexindex" in keys:
+        raise UserError(f"{table.file} holds the corners of napari shapes; save a points layer instead")
+    if keys[x] == "x" and "bx" not in keys and ({"width", "height"} <= set(keys) or {"w", "h"} <= set(keys)):
+        raise UserError(
+            f"{table.file} has a width and a height, so x and y may be the corners of boxes; "
+            "if they are centres, call them cx and cy"
+        )
+    first_row = next(iter(table.rows.values()), [])
+    title_columns = [column for column, cell in enumerate(first_row) if _is_bare_title(table, column, cell)]
+    name_columns = [column for column, cell in enumerate(first_row) if _TITLE.fullmatch(cell)] + title_columns
+    image = _find_column(keys, _IMAGE_HEADERS)
+    if image is None and name_columns:
+        image = name_columns[0]
+    label = _find_column([key if column not in name_columns else "" for column, key in enumerate(keys)], _LABEL_HEADERS)
+    if label is not None and keys[label] == "name" and not _contains_class_names(table, label):
+        label = None
+    for column in (x, y, image, label):
+        if column is not None and keys[column] and keys.count(keys[column]) > 1:
+            raise UserError(f"{table.file} has two columns called {table.header[column]}")
+    planes = [
+        column
+        for column, key in enumerate(keys)
+        if column not in (x, y) and (key in _PLANE_HEADERS or re.fullmatch(r"axis\d", key))
+    ]
+    split = _find_column(keys, ("split", "subset", "set"))
+    other_columns = [
+        column
+        for column in range(len(keys))
+        if column not in (x, y, image, label, split, *name_columns) and table.header[column]
+    ]
+    unread_columns = tuple(
+        table.header[column] for column in other_columns if any(_is_text(row[column]) for row in table.rows.values())
+    )
+    return Columns(x, y, image, label, split, planes, image in title_columns, unread_columns)
+
+
+def _normalize_header(cells: Sequence[str]) -> list[str]:
+    """Normalise column names. Only pixel units are stripped, so `x (mm)` is not mistaken for a coordinate."""
+    keys = [re.sub(r"(?<=.)(px|pixels?)$", "", normalize_key(cell.replace("%", "percent"))) for cell in cells]
+    return ["" if re.search(r"[(\[]\s*m\s*[)\]]", cell) else key for cell, key in zip(cells, keys, strict=True)]
+
+
+def _find_coordinate_columns(keys: list[str]) -> tuple[int, int] | None:
+    # napari orders axes as NumPy does, so the last axis is x.
+    axes = sorted(key for key in keys if re.fullmatch(r"axis\d", key))
+    if len(axes) > 1:
+        return keys.index(axes[-1]), keys.index(axes[-2])
+    for template in _COORDINATE_HEADERS:
+        x, y = template.format("x"), template.format("y")
+        if x in keys and y in keys:
+            return keys.index(x), keys.index(y)
+    return None
+
+
+def _find_column(keys: list[str], names: Sequence[str]) -> int | None:
+    return next((keys.index(name) for name in names if name in keys), None)
+
+
+def _is_text(cell: str) -> bool:
+    return bool(cell) and not NUMBER.fullmatch(cell.replace(",", "."))
+
+
+def _is_bare_title(table: Table, column: int, cell: str) -> bool:
+    """Return whether `cell` is an ImageJ window title without a file suffix.
+
+    ImageJ's `Label` column, which follows its unnamed column of row numbers, contains the image title and never a
+    class.
+    """
+    if table.header[column].lower() != "label" or _TITLE.fullmatch(cell):
+        return False
+    from_imagej = table.header[:2] == ["", "Label"] and "X" in {name[:1] for name in table.header}
+    return bool(_SELECTION.fullmatch(cell)) or (from_imagej and (":" in cell or cell == table.file.stem))
+
+
+def _contains_class_names(table: Table, column: int) -> bool:
+    """Return whether a `name` column contains classes, rather than the image's name or ids such as `p1` and `p2`."""
+    cells = {row[column] for row in table.rows.values()} - {""}
+    numbered = [cell for cell in cells if re.search(r"\d", cell)]
+    return cells != {table.file.stem} and len({re.sub(r"\d+", "", cell) for cell in numbered}) == len(numbered)
+
+
+def find_summary_lines(table: Table, columns: Columns, is_image: Callable[[str], bool]) -> list[int]:
+    """Return the line numbers of the totals that a spreadsheet or ImageJ's Summarize appends to a table.
+
+    A keyword alone is not enough: `Max` may be the name of the annotator, and `SD` may be a class.
+    """
+    rows = table.rows
+    trailing_lines = sorted(
+        itertools.takewhile(lambda line: any(map(_STATISTIC.fullmatch, rows[line])), reversed(rows))
+    )
+    body = [rows[line] for line in rows.keys() - trailing_lines]
+    summary_lines: set[int] = set()
+    for column in range(len(table.header)):
+        lines = [line for line in trailing_lines if _STATISTIC.fullmatch(rows[line][column])]
+        if [rows[line][column] for line in lines[-4:]] == _IMAGEJ_SUMMARY:
+            summary_lines.update(lines[-4:])
+            continue
+        body_values = {row[column] for row in body}
+        other_values = {row[column] for row in rows.values() if not _STATISTIC.fullmatch(row[column])}
+        is_numeric = any(other_values) and all(
+            NUMBER.fullmatch(cell.replace(",", ".")) for cell in other_values if cell
+        )
+        for line in lines:
+            row, word = rows[line], rows[line][column]
+            has_image_name = bool(columns.image_name(row))
+            has_point = row[columns.x] and row[columns.y]
+            is_point_row = has_point if columns.image is None else has_image_name
+            if column == columns.image:
+                if not is_image(word):
+                    summary_lines.add(line)
+            elif is_numeric or column in (columns.x, columns.y) or not is_point_row:
+                summary_lines.add(line)
+            elif other_values and word not in body_values and _is_ambiguous(word, has_image_name, any(other_values)):
+                raise UserError(
+                    f"{table.where(line)} may be a point or a row of totals, as {table.header[column]} is {word!r}; "
+                    "delete the row, or move it up if it is a point"
+                )
+    return sorted(summary_lines)
+
+
+def _is_ambiguous(word: str, has_image_name: bool, among_text: bool) -> bool:
+    if has_image_name:
+        return "total" in word.lower()
+    return not (among_text and word.lower() in _STATISTICS_THAT_ARE_NAMES)
