@@ -15,7 +15,9 @@ from tqdm import tqdm
 _bars: "WeakSet[tqdm]" = WeakSet()
 
 
-KNOWN_LOG_MESSAGES: dict[str, str] = {}
+KNOWN_LOG_MESSAGES = {
+    "DeepSpeed": "Setting accelerator to CPU",
+}
 """Library messages that do not apply to Pointing, as a pattern for each logger."""
 KNOWN_WARNINGS: tuple[str, ...] = ()
 

@@ -3,11 +3,12 @@
 from functools import cache
 from pathlib import Path
 
-import matplotlib
 from PIL import ImageFont
 
 
 @cache
 def dejavu_sans(pixels: int) -> ImageFont.FreeTypeFont:
     """It comes with matplotlib, so a scene is the same on every machine."""
+    import matplotlib  # Slow to import.
+
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), pixels)

@@ -36,28 +36,32 @@ def _read_flags(recipe: str, summary: str | None, config_class: type[RunConfig],
 
     parser = CommandParser(f"run {recipe}", summary, "")
     parser.usage, parser.epilog = "%(prog)s [--config NAME|FILE.yaml] [--SETTING VALUE ...]", _epilog()
+    types = {name: accepted_types(field.annotation) for name, field in fields.items()} | {"config": {str}}
     for name in names:
         text = help_texts.get(name, argparse.SUPPRESS)
-        parser.add_argument(f"--{name}", action="append", nargs="*", metavar="VALUE", help=text)
-        parser.add_argument(f"--no_{name}", dest=name, action="append_const", const=["false"], help=argparse.SUPPRESS)
+        parser.add_argument(f"--{name}", action="append", help=text, **_arity(types.get(name)))
+        parser.add_argument(f"--no_{name}", dest=name, action="append_const", const="false", help=argparse.SUPPRESS)
     flags, unknown = parser.parse_known_args(respell_flags(argv, "_"))
     refuse_unknown_flags(unknown, [f"--{name}" for name in names])
 
-    values = {}
-    for name, occurrences in vars(flags).items():
-        if occurrences is not None:
-            is_list = name in fields and list in accepted_types(fields[name].annotation)
-            values[name] = _flag_value(name, occurrences, is_list)
-    return values
+    given = {name: occurrences for name, occurrences in vars(flags).items() if occurrences}
+    return {name: _flag_value(name, given[name], is_list=list in types.get(name, ())) for name in given}
 
 
-def _flag_value(name: str, occurrences: list[list[str]], is_list: bool) -> Any:
-    """A flag with no value is True, and one with several is a list. Only the flags of lists may be repeated."""
-    words = [word for occurrence in occurrences for word in occurrence]
-    if len(occurrences) > 1 and words and not is_list:
+def _arity(types: set[Any] | None) -> dict[str, Any]:
+    """How many values a flag takes. The types of TRL's other settings are not known until TRL is imported."""
+    if types is None:
+        return {"nargs": "*"}
+    if bool in types:
+        return {"nargs": "?", "const": "true", "metavar": "BOOL"}
+    return {"nargs": "+" if list in types else 1, "metavar": "N" if types & {int, float} else "VALUE"}
+
+
+def _flag_value(name: str, occurrences: list[str | list[str]], is_list: bool) -> Any:
+    """A flag with no value is True, and one with several is a list. Only the flag of a list may be repeated."""
+    if len(occurrences) > 1 and not is_list:
         raise UserError(f"--{name} is given more than once")
-    if name == "config" and len(words) != 1:
-        raise UserError("--config takes one preset or file")
+    words = [word for given in occurrences for word in ([given] if isinstance(given, str) else given)]
     if len(words) == 1:
         return None if words == ["null"] else words[0]
     return words or True

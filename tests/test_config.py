@@ -1,7 +1,7 @@
 import pytest
 
 from pointing import UserError
-from pointing.config import load_settings, parse_yaml
+from pointing.config import load_settings, merge, parse_yaml
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -38,3 +38,19 @@ def test_bases_are_found_beside_the_file_and_cannot_loop(tmp_path):
     (tmp_path / "b.yaml").write_text("base: a.yaml")
     with pytest.raises(UserError, match="circle"):
         load_settings({"base": str(tmp_path / "a.yaml")}, tmp_path / "none")
+
+
+def test_merging_replaces_values_but_goes_into_nested_keys():
+    layers = [
+        {"steps": 1, "scenes": "tiny", "optimizer": {"a": 1}, "bf16": True},
+        {"epochs": 2, "scenes": {"grid": 3}, "optimizer": {"b": 2}, "fp16": False},
+        {"scenes": {"size": 4}},
+    ]
+    assert merge(layers, ["scenes"], {"epochs": "steps", "fp16": "bf16"}) == {
+        "epochs": 2,
+        "scenes": {"base": "tiny", "grid": 3, "size": 4},
+        "optimizer": {"b": 2},
+        "bf16": True,
+        "fp16": False,
+    }
+    assert merge([*layers, {"scenes": {"base": "paper"}}], ["scenes"])["scenes"] == {"base": "paper"}

@@ -6,9 +6,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
-from scipy.spatial import KDTree
+import scipy  # Its submodules load on first use, so commands that score nothing start faster.
 
 from pointing.config import Settings
 from pointing.dataset import Dataset
@@ -72,7 +70,7 @@ DEFAULT_RULE = HitRule()
 def neighbour_distances(objects: Sequence[SceneObject]) -> list[float]:
     """The distance from each distinct position to the nearest other one."""
     positions = list({(item.x, item.y) for item in objects})
-    return KDTree(positions).query(positions, k=[2])[0].ravel().tolist() if len(positions) > 1 else []
+    return scipy.spatial.KDTree(positions).query(positions, k=[2])[0].ravel().tolist() if len(positions) > 1 else []
 
 
 def match_points(
@@ -87,7 +85,7 @@ def match_points(
     radius, margin = rule.radius_in(size), _ROUNDING * max(size)
     # Only nearby pairs are compared, so that thousands of points take linear time and memory.
     reach = np.where(boxed, np.abs(boxes - centres[:, None]).max((1, 2)) + margin, radius)
-    near = KDTree(places).query_ball_point(centres, reach * (1 + 1e-9), p=np.inf)
+    near = scipy.spatial.KDTree(places).query_ball_point(centres, reach * (1 + 1e-9), p=np.inf)
     item = np.repeat(np.arange(len(objects)), [len(found) for found in near])
     point = np.fromiter(itertools.chain(*near), int)
     distance = np.linalg.norm(places[point] - centres[item], axis=-1)
@@ -103,8 +101,8 @@ def _independent_groups(point: np.ndarray, item: np.ndarray) -> list[np.ndarray]
     if len(point) <= _GROUP_HITS:
         return [np.arange(len(point))] if len(point) else []
     nodes = point.max() + item.max() + 2
-    graph = csr_array((np.ones(len(point)), (point, point.max() + 1 + item)), shape=(nodes, nodes))
-    components = connected_components(graph, directed=False)[1][point]
+    graph = scipy.sparse.csr_array((np.ones(len(point)), (point, point.max() + 1 + item)), shape=(nodes, nodes))
+    components = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][point]
     order = components.argsort(kind="stable")
     starts = np.searchsorted(components[order], components[order][::_GROUP_HITS])
     return np.split(order, np.unique(starts)[1:])
@@ -116,5 +114,7 @@ def _cheapest_pairs(point: np.ndarray, item: np.ndarray, distance: np.ndarray) -
     own = np.arange(len(points))
     costs = 1 + np.concatenate([distance, np.full(len(points), 1 + len(points) * distance.max())])
     cells = np.concatenate([rows, own]).astype(np.int32), np.concatenate([columns, len(items) + own]).astype(np.int32)
-    pairs = zip(*min_weight_full_bipartite_matching(csr_array((costs, cells))), strict=True)
+    pairs = zip(
+        *scipy.sparse.csgraph.min_weight_full_bipartite_matching(scipy.sparse.csr_array((costs, cells))), strict=True
+    )
     return [(int(points[row]), int(items[column])) for row, column in pairs if column < len(items)]

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import scipy
+
 from pointing.example import Example, SceneObject
 from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
 from pointing.traces import Point, TraceFormat
@@ -33,9 +35,7 @@ def score_split(
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
     """The 95% Wilson interval of a proportion. Unlike the normal approximation, it has a width at 0% and at 100%."""
-    from scipy.stats import binomtest  # Slow to import, and `--help` should not wait for it.
-
-    interval = binomtest(successes, trials).proportion_ci(method="wilson")
+    interval = scipy.stats.binomtest(successes, trials).proportion_ci(method="wilson")
     return [round(float(bound), 9) for bound in interval]
 
 

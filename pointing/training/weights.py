@@ -6,8 +6,7 @@ from typing import Any
 from torch import nn
 from trl import get_peft_config
 
-from pointing.config.config import RunConfig
-from pointing.config.run import PARTS, Part
+from pointing.config.run import PARTS, Part, RunConfig
 from pointing.errors import UserError
 from pointing.models import Family
 from pointing.training.arguments import build_model_config

@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pointing import UserError
+from pointing import SceneObject, UserError
 from pointing.dataset import Dataset, write_dataset, writing
 from pointing.images import encode_png
 from tests.samples import dotted
+
+
+def truncated(file_format):
+    Image.effect_noise((112, 56), 50).save(file := io.BytesIO(), file_format)
+    return replace(dotted("a"), image=file.getvalue()[:-500])
 
 
 def test_rows_come_back_as_they_were_written(tmp_path, monkeypatch):
@@ -52,6 +57,18 @@ def test_an_image_with_many_rows_is_stored_once(tmp_path):
         ({"test-ood": [dotted("a")]}, "cannot name a split"),
         ({"train": [replace(dotted("a"), width=56, height=112)]}, "upright image is 112x56"),
         ({"train": []}, "no examples"),
+        (
+            {"train": [replace(dotted("a"), answer=1, objects=(SceneObject(113, 5),))]},
+            r"\(113, 5\) is outside the 112x56",
+        ),
+        ({"train": [replace(dotted("a"), answer=1, objects=(SceneObject(5, float("nan")),))]}, "is outside"),
+        ({"train": [replace(dotted("a"), answer=3)]}, "the answer is 3, but its objects number 2"),
+        ({"train": [replace(dotted("a"), answer=False)]}, "the answer is False, but its objects number 2 labelled"),
+        ({"train": [replace(dotted("a"), answer=-1, objects=None)]}, "must be a count"),
+        ({"train": [replace(dotted("a"), answer="2")]}, "must be a count"),
+        ({"train": [dotted("a"), replace(dotted("b"), answer=True)]}, "row b: the split train mixes counts with True"),
+        ({"train": [truncated("JPEG")]}, "row a cannot be read as an image"),
+        ({"train": [truncated("PNG")]}, "row a cannot be read as an image"),
     ],
 )
 def test_a_refused_dataset_leaves_nothing_behind(tmp_path, splits, message):

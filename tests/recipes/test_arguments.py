@@ -4,7 +4,7 @@ from pointing import UserError
 from pointing.models.published import published_config
 from pointing.runs.folder import lock_run_folder
 from pointing.training import memory
-from pointing.training.arguments import build_sft_config
+from pointing.training.arguments import build_model_config, build_sft_config
 from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.schedule import Schedule
 from pointing.training.memory import MemoryEstimate, should_checkpoint_activations
@@ -149,3 +149,19 @@ def test_activations_are_recomputed_only_when_memory_calls_for_it(photos, pretra
     state = MemoryEstimate.of(prepared.config, arguments[1].config).on_device(1)
     monkeypatch.setattr(memory, "_host_memory", lambda: 1.3 * state)
     assert should_checkpoint_activations(*arguments)
+
+
+def test_flags_take_the_forms_that_trls_own_parser_takes():
+    config = read(
+        "--model_name_or_path some/model --no_fast_path --use_peft --tf32 false --lora_target_modules q_proj v_proj "
+        "--weight-decay=0.5 --max_steps -1 --freeze vision --freeze projector --report_to none --logging_first_step"
+    )
+    arguments, model = build_sft_config(config), build_model_config(config)
+    assert (config.fast_path, config.freeze) == (False, ["vision", "projector"])
+    assert (arguments.tf32, arguments.weight_decay, arguments.logging_first_step, arguments.report_to) == (
+        False,
+        0.5,
+        True,
+        [],
+    )
+    assert (model.use_peft, model.lora_target_modules) == (True, ["q_proj", "v_proj"])

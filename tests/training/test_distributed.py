@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from pointing import load_run
 from pointing.training.fit import build_trainer
 from tests.samples import as_flags, draws, losses, prepared_for, read_lines, run_recipe, weights
 
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs 
 # With one example on a device and half of them text, a rank often has no image while the other has one.
 SETTINGS = {"max_steps": 4, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 4, "text_replay": 0.5}
 EVALUATION = {"eval_limit": 5, "max_new_tokens": 6, "per_device_train_batch_size": 1}
+VALIDATION = {"eval_steps": 2, "validation_limit": 3, "load_best_model_at_end": True, "keep_checkpoints": True}
 BARE_ZERO3 = {
     "train_micro_batch_size_per_gpu": "auto",
     "gradient_accumulation_steps": "auto",
@@ -49,7 +51,7 @@ def launch(
 
 @pytest.fixture(scope="module")
 def settings(scenes):
-    return SETTINGS | EVALUATION | {"dataset": scenes.folder}
+    return SETTINGS | EVALUATION | VALIDATION | {"dataset": scenes.folder}
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +65,10 @@ def assert_matches(folder, alone, modes=("point", "direct")):
     for mode in modes:
         assert losses(folder / mode) == pytest.approx(losses(alone / mode), rel=1e-4)
         assert weights(folder / mode).keys() == weights(alone / mode).keys()
+        validated = [load_run(run).results.models[mode]["validation"] for run in (folder, alone)]
+        assert validated[0] == validated[1]
+        assert {entry["step"] for entry in validated[0]} == {2, 4}
+        assert weights(folder / "checkpoints" / mode / "checkpoint-4").keys() == weights(alone / mode).keys()
     rows = [[(line["mode"], line["id"]) for line in read_lines(run / "predictions.jsonl")] for run in (folder, alone)]
     assert rows[0] == [row for row in rows[1] if row[0] in modes]
 

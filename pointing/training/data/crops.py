@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointing.config.config import Architecture, RunConfig
+from pointing.config.run import Architecture, RunConfig
 from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError

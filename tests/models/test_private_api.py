@@ -1,0 +1,77 @@
+"""What Pointing assumes about undocumented parts of other libraries. A failure here means that an upgrade changed one."""
+
+import inspect
+import re
+import weakref
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from transformers.integrations import deepspeed as deepspeed_integration
+from trl import SFTConfig
+
+from pointing.config.run import RunConfig
+from pointing.config.trl_settings import UNSUPPORTED, trl_fields, trl_setting_names
+from pointing.models import private_api
+from pointing.models.loading import load_weights
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_no_other_module_reads_a_private_attribute_of_a_library():
+    private = re.compile(r"(?<!self)(?<!cls)(?<!tap)(?<!os)\._[a-z]\w*|ds_tensor")
+    files = [
+        path for package in ("pointing", "data_gen", "analysis", "recipes") for path in (ROOT / package).rglob("*.py")
+    ]
+    assert {path.name for path in files if private.search(path.read_text())} == {"private_api.py"}
+
+
+def test_a_config_still_records_its_attention_implementation(pretrained):
+    model = load_weights(pretrained, "float32", attention="eager")
+    assert private_api.attention_implementation(model.config.text_config) == "eager"
+
+
+def test_the_number_of_gpus_can_still_be_limited(tmp_path):
+    arguments = SFTConfig(tmp_path, use_cpu=True)
+    arguments._n_gpu = 4
+    assert arguments.n_gpu == 4, "TrainingArguments.n_gpu no longer reads _n_gpu"
+    private_api.use_one_gpu(arguments)
+    assert arguments.n_gpu == 1
+
+
+def test_a_loaded_model_still_records_its_weight_conversions(pretrained):
+    model = load_weights(pretrained, "float32")
+    assert model._weight_conversions, "from_pretrained no longer sets _weight_conversions"
+    private_api.drop_weight_conversions(model)
+    assert model._weight_conversions is None
+
+
+def test_zero3_loading_can_still_be_paused(monkeypatch):
+    class Zero3:
+        def is_zero3(self):
+            return True
+
+    monkeypatch.setattr(deepspeed_integration, "_hf_deepspeed_config_weak_ref", weakref.ref(config := Zero3()))
+    with private_api.without_zero3_loading():
+        assert not deepspeed_integration.is_deepspeed_zero3_enabled()
+    assert deepspeed_integration.is_deepspeed_zero3_enabled() == config.is_zero3()
+
+
+def test_zero3_still_keeps_a_shard_in_ds_tensor():
+    module = pytest.importorskip("deepspeed.runtime.zero.partition_parameters")
+    assert "param.ds_tensor = partitioned_tensor" in inspect.getsource(module)
+    assert private_api.local_shard(SimpleNamespace(ds_tensor="shard")) == "shard"
+
+
+def test_the_names_read_from_trls_source_are_its_settings(monkeypatch):
+    fields = set(trl_fields())
+    monkeypatch.delattr("pointing.config.trl_settings.trl_fields")
+    assert trl_setting_names() == fields >= set(UNSUPPORTED)
+
+
+def test_trls_defaults_are_those_that_the_run_config_assumes():
+    ours = {"max_length", "save_total_limit", "gradient_accumulation_steps"}
+    shared = (trl_fields().keys() & RunConfig.model_fields.keys()) - ours
+    assert {name: RunConfig.model_fields[name].default for name in shared} == {
+        name: trl_fields()[name].default for name in shared
+    }
