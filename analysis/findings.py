@@ -1,5 +1,6 @@
 """How an analysis is shown, and the folder that it leaves."""
 
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from PIL import Image
 
 from pointing.config import FORMAT_VERSION
+from pointing.errors import UserError
+from pointing.example import Example
+from pointing.images import decode_image
 from pointing.reports.figures import png
 from pointing.reports.page import render
 from pointing.runs.results import REPORT_NAME, RESULTS_NAME
@@ -40,6 +45,23 @@ class Findings:
     summary: list[str]
     pictures: Sequence[Picture]
     tables: Sequence[Table] = field(default_factory=list)
+
+    def figures(self) -> dict[str, Figure | Image.Image]:
+        """Return the pictures by file name without suffix. Encoded images are opened with Pillow."""
+        return {
+            Path(picture.name).stem: (
+                picture.content if isinstance(picture.content, Figure) else Image.open(io.BytesIO(picture.content))
+            )
+            for picture in self.pictures
+        }
+
+
+def example_image(examples: Sequence[Example], example_id: str) -> Image.Image:
+    """Return the image of the example that the results refer to by its id."""
+    images = {example.id: example.image for example in examples}
+    if not (encoded := images.get(example_id)):
+        raise UserError(f"`examples` has no image with the id {example_id!r}; pass the examples that were analysed")
+    return decode_image(encoded)
 
 
 def cell(value: float | None) -> str:

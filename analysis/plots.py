@@ -7,12 +7,21 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pointing.reports.figures import png
+
 BLUE, ORANGE, GREEN, SKY, GREY = "#0072B2", "#D55E00", "#009E73", "#56B4E9", "#888888"
+
+
+class NotebookFigure(Figure):
+    """A figure that Jupyter can display. A plain `Figure` is only displayed after pyplot has loaded a backend."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
 
 
 def panels(count: int, width: float = 4.8, height: float = 3.6) -> tuple[Figure, list[Any]]:
     """A row of axes."""
-    figure = Figure(figsize=(count * width, height), layout="constrained")
+    figure = NotebookFigure(figsize=(count * width, height), layout="constrained")
     row = list(figure.subplots(1, count, squeeze=False)[0])
     for axes in row:
         axes.spines[["top", "right"]].set_visible(False)

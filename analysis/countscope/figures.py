@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from analysis.countscope.experiments.trials import Record
 from analysis.findings import Findings, Picture, Table, cell
-from analysis.plots import BLUE, GREEN, GREY, ORANGE, column, panels, whole_ticks
+from analysis.plots import BLUE, GREEN, GREY, ORANGE, NotebookFigure, column, panels, whole_ticks
 from pointing.example import Example
 
 COUNTS_WELL = 0.8
@@ -125,7 +125,7 @@ def _emergence(records: list[Record]) -> Figure:
 def _by_depth(draw: Callable[[Any, Record], None]) -> Callable[[list[Record]], Figure]:
     def figure_of(records: list[Record]) -> Figure:
         rows = len(_groups(records, "part"))
-        figure = Figure(figsize=(13, 2.8 * rows), layout="constrained")
+        figure = NotebookFigure(figsize=(13, 2.8 * rows), layout="constrained")
         for axes, record in zip(figure.subplots(rows, len(records) // rows).ravel(), records, strict=True):
             draw(axes, record)
             axes.set_title(f"{record['part']}, depth {record['depth']:.2f}")

@@ -1,11 +1,14 @@
 """The instruments, against answers that are known beforehand."""
 
+import io
 import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 from transformers import DynamicCache
 
 import analysis
@@ -16,8 +19,9 @@ from analysis.binding.points import image_attention, spoken_points, traces_of, t
 from analysis.binding.rsa import compare_with_models, similarity
 from analysis.binding.search_heads import mediation_scores, significance
 from analysis.binding.search_order import outcome
+from analysis.registry import ANALYSES
 from analysis.transcripts import Transcript, read
-from pointing import Point, Pointer, SceneObject, Trace
+from pointing import Point, Pointer, SceneObject, Trace, UserError
 from pointing.models.family import grid_boxes
 from pointing.traces import TRACE_FORMATS
 from pointing.traces.reply import parse_reply
@@ -47,6 +51,26 @@ def test_the_planted_head_looks_exactly_where_the_model_points(planted):
     squares = [np.subtract(a, b) ** 2 for own in places for a, b in itertools.permutations(own, 2)]
     assert exact["shuffled_rmse"] == pytest.approx(np.sqrt(np.sum(squares) / len(squares)))
     assert (results["best_layer"], results["points"]) == (LAYER, 120)
+
+
+def test_figures_are_returned_for_notebooks_and_mismatched_input_is_refused(planted):
+    results = analysis.centroids(planted, SCENES[:2])
+    figures = analysis.figures_for("centroids", results, SCENES)
+    assert list(figures) == ["strip", "attention", "rmse"]
+    assert (figures["strip"].format, figures["attention"].n_frames) == ("PNG", 10)
+    assert isinstance(figures["rmse"], Figure)
+    assert figures["rmse"].axes[0].lines[0].get_ydata().tolist() == [layer["rmse"] for layer in results["layers"]]
+    assert Image.open(io.BytesIO(figures["rmse"]._repr_png_())).format == "PNG"
+
+    for name in ANALYSES.keys() - {"centroids"}:
+        with pytest.raises(UserError, match=f"not results of the analysis {name}"):
+            analysis.figures_for(name, results, SCENES)
+    with pytest.raises(UserError, match="unknown analysis"):
+        analysis.figures_for("centroid", results, SCENES)
+    with pytest.raises(UserError, match="not a list"):
+        analysis.figures_for("centroids", SCENES, results)
+    with pytest.raises(UserError, match="no image with the id '0'"):
+        analysis.figures_for("centroids", results, SCENES[1:])
 
 
 def test_the_planted_head_is_found_and_ablation_confirms_it(planted):

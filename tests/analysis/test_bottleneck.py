@@ -13,9 +13,10 @@ from analysis.bottleneck.hidden_number import gaps
 from analysis.taps.encoder import hiding, recording_encoder
 from analysis.transcripts import Transcript, answer, read
 from data_gen import load_task
-from pointing import Pointer, UserError
+from pointing import Dataset, Pointer, UserError
 from pointing.images import decode_image, encode_png
 from pointing.traces import Canvas, trace_format
+from tests.analysis.figure_checks import assert_figures_match_files
 from tests.samples import command
 from tests.tiny_models import save_tiny_model
 
@@ -109,13 +110,21 @@ def test_each_analysis_runs_on_a_toy_run(toy_run, tmp_path):
     assert [it["fe"]["vision_gap"] > 5 for it in hidden["controls"]] == [True, False, False]
 
     (tmp_path / "two.yaml").write_text("most_hidden: 2")
-    _, _, two = analyse("steering", toy_run, tmp_path, "--config", tmp_path / "two.yaml", "--limit", 200)["by_k"]
+    steering = analyse("steering", toy_run, tmp_path, "--config", tmp_path / "two.yaml", "--limit", 200)
+    _, _, two = steering["by_k"]
     assert two["stones"]["mean_change"] < -1 < two["empty"]["mean_change"]
 
     errors = analyse("errors", toy_run, tmp_path, "--dataset", toy_run / "data")
     assert [it["modality"] for it in errors["modalities"]] == ["vision", "text"]
     circuits = analyse("circuits", toy_run, tmp_path, "--limit", 60)
     assert all(any(head["critical"] for head in it["heads"]) for it in circuits["modalities"])
+
+    dataset = Dataset(toy_run / "data")
+    examples = [example for split in dataset.test_splits([]) for example in dataset.examples(split)]
+    for results in (hidden, steering, errors, circuits):
+        assert_figures_match_files(tmp_path / results["analysis"], results, examples)
+    with pytest.raises(UserError, match="`examples` is empty"):
+        analysis.figures_for("errors", errors)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "molmo2"])

@@ -5,6 +5,7 @@ from PIL import Image
 
 from analysis.registry import ANALYSES
 from pointing import write_dataset
+from tests.analysis.figure_checks import assert_figures_match_files
 from tests.planted import planted_pointer, planted_scene
 from tests.samples import command, refusal
 from tests.tiny_models import SEEING, save_tiny_model
@@ -25,6 +26,8 @@ def test_an_analysis_generates_scenes_for_a_run(name, trained_run, tmp_path):
     assert (results["caveat"] is not None) == (name == "interference")
     if name == "centroids":
         assert Image.open(tmp_path / "out" / "attention.gif").n_frames == 6
+    else:
+        assert_figures_match_files(tmp_path / "out", results)
     if name == "search-heads":
         assert results["layers"][0].keys() >= {"layer", "rmse", "mediation"}
         assert [head.keys() >= {"layer", "head", "mediation", "significant"} for head in results["heads"]] == [
@@ -35,7 +38,8 @@ def test_an_analysis_generates_scenes_for_a_run(name, trained_run, tmp_path):
 def test_search_order_takes_a_dataset_and_settings(tmp_path, monkeypatch, capsys):
     pointer = planted_pointer(tmp_path / "model")
     monkeypatch.setattr("analysis.commands.load_pointer", lambda *_: pointer)
-    write_dataset(tmp_path / "data", {"train": [planted_scene(index) for index in range(3)]})
+    scenes = [planted_scene(index) for index in range(3)]
+    write_dataset(tmp_path / "data", {"train": scenes})
     (tmp_path / "one.yaml").write_text("pairs: 1\nlayers: [1]\n")
     words = ["--dataset", tmp_path / "data", "--config", tmp_path / "one.yaml", "--out", tmp_path / "out"]
     command("analyze", "search_order", "planted", *words)
@@ -46,6 +50,7 @@ def test_search_order_takes_a_dataset_and_settings(tmp_path, monkeypatch, capsys
         "force": False,
         "seed": 0,
     }
+    assert_figures_match_files(tmp_path / "out", results_in(tmp_path / "out"), scenes)
     assert "point in 3 of 3 trials, too few" in capsys.readouterr().out
 
 

@@ -26,6 +26,7 @@ from pointing import Pointer, UserError
 from pointing.images import decode_image
 from pointing.models import FAMILIES
 from pointing.models.loading import load_weights
+from tests.analysis.figure_checks import assert_figures_match_files
 from tests.samples import command, refusal, run_recipe
 from tests.tiny_models import save_tiny_model
 
@@ -253,6 +254,8 @@ def test_the_command_runs_every_experiment_that_suits(family, other, tmp_path, c
     command("analyze", "countscope", tmp_path / "model", "--out", tmp_path / "out", *words)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert set(results["experiments"]) == {name for name, it in EXPERIMENTS.items() if it.only != other} - {"trace"}
+    if other == "image":
+        assert_figures_match_files(tmp_path / "out", results)
     page = (tmp_path / "out" / "report.html").read_text()
     assert page.index("With nothing patched") < page.index("too few") < page.index("<img")
     assert "With nothing patched" in capsys.readouterr().out

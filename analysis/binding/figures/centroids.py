@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from analysis.findings import Findings, Picture, Table
+from analysis.findings import Findings, Picture, Table, example_image
 from analysis.plots import BLUE, GREEN, GREY, ORANGE, column, head_map, panels, whole_ticks
 from pointing.example import Example
 from pointing.fonts import dejavu_sans
-from pointing.images import decode_image, encode_png
+from pointing.images import encode_png
 from pointing.reports.overlay import contact_sheet, resize_longer_side
 
 _STRIP_POINTS, _STRIP_SIDE = 6, 168
@@ -22,8 +22,7 @@ _DIMMEST = 0.35
 
 def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     best, head = results["layers"][results["best_layer"]], min(results["heads"], key=lambda head: head["rmse"])
-    images = {example.id: example.image for example in examples}
-    shown = [(decode_image(images[scene["id"]] or b""), scene) for scene in results["shown"]]
+    shown = [(example_image(examples, scene["id"]), scene) for scene in results["shown"]]
     legend = f"Attention in layer {best['layer']} is bright, its centroid orange and the spoken point a green ring."
     rows = [
         [str(entry["layer"]), f"{entry['rmse']:.1f}", f"{entry['shuffled_rmse']:.1f}"] for entry in results["layers"]

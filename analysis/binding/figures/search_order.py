@@ -7,10 +7,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from analysis.binding.search_order import AFTER_THE_DONOR, OUTCOMES
-from analysis.findings import Findings, Picture, Table
+from analysis.findings import Findings, Picture, Table, example_image
 from analysis.plots import BLUE, GREY, ORANGE, panels
 from pointing.example import Example
-from pointing.images import decode_image
 
 _FEW = 10
 _MEANINGS = (
@@ -57,11 +56,10 @@ def _sentence(entry: dict[str, Any]) -> str:
 
 
 def _traces(entries: list[dict[str, Any]], examples: Sequence[Example]) -> Figure:
-    images = {example.id: example.image for example in examples}
     figure, row = panels(len(entries), width=3.7, height=4.5)
     for axes, entry in zip(row, entries, strict=True):
         shown = entry["shown"]
-        image, points = decode_image(images[shown["id"]] or b""), shown["points"]
+        image, points = example_image(examples, shown["id"]), shown["points"]
         axes.imshow(image, extent=(0, image.width, image.height, 0), alpha=0.45, interpolation="nearest")
         patched = {shown["slot"], *([shown["donor"]] if entry["intervention"] == "swap" else [])}
         for slot, (source, target) in enumerate(itertools.pairwise(shown["order"]), 1):

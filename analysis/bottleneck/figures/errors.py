@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from analysis.findings import Findings, Picture, Table, cell
 from analysis.plots import BLUE, GREY, ORANGE, column, panels, whole_ticks
+from pointing.errors import UserError
 from pointing.example import Example
 
 _HEADROOM = 1.5
@@ -15,6 +16,8 @@ _HEADROOM = 1.5
 
 def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     kinds = results["modalities"]
+    if not examples:
+        raise UserError("`examples` is empty; pass the examples that were analysed")
     rows = [
         [
             it["modality"],
