@@ -1,6 +1,6 @@
 """Questions and replies as tokens, and teacher-forced passes over them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from transformers import DynamicCache
 
+from analysis.taps import Rows, Tap
 from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Example
@@ -135,3 +136,33 @@ def reread(
     ).last_hidden_state
     # Half precision would round a large logit to an eighth, which is more than most heads move it.
     return (hidden[:, -1].float() @ pointer.network.get_output_embeddings().weight[tokens].float().T).cpu()
+
+
+Head = tuple[int, int]
+"""A layer, and a head in it."""
+
+
+def answer_without(
+    pointer: Pointer, examples: Sequence[Example], heads: Collection[Head], in_question: bool = False
+) -> list[Reply]:
+    """Replies when the outputs of `heads` are zero for every token of the reply, and perhaps of the question too."""
+    lengths = [len(Transcript.asking(pointer, example).prompt_ids) for example in examples]
+    starts = (torch.tensor(lengths) - 1) * (not in_question)
+
+    def silence(outputs: torch.Tensor, rows: Rows) -> torch.Tensor:
+        outputs[:, [head for layer, head in heads if layer == rows.layer]] = 0
+        return outputs
+
+    with Tap(pointer) as tap:
+        tap.edit("heads", silence, {layer for layer, _ in heads}, lambda example, at: at >= starts[example])
+        return [row.reply for row in answer(pointer, examples, None) if row.reply]
+
+
+def token_shares(transcript: Transcript) -> torch.Tensor:
+    """(objects, image tokens), each row summing to 1: a token counts by how much of it the object's box covers."""
+    objects = transcript.example.objects or ()
+    boxes = np.array([item.box or (item.x - 1, item.y - 1, item.x + 1, item.y + 1) for item in objects])[:, None]
+    tokens = transcript.boxes
+    sides = np.minimum(boxes[..., 2:], tokens[:, 2:]) - np.maximum(boxes[..., :2], tokens[:, :2])
+    covered = sides.clip(min=0).prod(-1) / (tokens[:, 2:] - tokens[:, :2]).prod(-1)
+    return torch.from_numpy(covered / covered.sum(1, keepdims=True).clip(min=1e-12)).float()

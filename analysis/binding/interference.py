@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from analysis.binding.objects import described_scenes, token_shares
-from analysis.statistics import above_zero
+from analysis.binding.scenes import described_scenes
+from analysis.binding.search_heads import above_zero
 from analysis.taps import Rows, Tap
-from analysis.transcripts import Transcript, batches, read
+from analysis.transcripts import Transcript, batches, read, token_shares
 from data_gen.tasks.search import DIRECT_PROMPT
 from pointing.errors import UserError
 from pointing.example import Example

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from analysis.binding.objects import described_scenes, token_shares
+from analysis.binding.scenes import described_scenes
 from analysis.taps import Tap
-from analysis.transcripts import Transcript, batches, read
+from analysis.transcripts import Transcript, batches, read, token_shares
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer

@@ -1,5 +1,6 @@
 """Scenes that suit a model, for when the user brings none. They have a split of their own, so none was trained on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from data_gen.tasks import TASKS, load_task
 from data_gen.tasks.scene import SceneTask
 from data_gen.tasks.search import Search
 from pointing.console import warn
+from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
 from pointing.models import Family
@@ -74,3 +76,11 @@ def _letters_for(pointer: Pointer) -> tuple[dict[str, Any], int]:
 def _sample(name: str, settings: dict[str, Any], split: dict[str, Any], rows: int, seed: int) -> list[Example]:
     task = load_task(name, settings | {"base": None, "splits": {_SPLIT: split}})
     return [task.sample(seed, _SPLIT, index) for index in range(rows)]
+
+
+def described_scenes(examples: Sequence[Example]) -> list[Example]:
+    """Those with an image whose objects each have a shape and a colour."""
+    scenes = [row for row in examples if row.image and row.objects and all(it.shape and it.color for it in row.objects)]
+    if len(scenes) < 2:
+        raise UserError("this analysis needs scenes whose objects have a shape and a color; leave out --dataset")
+    return scenes

@@ -8,14 +8,13 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
+from scipy import stats
 from transformers import DynamicCache
 
 from analysis.binding.centroids import CentroidErrors
 from analysis.binding.points import Share, SpokenPoint, image_attention, traces_of, transplant
-from analysis.heads import Head, answer_without
-from analysis.statistics import above_zero
 from analysis.taps import Rows, Tap
-from analysis.transcripts import Transcript, reread
+from analysis.transcripts import Head, Transcript, answer_without, reread
 from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Example
@@ -133,3 +132,9 @@ def _ablate(pointer: Pointer, examples: Sequence[Example], name: str, heads: lis
     scores = score_split(zip(examples, replies, strict=True), pointer.format)
     measures = {measure: scores[measure] for measure in ("n", "accuracy", "f1", "malformed", "truncated")}
     return {"ablated": name, "heads": [list(head) for head in sorted(heads)]} | measures
+
+
+def above_zero(scores: np.ndarray) -> dict[str, float]:
+    """The standard `error` of the mean, and the `p_value` of a one-sided t-test that it is above 0."""
+    error = float(stats.sem(scores)) if len(scores) > 1 else 0.0
+    return {"error": error, "p_value": float(stats.t.sf(scores.mean() / error, len(scores) - 1)) if error else 1.0}

@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt
 from scipy import stats
 
 from analysis.bottleneck.scenes import counted, limits
-from analysis.heads import Head, answer_without
 from analysis.taps import Tap
+from analysis.transcripts import Head, answer_without
 from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Example

@@ -1,9 +1,11 @@
 """Linear probes that say whether one image token holds a stone (2.3)."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
@@ -12,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 
 from analysis.bottleneck.scenes import counted
 from analysis.taps import Tap
-from analysis.taps.encoder import recording_encoder
 from analysis.transcripts import Transcript, batches, read
 from pointing.errors import UserError
 from pointing.example import Example
@@ -88,3 +89,20 @@ def fit_probe(features: np.ndarray, labels: np.ndarray, pca: int | None = None) 
         raise UserError("a probe needs image tokens both with and without an object: raise --limit")
     reduce = [PCA(pca, random_state=0)] if pca and pca < min(features.shape) else []
     return make_pipeline(StandardScaler(), *reduce, LogisticRegression(max_iter=1000)).fit(features, labels)
+
+
+@contextmanager
+def recording_encoder(pointer: Pointer) -> Iterator[list[torch.Tensor]]:
+    """After one pass through the tower, the list holds (image tokens of the batch, width) for each of its layers.
+
+    It stays empty for a family whose patches cannot be matched with tokens.
+    """
+    family, states = pointer.chat.family, list[torch.Tensor]()
+
+    def keep(layer: Any, args: Any, output: torch.Tensor) -> None:
+        states.append(family.patches_to_tokens(output).float().cpu())
+
+    with ExitStack() as stack:
+        for layer in family.encoder_layers(pointer.network):
+            stack.enter_context(layer.register_forward_hook(keep))
+        yield states

@@ -1,16 +1,18 @@
 """Are the probed stones what the model counts? Hide k of them, and see if the answer falls by k (D.1.1, Figure 11)."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from analysis.bottleneck import probes
 from analysis.bottleneck.scenes import limits
-from analysis.taps.encoder import hiding
+from analysis.taps import Rows, Tap
 from analysis.transcripts import Transcript, answer
 from pointing.console import progress
 from pointing.errors import UserError
@@ -75,3 +77,34 @@ def _bare(transcript: Transcript) -> np.ndarray:
     """(image tokens,): those nearer to wood than to a white or a black stone, by the blue in their middle."""
     pixels = probes.pixel_features(transcript).reshape(len(transcript.boxes), probes.PIXEL_SIDE, probes.PIXEL_SIDE, 3)
     return np.abs(pixels[:, 2:-2, 2:-2, 2].mean((1, 2)) - 0.5) < 0.3
+
+
+@contextmanager
+def hiding(pointer: Pointer, positions: Sequence[Sequence[int]]) -> Iterator[None]:
+    """While the model answers, nothing attends to each example's image tokens at these `positions`.
+
+    They are hidden in the decoder and, if the family `batches_vision`, in the tower too.
+    """
+    family, network = pointer.chat.family, pointer.network
+
+    def marked(examples: Sequence[int], tokens: int) -> torch.Tensor:
+        mask = torch.zeros(len(examples), tokens, dtype=torch.bool)
+        for row, example in enumerate(examples):
+            mask[row, list(positions[example])] = True
+        return mask.to(pointer.backend.device)
+
+    def in_decoder(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
+        examples, inverse = rows.examples.unique(return_inverse=True)
+        seen = weights.masked_fill(marked(examples.tolist(), weights.shape[-1])[inverse, None], 0)
+        return seen / seen.sum(-1, keepdim=True).clamp(min=1e-30)
+
+    def in_tower(backbone: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        ids = kwargs["input_ids"]
+        tokens = marked([row[0] for row in kwargs["cache"].rows], ids.shape[1])[ids == family.image_token_id]
+        return args, kwargs | {"hidden_patches": tokens.repeat_interleave(len(kwargs["pixel_values"]) // len(tokens))}
+
+    with Tap(pointer) as tap, ExitStack() as stack:
+        tap.edit("attention", in_decoder)
+        if family.batches_vision:
+            stack.enter_context(network.base_model.register_forward_pre_hook(in_tower, with_kwargs=True))
+        yield

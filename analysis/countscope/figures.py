@@ -7,8 +7,20 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from analysis.countscope.experiments.trials import Record
-from analysis.findings import Findings, Picture, Table, cell
-from analysis.plots import BLUE, GREEN, GREY, ORANGE, NotebookFigure, column, panels, whole_ticks
+from analysis.findings import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Findings,
+    NotebookFigure,
+    Picture,
+    Table,
+    cell,
+    column,
+    panels,
+    whole_ticks,
+)
 from pointing.example import Example
 
 COUNTS_WELL = 0.8

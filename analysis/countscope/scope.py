@@ -10,7 +10,7 @@ import torch
 
 from analysis.countscope.context import EVERY_LAYER, Context, Depths, Patch
 from analysis.countscope.numerals import MOST
-from analysis.countscope.passes import Passes
+from analysis.countscope.runner import Passes
 from analysis.countscope.stimuli import Images, Lists, Wording
 from pointing.errors import UserError
 from pointing.inference.pointer import Pointer

@@ -14,13 +14,12 @@ from transformers import DynamicCache
 import analysis
 from analysis.binding.centroids import attention_centroid
 from analysis.binding.interference import summarise
-from analysis.binding.objects import token_shares
 from analysis.binding.points import image_attention, spoken_points, traces_of, transplant
 from analysis.binding.rsa import compare_with_models, similarity
 from analysis.binding.search_heads import mediation_scores, significance
 from analysis.binding.search_order import outcome
 from analysis.registry import ANALYSES
-from analysis.transcripts import Transcript, read
+from analysis.transcripts import Transcript, read, token_shares
 from pointing import Point, Pointer, SceneObject, Trace, UserError
 from pointing.models.family import grid_boxes
 from pointing.traces import TRACE_FORMATS

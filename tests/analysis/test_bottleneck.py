@@ -10,7 +10,7 @@ from analysis.bottleneck import probes
 from analysis.bottleneck.circuits import overlap, prune
 from analysis.bottleneck.errors import topology
 from analysis.bottleneck.hidden_number import gaps
-from analysis.taps.encoder import hiding, recording_encoder
+from analysis.bottleneck.steering import hiding
 from analysis.transcripts import Transcript, answer, read
 from data_gen import load_task
 from pointing import Dataset, Pointer, UserError
@@ -50,7 +50,7 @@ def test_encoder_patches_are_matched_with_the_token_that_covers_them(family, tmp
     row = Transcript.asking(pointer, plain)
     image, token = decode_image(plain.image), len(row.boxes) - 2
     image.paste("blue", tuple(int(edge) for edge in row.boxes[token] + (4, 4, -4, -4)))
-    with recording_encoder(pointer) as states:
+    with probes.recording_encoder(pointer) as states:
         read([row, replace(row, example=replace(plain, image=encode_png(image)))])
     first, second = states[0].chunk(2)
     assert (len(first), (first - second).norm(dim=1).argmax()) == (len(row.boxes), token)

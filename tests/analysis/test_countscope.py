@@ -18,8 +18,8 @@ from analysis.countscope import (
     run_experiments,
 )
 from analysis.countscope.experiments import EXPERIMENTS
-from analysis.countscope.experiments.geometry import cross_cosines
-from analysis.countscope.experiments.moving import _shifted, continued_count, maximum_count, moved
+from analysis.countscope.experiments.interventions import _shifted, continued_count, maximum_count, moved
+from analysis.countscope.experiments.representations import cross_cosines
 from analysis.countscope.experiments.trials import Trials
 from analysis.countscope.numerals import Numerals
 from pointing import Pointer, UserError

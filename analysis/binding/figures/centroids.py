@@ -8,8 +8,20 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from analysis.findings import Findings, Picture, Table, example_image
-from analysis.plots import BLUE, GREEN, GREY, ORANGE, column, head_map, panels, whole_ticks
+from analysis.findings import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Findings,
+    Picture,
+    Table,
+    column,
+    example_image,
+    head_map,
+    panels,
+    whole_ticks,
+)
 from pointing.example import Example
 from pointing.fonts import dejavu_sans
 from pointing.images import encode_png

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from analysis.binding.interference import GROUPS, NEUTRAL_LABEL
-from analysis.findings import Findings, Picture, Table, cell
-from analysis.plots import BLUE, GREY, column, panels, whole_ticks
+from analysis.findings import BLUE, GREY, Findings, Picture, Table, cell, column, panels, whole_ticks
 from pointing.example import Example
 
 

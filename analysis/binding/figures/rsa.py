@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from analysis.binding.rsa import SHARING, ideal_models
-from analysis.findings import Findings, Picture, Table
-from analysis.plots import BLUE, GREEN, GREY, ORANGE, SKY, column, panels, whole_ticks
+from analysis.findings import BLUE, GREEN, GREY, ORANGE, SKY, Findings, Picture, Table, column, panels, whole_ticks
 from pointing.example import Example
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from analysis.findings import Findings, Picture, Table
-from analysis.plots import BLUE, GREY, column, head_map, panels, whole_ticks
+from analysis.findings import BLUE, GREY, Findings, Picture, Table, column, head_map, panels, whole_ticks
 from pointing.example import Example
 
 

@@ -7,8 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from analysis.binding.search_order import AFTER_THE_DONOR, OUTCOMES
-from analysis.findings import Findings, Picture, Table, example_image
-from analysis.plots import BLUE, GREY, ORANGE, panels
+from analysis.findings import BLUE, GREY, ORANGE, Findings, Picture, Table, example_image, panels
 from pointing.example import Example
 
 _FEW = 10

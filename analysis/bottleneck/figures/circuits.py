@@ -5,8 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from analysis.findings import Findings, Picture, Table
-from analysis.plots import ORANGE, column, head_map, panels
+from analysis.findings import ORANGE, Findings, Picture, Table, column, head_map, panels
 from pointing.example import Example
 from pointing.runs.results import MIN_ID_ACCURACY
 

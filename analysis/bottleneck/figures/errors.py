@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from analysis.findings import Findings, Picture, Table, cell
-from analysis.plots import BLUE, GREY, ORANGE, column, panels, whole_ticks
+from analysis.findings import BLUE, GREY, ORANGE, Findings, Picture, Table, cell, column, panels, whole_ticks
 from pointing.errors import UserError
 from pointing.example import Example
 

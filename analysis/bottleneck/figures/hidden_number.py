@@ -6,8 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from analysis.bottleneck.hidden_number import PIXELS, UNTRAINED
-from analysis.findings import Findings, Picture, Table, cell
-from analysis.plots import BLUE, GREEN, GREY, ORANGE, column, panels, whole_ticks
+from analysis.findings import BLUE, GREEN, GREY, ORANGE, Findings, Picture, Table, cell, column, panels, whole_ticks
 from pointing.example import Example
 
 _SMALL_GAP = 0.5

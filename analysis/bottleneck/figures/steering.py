@@ -5,8 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from analysis.findings import Findings, Picture, Table, cell
-from analysis.plots import BLUE, GREY, column, panels, whole_ticks
+from analysis.findings import BLUE, GREY, Findings, Picture, Table, cell, column, panels, whole_ticks
 from pointing.example import Example
 
 

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from analysis.binding.scenes import familiar_scenes
 from analysis.countscope.context import Depths, check_depths
-from analysis.countscope.experiments import behaviour, counters, geometry, location, moving, trace
+from analysis.countscope.experiments import behaviour, interventions, location, representations, trace
 from analysis.countscope.experiments.trials import Carrier, Record, Trials
 from analysis.countscope.scope import CountScope
 from analysis.countscope.stimuli import Wording
@@ -31,20 +31,20 @@ EXPERIMENTS = {
     "accuracy": Experiment(behaviour.by_task),
     "layout": Experiment(behaviour.by_layout, "image"),
     "separator-accuracy": Experiment(behaviour.by_separator, "text"),
-    "total": Experiment(counters.total),
+    "total": Experiment(representations.total),
     "erasing": Experiment(location.erasing),
     "swapping": Experiment(location.swapping),
     "last-item": Experiment(location.last_item),
     "background": Experiment(location.background, "image"),
-    "per-item": Experiment(counters.per_item),
-    "continued": Experiment(moving.continued),
-    "types": Experiment(counters.types),
-    "maximum": Experiment(moving.maximum),
-    "emergence": Experiment(counters.emergence),
-    "additivity": Experiment(moving.additivity),
-    "per-separator": Experiment(counters.per_separator, "text"),
-    "separator-shortcut": Experiment(moving.separator_shortcut, "text"),
-    "geometry": Experiment(geometry.geometry),
+    "per-item": Experiment(representations.per_item),
+    "continued": Experiment(interventions.continued),
+    "types": Experiment(representations.types),
+    "maximum": Experiment(interventions.maximum),
+    "emergence": Experiment(representations.emergence),
+    "additivity": Experiment(interventions.additivity),
+    "per-separator": Experiment(representations.per_separator, "text"),
+    "separator-shortcut": Experiment(interventions.separator_shortcut, "text"),
+    "geometry": Experiment(representations.geometry),
     "trace": Experiment(trace.per_point, "image"),
 }
 
