@@ -1,9 +1,9 @@
-"""Looks inside models: taps, and the papers' analyses as plain functions of a `Pointer` and examples."""
+"""Interpretability tools: activation taps, and the papers' analyses as functions of a `Pointer` and examples."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from analysis.registry import ANALYSES, function
+from analysis.registry import ANALYSES, import_object
 from pointing.errors import UserError, look_up
 
 if TYPE_CHECKING:
@@ -39,16 +39,31 @@ __all__ = [
     "steering",
 ]
 
-# Imported on first use, so that `pointing analyze --help` starts without torch.
-_LAZY = {name: f"taps:{name}" for name in ("Recording", "Rows", "Tap")} | {
-    name: entry.measure for entry in ANALYSES.values() if (name := entry.measure.split(":")[1]) in __all__
+# These are imported on first use, so that `pointing analyze --help` starts without torch.
+_LAZY_IMPORTS = {
+    path.split(":")[1]: path
+    for path in ("taps:Recording", "taps:Rows", "taps:Tap", *(entry.compute for entry in ANALYSES.values()))
 }
 
 
 def scenes_for(name: str, pointer: "Pointer", rows: int | None = None, seed: int = 0) -> "list[Example]":
-    """The scenes that `pointing analyze NAME` generates for a model."""
+    """Generate the scenes that `pointing analyze NAME` uses when no dataset is given.
+
+    Args:
+        name: The name of the analysis, such as `"centroids"` or `"search-heads"`.
+        pointer: The model. The scenes resemble its training data if possible, and otherwise those of the paper.
+        rows: The number of scenes. The default depends on the analysis. The bottleneck analyses get this many boards
+            and this many strings.
+        seed: The seed of the scene generator.
+
+    Returns:
+        The examples to pass to the analysis function.
+
+    Example:
+        >>> examples = analysis.scenes_for("centroids", pointer, rows=50)
+    """
     entry = look_up("analysis", name.replace("_", "-"), ANALYSES)
-    return function(entry.scenes)(pointer, rows or entry.rows, seed)
+    return import_object(entry.scenes)(pointer, rows or entry.default_limit, seed)
 
 
 def figures_for(
@@ -76,13 +91,13 @@ def figures_for(
     if not isinstance(results, dict):
         raise UserError(f"`results` must be the dict that the analysis returned, not a {type(results).__name__}")
     try:
-        findings = function(entry.present)(results, examples)
+        findings = import_object(entry.build_findings)(results, examples)
     except KeyError as error:
         raise UserError(f"these are not results of the analysis {name}: the key {error} is missing") from error
     return findings.figures()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module 'analysis' has no attribute {name!r}")
-    return function(_LAZY[name])
+    return import_object(_LAZY_IMPORTS[name])

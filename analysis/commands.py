@@ -1,15 +1,15 @@
-"""`pointing analyze`."""
+"""The `pointing analyze` command."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import create_model
 
 from analysis import scenes_for
 from analysis.findings import save_findings
-from analysis.registry import ANALYSES, function
+from analysis.registry import ANALYSES, import_object
 from pointing.atomic import atomic_output, refuse_existing
 from pointing.cli.flags import CommandParser, positive
 from pointing.cli.model_flags import add_model_flags, load_pointer
@@ -17,34 +17,57 @@ from pointing.config import Settings, load_settings, validate_as
 from pointing.console import format_table, note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
+from pointing.example import Example
 from pointing.images import decode_image
 from pointing.inference.distribution_shift import describe_image_shift
 from pointing.runs.checkpoint import resolve_checkpoint
 from pointing.runs.results import REPORT_NAME
 
+if TYPE_CHECKING:
+    from pointing.inference.pointer import Pointer
+
 PRESETS = Path(__file__).parent / "configs"
 DEFAULT_MAX_PIXELS = 320_000
-"""For a model with no budget of its own: one view of SmolVLM, where its default is seventeen."""
+"""The pixel budget for a model that Pointing did not train. It gives SmolVLM one view instead of its default 17."""
 
 
 def analyze(argv: list[str]) -> None:
-    listing = "\n".join(f"  {name:16}{entry.summary}" for name, entry in ANALYSES.items())
+    """Run one analysis on a model, write its results and report, and print a summary."""
+    analysis_list = "\n".join(f"  {name:16}{entry.summary}" for name, entry in ANALYSES.items())
     parser = CommandParser(
-        "analyze", f"Look inside a model.\n\nanalyses:\n{listing}", "search-heads runs/demo/point --out runs/heads"
+        "analyze",
+        f"Run an interpretability analysis on a model.\n\nanalyses:\n{analysis_list}",
+        "search-heads runs/demo/point --out runs/heads",
     )
     parser.add_argument("name", metavar="NAME", help="one of the analyses above")
     add_model_flags(parser, tiles=False)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--dataset", type=Path, metavar="DIR", help="default: scenes generated for the model")
     parser.add_argument(
-        "--split", metavar="NAME", help="of --dataset (default: the first test split, or for boards all)"
+        "--out", type=Path, required=True, metavar="DIR", help="output folder, which must not exist yet"
     )
     parser.add_argument(
-        "--limit", type=positive, metavar="N", help="rows of each split, or scenes (default: the analysis's own)"
+        "--dataset", type=Path, metavar="DIR", help="dataset to analyse (default: scenes generated for the model)"
     )
-    parser.add_argument("--config", metavar="NAME|FILE.yaml", help="the analysis's own settings")
-    parser.add_argument("--experiments", nargs="+", metavar="NAME", help="of countscope (default: all that suit)")
-    parser.add_argument("--seed", type=int, metavar="S", help="of the scenes and of all sampling (default: 0)")
+    parser.add_argument(
+        "--split",
+        metavar="NAME",
+        help="split of --dataset (default: the first test split; the bottleneck analyses use all test splits)",
+    )
+    parser.add_argument(
+        "--limit",
+        type=positive,
+        metavar="N",
+        help="number of examples per split, or of generated scenes (default: depends on the analysis)",
+    )
+    parser.add_argument(
+        "--config", metavar="NAME|FILE.yaml", help="preset or YAML file with the settings of the analysis"
+    )
+    parser.add_argument(
+        "--experiments",
+        nargs="+",
+        metavar="NAME",
+        help="countscope experiments to run (default: all that apply to the model)",
+    )
+    parser.add_argument("--seed", type=int, metavar="S", help="seed for scene generation and all sampling (default: 0)")
     flags = parser.read(argv)
 
     from pointing.models.loading import load_info  # Slow to import.
@@ -55,17 +78,16 @@ def analyze(argv: list[str]) -> None:
     if flags.split and not flags.dataset:
         raise UserError("--split needs --dataset")
     if (flags.seed or 0) < 0 or not flags.fast_path:
-        raise UserError("an analysis needs a --seed from 0 up, and the fast path")
+        raise UserError("an analysis needs a non-negative --seed, and the fast path must be enabled")
     examples = None
     if flags.dataset:
         dataset = Dataset(flags.dataset)
         splits = dataset.test_splits([flags.split] if flags.split else [], or_train=True)
-        splits = splits if entry.every_split else splits[:1]
-        examples = [
-            example for split in splits for example in dataset.examples(split, flags.limit or entry.rows or None)
-        ]
-    measure = function(entry.measure)
-    settings = _read_settings(measure, PRESETS / name, flags)
+        splits = splits if entry.all_splits else splits[:1]
+        limit = flags.limit or entry.default_limit or None
+        examples = [example for split in splits for example in dataset.examples(split, limit)]
+    compute = import_object(entry.compute)
+    settings = _read_settings(compute, PRESETS / name, flags)
 
     model = resolve_checkpoint(flags.model)
     if entry.trace and not flags.trace and load_info(model) is None:
@@ -76,29 +98,48 @@ def analyze(argv: list[str]) -> None:
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
-    first = next((example for example in examples if example.image), None)
-    unlike = first and describe_image_shift(pointer, decode_image(first.image or b"", first.id))
-    reasons = [f"the first scene is {unlike}"] if unlike else []
-    if first and pointer.info and pointer.info.base_model is None and first.query not in pointer.labels:
-        reasons.append(f"the model was trained from scratch, and never asked about {first.query!r}")
-    if caveat := reasons and f"These results may mean little: {'; '.join(reasons)}.":
+    caveat = _distribution_shift_caveat(pointer, examples)
+    if caveat:
         warn(caveat)
 
-    about = {"analysis": name, "model": str(pointer.model), "dataset": flags.dataset and str(flags.dataset)}
-    results = about | {"rows": len(examples), "settings": settings.model_dump(mode="json"), "caveat": caveat or None}
-    with atomic_output(flags.out) as draft:
-        draft.mkdir()
-        results |= measure(pointer, examples, **dict(settings))
-        findings = function(entry.present)(results, examples)
-        save_findings(draft, results, findings)
-    print("\n".join([*(format_table(table.rows, table.words) for table in findings.tables[:1]), *findings.summary]))
+    results = {
+        "analysis": name,
+        "model": str(pointer.model),
+        "dataset": str(flags.dataset) if flags.dataset else None,
+        "rows": len(examples),
+        "settings": settings.model_dump(mode="json"),
+        "caveat": caveat,
+    }
+    with atomic_output(flags.out) as folder:
+        folder.mkdir()
+        results |= compute(pointer, examples, **dict(settings))
+        findings = import_object(entry.build_findings)(results, examples)
+        save_findings(folder, results, findings)
+    first_table = [format_table(table.rows, table.words) for table in findings.tables[:1]]
+    print("\n".join([*first_table, *findings.summary]))
     note(f"report: {flags.out / REPORT_NAME}")
 
 
-def _read_settings(measure: Callable[..., Any], presets: Path, flags: Any) -> Settings:
-    """The function's keyword-only parameters, with a file's values checked against their annotations."""
-    own = [item for item in inspect.signature(measure).parameters.values() if item.kind is item.KEYWORD_ONLY]
-    fields: dict[str, Any] = {item.name: (item.annotation, item.default) for item in own}
+def _distribution_shift_caveat(pointer: "Pointer", examples: Sequence[Example]) -> str | None:
+    """Return a warning if the first image or its label differs from the model's training data."""
+    first = next((example for example in examples if example.image), None)
+    if first is None:
+        return None
+    reasons = []
+    if image_shift := describe_image_shift(pointer, decode_image(first.image or b"", first.id)):
+        reasons.append(f"the first scene is {image_shift}")
+    if pointer.info and pointer.info.base_model is None and first.query not in pointer.labels:
+        reasons.append(f"the model was trained from scratch, and was never asked about {first.query!r}")
+    return f"These results may mean little: {'; '.join(reasons)}." if reasons else None
+
+
+def _read_settings(compute: Callable[..., Any], presets: Path, flags: Any) -> Settings:
+    """Load `--config`, and validate it against the keyword-only parameters of the analysis function."""
+    fields: dict[str, Any] = {
+        name: (parameter.annotation, parameter.default)
+        for name, parameter in inspect.signature(compute).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
     values = load_settings({"base": flags.config}, presets, nested=["wording"])
     values.pop("base", None)
     if flags.seed is not None and "seed" in fields:

@@ -1,4 +1,4 @@
-"""How an analysis is shown, and the folder that it leaves."""
+"""The contents of an analysis report, the code that saves it, and the plotting style that all figures share."""
 
 import io
 import json
@@ -20,10 +20,12 @@ from pointing.reports.figures import png
 from pointing.reports.page import render
 from pointing.runs.results import REPORT_NAME, RESULTS_NAME
 
+BLUE, ORANGE, GREEN, SKY, GREY = "#0072B2", "#D55E00", "#009E73", "#56B4E9", "#888888"
+
 
 @dataclass(frozen=True)
 class Picture:
-    """`name` is a file name. A figure is saved as PNG, and bytes as they are."""
+    """One image of a report. `name` is its file name. A figure is saved as PNG, and bytes are written unchanged."""
 
     name: str
     content: Figure | bytes
@@ -32,7 +34,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Table:
-    """The first row holds the headings, and the first `words` columns are not numbers."""
+    """One table of a report. The first row is the header, and the first `words` columns hold text, not numbers."""
 
     title: str
     rows: list[list[str]]
@@ -41,7 +43,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Findings:
-    """The `summary` and the first table also go to the terminal."""
+    """Everything that a report shows. The `summary` and the first table are also printed to the terminal."""
 
     title: str
     summary: list[str]
@@ -66,12 +68,15 @@ def example_image(examples: Sequence[Example], example_id: str) -> Image.Image:
     return decode_image(encoded)
 
 
-def cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:z.2f}" if abs(value) < 1e6 else f"{value:.0e}"
+def format_number(value: float | None) -> str:
+    """Format a number for a table cell. A missing value is shown as a dash."""
+    if value is None:
+        return "-"
+    return f"{value:z.2f}" if abs(value) < 1e6 else f"{value:.0e}"
 
 
 def save_findings(folder: Path, results: dict[str, Any], findings: Findings) -> None:
-    """Write the results, the pictures and the report in a folder that nobody else sees yet."""
+    """Write `results.json`, the pictures and `report.html`. The caller is responsible for making this atomic."""
     text = json.dumps({"format_version": FORMAT_VERSION} | results, allow_nan=False, indent=1)
     (folder / RESULTS_NAME).write_text(text + "\n", encoding="utf-8")
     pictures = []
@@ -83,9 +88,6 @@ def save_findings(folder: Path, results: dict[str, Any], findings: Findings) -> 
     (folder / REPORT_NAME).write_text(page, encoding="utf-8")
 
 
-BLUE, ORANGE, GREEN, SKY, GREY = "#0072B2", "#D55E00", "#009E73", "#56B4E9", "#888888"
-
-
 class NotebookFigure(Figure):
     """A figure that Jupyter can display. A plain `Figure` is only displayed after pyplot has loaded a backend."""
 
@@ -93,27 +95,28 @@ class NotebookFigure(Figure):
         return png(self)
 
 
-def panels(count: int, width: float = 4.8, height: float = 3.6) -> tuple[Figure, list[Any]]:
-    """A row of axes."""
+def figure_row(count: int, width: float = 4.8, height: float = 3.6) -> tuple[Figure, list[Any]]:
+    """Create a figure with `count` axes in a row. `width` and `height` are the size of each, in inches."""
     figure = NotebookFigure(figsize=(count * width, height), layout="constrained")
-    row = list(figure.subplots(1, count, squeeze=False)[0])
-    for axes in row:
+    all_axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
-    return figure, row
+    return figure, all_axes
 
 
-def whole_ticks(*axis: Any) -> None:
-    for own in axis:
-        own.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def use_integer_ticks(*axis_list: Any) -> None:
+    for axis in axis_list:
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def column(entries: Sequence[dict[str, Any]], key: str) -> np.ndarray:
+    """Collect one key of a list of result entries into a float array. None becomes NaN."""
     return np.array([entry[key] for entry in entries], dtype=float)
 
 
-def head_map(axes: Any, heads: Sequence[dict[str, Any]], key: str, label: str, **style: Any) -> None:
-    """A value for each head, with layers across."""
+def plot_head_heatmap(axes: Any, heads: Sequence[dict[str, Any]], key: str, label: str, **style: Any) -> None:
+    """Plot `key` for every attention head, with layers on the x axis and heads on the y axis."""
     values = column(heads, key).reshape(heads[-1]["layer"] + 1, -1).T
     axes.figure.colorbar(axes.imshow(values, origin="lower", aspect="auto", **style), label=label)
     axes.set(xlabel="layer", ylabel="head")
-    whole_ticks(axes.xaxis, axes.yaxis)
+    use_integer_ticks(axes.xaxis, axes.yaxis)

@@ -1,4 +1,4 @@
-"""The analyses by name. To add one, write its function and its figures, and list them here."""
+"""The registry of analyses. To add an analysis, write its function and its figures, and list them here."""
 
 import importlib
 from collections.abc import Callable
@@ -8,78 +8,94 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Analysis:
-    """Functions are named as `module:function` below `analysis`, so that the list is read without torch."""
+    """A registry entry.
+
+    Functions are given as `module:function` paths below `analysis`, so that the registry imports without torch.
+
+    Attributes:
+        summary: The line that `pointing analyze --help` shows.
+        compute: A function from `(pointer, examples, **settings)` to JSON-serialisable results. Its keyword-only
+            parameters are the keys of `--config`.
+        build_findings: A function from `(results, examples)` to `Findings`.
+        scenes: A function from `(pointer, rows, seed)` to generated examples.
+        default_limit: The default number of examples, or 0 if the analysis creates its own inputs.
+        all_splits: Whether examples are taken from every test split of a dataset, instead of only the first.
+        trace: The default trace format for a model that Pointing did not train. With None, the model family's
+            native pointing format is used.
+    """
 
     summary: str
-    measure: str
-    """(pointer, examples, **settings) to plain data. Its keyword-only parameters are the keys of `--config`."""
-    present: str
-    """(results, examples) to `Findings`."""
+    compute: str
+    build_findings: str
     scenes: str
-    """(pointer, rows, seed) to examples."""
-    rows: int
-    """How many examples it takes by default. 0: it makes its own."""
-    every_split: bool = False
-    """Whether it takes that many from every test split of a dataset, and not only from the first."""
+    default_limit: int
+    all_splits: bool = False
     trace: str | None = None
-    """How a model that Pointing did not train is asked, if not in its family's way of pointing."""
 
 
-def _on_boards(summary: str, name: str, rows: int) -> Analysis:
-    figures, scenes = f"bottleneck.figures.{name}:present", "bottleneck.scenes:boards_and_strings"
-    return Analysis(summary, f"bottleneck.{name}:{name}", figures, scenes, rows, every_split=True, trace="verified")
+def _bottleneck_analysis(summary: str, name: str, default_limit: int) -> Analysis:
+    return Analysis(
+        summary,
+        f"bottleneck.{name}:{name}",
+        f"bottleneck.figures.{name}:build_findings",
+        "bottleneck.scenes:boards_and_strings",
+        default_limit,
+        all_splits=True,
+        trace="verified",
+    )
 
 
 ANALYSES = {
     "centroids": Analysis(
-        "does attention go where the model points?",
+        "compare attention centroids with the predicted points",
         "binding.centroids:centroids",
-        "binding.figures.centroids:present",
-        "binding.scenes:familiar_scenes",
+        "binding.figures.centroids:build_findings",
+        "binding.scenes:in_distribution_scenes",
         200,
     ),
     "search-heads": Analysis(
-        "which heads decide where it points?",
+        "find the attention heads that determine where the model points",
         "binding.search_heads:search_heads",
-        "binding.figures.search_heads:present",
-        "binding.scenes:familiar_scenes",
+        "binding.figures.search_heads:build_findings",
+        "binding.scenes:in_distribution_scenes",
         300,
     ),
     "search-order": Analysis(
-        "how does it go on after pointing out of turn?",
+        "patch one point of a trace and see how the model continues",
         "binding.search_order:search_order",
-        "binding.figures.search_order:present",
-        "binding.scenes:familiar_scenes",
+        "binding.figures.search_order:build_findings",
+        "binding.scenes:in_distribution_scenes",
         200,
     ),
     "rsa": Analysis(
-        "are objects coded by their features, or as wholes?",
+        "test whether object embeddings are compositional or conjunctive",
         "binding.rsa:rsa",
-        "binding.figures.rsa:present",
+        "binding.figures.rsa:build_findings",
         "binding.scenes:mixed_scenes",
         100,
     ),
     "interference": Analysis(
-        "do distractors like the target draw attention?",
+        "measure attention to distractors that resemble the target",
         "binding.interference:interference",
-        "binding.figures.interference:present",
+        "binding.figures.interference:build_findings",
         "binding.scenes:search_scenes",
         100,
     ),
-    "hidden-number": _on_boards("do the patches hold a count that the model cannot say?", "hidden_number", 400),
-    "steering": _on_boards("does hiding k probed stones lower the answer by k?", "steering", 400),
-    "errors": _on_boards("where do wrong counts land?", "errors", 400),
-    "circuits": _on_boards("do counting in text and in images need the same heads?", "circuits", 200),
+    "hidden-number": _bottleneck_analysis("probe the image tokens for the count", "hidden_number", 400),
+    "steering": _bottleneck_analysis("mask k probed stones and test whether the answer drops by k", "steering", 400),
+    "errors": _bottleneck_analysis("describe the distribution of wrong counts", "errors", 400),
+    "circuits": _bottleneck_analysis("compare the heads needed for counting in text and in images", "circuits", 200),
     "countscope": Analysis(
-        "what count does each item hold, and can it be moved?",
+        "decode and patch the latent count of each item",
         "countscope.experiments:run_experiments",
-        "countscope.figures:present",
-        "countscope.experiments:traced_scenes",
+        "countscope.figures:build_findings",
+        "countscope.experiments:trace_experiment_scenes",
         0,
     ),
 }
 
 
-def function(name: str) -> Callable[..., Any]:
-    module, attribute = name.split(":")
-    return getattr(importlib.import_module(f"analysis.{module}"), attribute)
+def import_object(path: str) -> Callable[..., Any]:
+    """Import a function or class from its `module:name` path below `analysis`."""
+    module, name = path.split(":")
+    return getattr(importlib.import_module(f"analysis.{module}"), name)

@@ -1,7 +1,7 @@
-"""Questions and replies as tokens, and teacher-forced passes over them."""
+"""Tokenized prompts and replies, and the ways to run a model on them: generation, ablation and teacher forcing."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,10 +20,13 @@ from pointing.inference.pointer import Pointer
 from pointing.models.chat import pad_sequences
 from pointing.traces.reply import Reply
 
+Head = tuple[int, int]
+"""An attention head, as (layer index, head index)."""
+
 
 @dataclass(frozen=True, eq=False)
 class Transcript:
-    """A question about an example and, once the model has answered, its reply."""
+    """The prompt for one example and, after generation, the model's reply."""
 
     pointer: Pointer
     example: Example
@@ -31,7 +34,7 @@ class Transcript:
     reply: Reply | None = None
 
     @classmethod
-    def asking(cls, pointer: Pointer, example: Example) -> "Transcript":
+    def from_example(cls, pointer: Pointer, example: Example) -> "Transcript":
         return cls(pointer, example, pointer.question(example.query, example.text))
 
     @property
@@ -48,121 +51,141 @@ class Transcript:
 
     @cached_property
     def image_tokens(self) -> torch.Tensor:
-        """The positions of the image's tokens."""
+        """The positions of the image tokens in the sequence."""
         return torch.from_numpy(np.flatnonzero(self.prompt_ids == self.pointer.chat.family.image_token_id))
 
     @cached_property
     def boxes(self) -> np.ndarray:
-        """(image tokens, 4): what each covers, in pixels."""
+        """The pixel box that each image token covers, with shape (image tokens, 4)."""
         return self.pointer.chat.family.token_boxes(self.example.size)
 
     @property
-    def number(self) -> int | None:
-        """The count that the model gave, if it gave one."""
-        said = self.reply.answer if self.reply else None
-        return None if isinstance(said, bool) else said
+    def predicted_count(self) -> int | None:
+        """The count in the reply, or None if the reply has no count."""
+        answer = self.reply.answer if self.reply else None
+        return None if isinstance(answer, bool) else answer
 
-    def tokens_of(self, span: tuple[int, int]) -> list[int]:
-        """The positions of the tokens that hold any of `reply.text[slice(*span)]`."""
-        starts, ends = self._edges[:-1], self._edges[1:]
+    def span_to_tokens(self, span: tuple[int, int]) -> list[int]:
+        """Return the positions of the tokens that overlap the characters `reply.text[slice(*span)]`."""
+        starts, ends = self._token_offsets[:-1], self._token_offsets[1:]
         return (len(self.prompt_ids) + np.flatnonzero((ends > span[0]) & (starts < span[1]))).tolist()
 
     @cached_property
-    def _edges(self) -> np.ndarray:
+    def _token_offsets(self) -> np.ndarray:
         assert self.reply
         return self.pointer.chat.token_offsets(self.reply.tokens)
 
 
-def answer(pointer: Pointer, examples: Sequence[Example], title: str | None = "answer") -> list[Transcript]:
-    """The model's own reply to each example. To a tap, an example is numbered by its place in `examples`."""
+def object_token_weights(transcript: Transcript) -> torch.Tensor:
+    """Weight each image token by the fraction of it that an object's box covers.
+
+    Returns a tensor of shape (objects, image tokens) whose rows sum to 1.
+    """
+    objects = transcript.example.objects or ()
+    object_boxes = np.array([obj.box or (obj.x - 1, obj.y - 1, obj.x + 1, obj.y + 1) for obj in objects])[:, None]
+    token_boxes = transcript.boxes
+    overlap_sides = np.minimum(object_boxes[..., 2:], token_boxes[:, 2:]) - np.maximum(
+        object_boxes[..., :2], token_boxes[:, :2]
+    )
+    coverage = overlap_sides.clip(min=0).prod(-1) / (token_boxes[:, 2:] - token_boxes[:, :2]).prod(-1)
+    return torch.from_numpy(coverage / coverage.sum(1, keepdims=True).clip(min=1e-12)).float()
+
+
+def generate_replies(
+    pointer: Pointer, examples: Sequence[Example], progress_title: str | None = "generate"
+) -> list[Transcript]:
+    """Generate the model's reply to each example. A tap identifies an example by its index in `examples`."""
     if not pointer.backend.fast_path:
-        raise UserError("taps number examples only on the fast path")
-    asked = [Transcript.asking(pointer, example) for example in examples]
-    stream = pointer.stream((index, row.image, row.prompt, row.example.size) for index, row in enumerate(asked))
-    replies = dict(progress(stream, title, total=len(asked), unit="scenes") if title else stream)
-    return [Transcript(pointer, row.example, row.prompt, replies[index]) for index, row in enumerate(asked)]
+        raise UserError("analyses need the fast path, because taps cannot identify examples without it")
+    transcripts = [Transcript.from_example(pointer, example) for example in examples]
+    stream = pointer.stream(
+        (index, transcript.image, transcript.prompt, transcript.example.size)
+        for index, transcript in enumerate(transcripts)
+    )
+    replies = dict(
+        progress(stream, progress_title, total=len(transcripts), unit="scenes") if progress_title else stream
+    )
+    return [replace(transcript, reply=replies[index]) for index, transcript in enumerate(transcripts)]
 
 
-def batches(transcripts: Sequence[Transcript], title: str, most: int) -> Iterator[Sequence[Transcript]]:
-    """Batches of the model's own size, but of `most` at most: what is recorded of a batch is held at once."""
-    size = min(transcripts[0].pointer.backend.batch_size, most)
-    with progress(None, title, total=len(transcripts), unit="scenes") as bar:
+def generate_with_ablation(
+    pointer: Pointer, examples: Sequence[Example], heads: Collection[Head], include_prompt: bool = False
+) -> list[Reply]:
+    """Generate replies with the outputs of `heads` set to zero.
+
+    The heads are ablated for every token of the reply and, with `include_prompt`, for the prompt as well.
+    """
+    if include_prompt:
+        starts = torch.zeros(len(examples), dtype=torch.long)
+    else:
+        starts = torch.tensor([len(Transcript.from_example(pointer, example).prompt_ids) - 1 for example in examples])
+
+    def zero_heads(outputs: torch.Tensor, rows: Rows) -> torch.Tensor:
+        outputs[:, [head for layer, head in heads if layer == rows.layer]] = 0
+        return outputs
+
+    layers = {layer for layer, _ in heads}
+    with Tap(pointer) as tap:
+        tap.edit("heads", zero_heads, layers, lambda example, position: position >= starts[example])
+        return [transcript.reply for transcript in generate_replies(pointer, examples, None) if transcript.reply]
+
+
+def iter_batches(
+    transcripts: Sequence[Transcript], progress_title: str, max_size: int
+) -> Iterator[Sequence[Transcript]]:
+    """Yield batches of the model's batch size, capped at `max_size` because a batch's recordings stay in memory."""
+    size = min(transcripts[0].pointer.backend.batch_size, max_size)
+    with progress(None, progress_title, total=len(transcripts), unit="scenes") as bar:
         for start in range(0, len(transcripts), size):
             yield (batch := transcripts[start : start + size])
             bar.update(len(batch))
 
 
 @torch.inference_mode()
-def read(
+def forward_pass(
     transcripts: Sequence[Transcript], cache: DynamicCache | None = None, share_images: bool = True
 ) -> torch.Tensor:
-    """One pass over a batch. Returns (batch, tokens, width), from which the model's head makes logits.
+    """Run one teacher-forced forward pass, and return the final hidden states, (batch, tokens, width).
 
-    With `share_images`, questions about one image share its pass through the vision tower.
+    With `share_images`, transcripts that have the same image share one pass through the vision encoder.
     """
     pointer = transcripts[0].pointer
-    first = {row.example.image: row for row in transcripts} if share_images else {}
-    shared = {file: row.image for file, row in first.items()}
-    images = [shared.get(row.example.image) or row.image for row in transcripts]
-    ids = [row.ids for row in transcripts]
-    inputs: dict[str, Any] = prompt_inputs(pointer.network, pointer.chat, ids, images)
-    inputs["attention_mask"] = pad_sequences([np.ones_like(row) for row in ids], 0).to(pointer.backend.device)
+    by_image = {transcript.example.image: transcript for transcript in transcripts} if share_images else {}
+    decoded = {encoded: transcript.image for encoded, transcript in by_image.items()}
+    images = [decoded.get(transcript.example.image) or transcript.image for transcript in transcripts]
+    sequences = [transcript.ids for transcript in transcripts]
+    inputs: dict[str, Any] = prompt_inputs(pointer.network, pointer.chat, sequences, images)
+    inputs["attention_mask"] = pad_sequences([np.ones_like(ids) for ids in sequences], 0).to(pointer.backend.device)
     return pointer.network.base_model(**inputs, cache=cache, use_cache=cache is not None).last_hidden_state
 
 
-def shared_start(cache: DynamicCache, tokens: int, copies: int) -> DynamicCache:
-    """A new cache for `copies` rows that all go on from the first `tokens` of one example's `cache`."""
-    shared = DynamicCache()
-    for number, layer in enumerate(cache.layers):
-        shared.update(*(it[:, :, :tokens].expand(copies, -1, -1, -1) for it in (layer.keys, layer.values)), number)
-    return shared
+def copy_prefix_cache(cache: DynamicCache, prefix_length: int, batch_size: int) -> DynamicCache:
+    """Return a new KV cache in which `batch_size` sequences share the first tokens of a single-sequence `cache`."""
+    prefix_cache = DynamicCache()
+    for index, layer in enumerate(cache.layers):
+        keys = layer.keys[:, :, :prefix_length].expand(batch_size, -1, -1, -1)
+        values = layer.values[:, :, :prefix_length].expand(batch_size, -1, -1, -1)
+        prefix_cache.update(keys, values, index)
+    return prefix_cache
 
 
 @torch.inference_mode()
-def reread(
-    transcript: Transcript, cache: DynamicCache, start: int, stop: int, copies: int, tokens: list[int]
+def logits_from_cache(
+    transcript: Transcript, cache: DynamicCache, start: int, stop: int, batch_size: int, token_ids: list[int]
 ) -> torch.Tensor:
-    """(copies, tokens): the logits of `tokens` at position `stop`, computing again only the positions from `start`.
+    """Recompute a transcript from position `start`, and return the logits of `token_ids` for position `stop`.
 
-    `cache` is from a `read` of this transcript alone. `start` must come after the image.
+    The transcript is repeated `batch_size` times, so that a tap can edit each copy differently. The result has shape
+    (batch_size, len(token_ids)). `cache` must come from a `forward_pass` over this transcript alone, and `start` must
+    be after the image.
     """
     pointer, family = transcript.pointer, transcript.pointer.chat.family
     positions = family.positions(transcript.ids, transcript.example.size)
     hidden = family.decoder(pointer.network)(
-        input_ids=pad_sequences([transcript.ids[start:stop]] * copies, 0).to(pointer.backend.device),
-        position_ids=pad_sequences([positions[..., start:stop]] * copies, 0).to(pointer.backend.device),
-        cache=shared_start(cache, start, copies),
+        input_ids=pad_sequences([transcript.ids[start:stop]] * batch_size, 0).to(pointer.backend.device),
+        position_ids=pad_sequences([positions[..., start:stop]] * batch_size, 0).to(pointer.backend.device),
+        cache=copy_prefix_cache(cache, start, batch_size),
         use_cache=True,
     ).last_hidden_state
-    # Half precision would round a large logit to an eighth, which is more than most heads move it.
-    return (hidden[:, -1].float() @ pointer.network.get_output_embeddings().weight[tokens].float().T).cpu()
-
-
-Head = tuple[int, int]
-"""A layer, and a head in it."""
-
-
-def answer_without(
-    pointer: Pointer, examples: Sequence[Example], heads: Collection[Head], in_question: bool = False
-) -> list[Reply]:
-    """Replies when the outputs of `heads` are zero for every token of the reply, and perhaps of the question too."""
-    lengths = [len(Transcript.asking(pointer, example).prompt_ids) for example in examples]
-    starts = (torch.tensor(lengths) - 1) * (not in_question)
-
-    def silence(outputs: torch.Tensor, rows: Rows) -> torch.Tensor:
-        outputs[:, [head for layer, head in heads if layer == rows.layer]] = 0
-        return outputs
-
-    with Tap(pointer) as tap:
-        tap.edit("heads", silence, {layer for layer, _ in heads}, lambda example, at: at >= starts[example])
-        return [row.reply for row in answer(pointer, examples, None) if row.reply]
-
-
-def token_shares(transcript: Transcript) -> torch.Tensor:
-    """(objects, image tokens), each row summing to 1: a token counts by how much of it the object's box covers."""
-    objects = transcript.example.objects or ()
-    boxes = np.array([item.box or (item.x - 1, item.y - 1, item.x + 1, item.y + 1) for item in objects])[:, None]
-    tokens = transcript.boxes
-    sides = np.minimum(boxes[..., 2:], tokens[:, 2:]) - np.maximum(boxes[..., :2], tokens[:, :2])
-    covered = sides.clip(min=0).prod(-1) / (tokens[:, 2:] - tokens[:, :2]).prod(-1)
-    return torch.from_numpy(covered / covered.sum(1, keepdims=True).clip(min=1e-12)).float()
+    # Half precision would round a large logit to a multiple of 1/8, which exceeds the effect of most heads.
+    return (hidden[:, -1].float() @ pointer.network.get_output_embeddings().weight[token_ids].float().T).cpu()

@@ -1,4 +1,4 @@
-"""The tokens in which a model speaks each point, and the image attention that goes with them."""
+"""Locates the tokens of each predicted point, and records or patches their attention to the image."""
 
 import math
 import re
@@ -10,21 +10,21 @@ import torch
 from transformers import DynamicCache
 
 from analysis.taps import Tap
-from analysis.transcripts import Transcript, answer, read
+from analysis.transcripts import Transcript, forward_pass, generate_replies
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
 
-Share = Literal["donor", "own"]
+ImageShare = Literal["donor", "own"]
 
 _NUMBER = re.compile(r"(?<![\w.])[0-9]+(?:\.[0-9]+)?(?![A-Za-z])")
 
 
 @dataclass(frozen=True)
-class SpokenPoint:
-    """A point in pixels, and the positions of the tokens of its two coordinates and of all its text.
+class PredictedPoint:
+    """A predicted point in pixels, with the token positions of its x coordinate, its y coordinate and its whole text.
 
-    The query that chooses a token is at the position before it.
+    The query that predicts a token is at the preceding position.
     """
 
     x: float
@@ -38,42 +38,48 @@ class SpokenPoint:
         return sorted({*self.x_tokens, *self.y_tokens})
 
 
-def spoken_points(transcript: Transcript) -> list[SpokenPoint]:
-    """Empty if the reply is not a trace."""
+def predicted_points(transcript: Transcript) -> list[PredictedPoint]:
+    """Return the points of a transcript's reply, or an empty list if the reply is not a valid trace."""
     reply, pointer = transcript.reply, transcript.pointer
     assert reply and pointer.format.frame
-    across, down = pointer.chat.canvas(transcript.example.size).scale(pointer.format.frame)
+    x_scale, y_scale = pointer.chat.canvas(transcript.example.size).scale(pointer.format.frame)
     points = []
     for point in reply.points:
         if point.span is None:
             raise UserError(f"the {pointer.trace} format must give each parsed point its `span`")
         numbers = list(_NUMBER.finditer(reply.text, *point.span))
-        # The last such pair, as an index that comes first may equal a coordinate.
+        # The last matching pair is used, because a point's running index may equal one of its coordinates.
         pairs = [
             (x.span(), y.span())
-            for at, y in enumerate(numbers)
-            for x in numbers[:at]
-            if math.isclose(float(x[0]), point.x * across) and math.isclose(float(y[0]), point.y * down)
+            for index, y in enumerate(numbers)
+            for x in numbers[:index]
+            if math.isclose(float(x[0]), point.x * x_scale) and math.isclose(float(y[0]), point.y * y_scale)
         ]
-        spans = (*(pairs[-1] if pairs else (point.span, point.span)), point.span)
-        points.append(SpokenPoint(point.x, point.y, *map(transcript.tokens_of, spans)))
+        x_span, y_span = pairs[-1] if pairs else (point.span, point.span)
+        x_tokens, y_tokens, tokens = (transcript.span_to_tokens(span) for span in (x_span, y_span, point.span))
+        points.append(PredictedPoint(point.x, point.y, x_tokens, y_tokens, tokens))
     return points
 
 
-def traces_of(pointer: Pointer, examples: Sequence[Example], least: int) -> list[tuple[Transcript, list[SpokenPoint]]]:
-    """The model's own traces, leaving out those with fewer than `least` different points."""
+def generate_traces(
+    pointer: Pointer, examples: Sequence[Example], min_points: int
+) -> list[tuple[Transcript, list[PredictedPoint]]]:
+    """Generate the model's traces, and keep those that have at least `min_points` distinct points."""
     if not pointer.format.has_points:
         raise UserError(f"{pointer.model} answers directly, and this analysis needs a model that points")
-    transcripts = answer(pointer, [example for example in examples if example.image is not None])
-    traces = [(row, spoken_points(row)) for row in transcripts]
-    usable = [(row, points) for row, points in traces if len({(point.x, point.y) for point in points}) >= least]
+    transcripts = generate_replies(pointer, [example for example in examples if example.image is not None])
+    traces = [(transcript, predicted_points(transcript)) for transcript in transcripts]
+    usable = [
+        (transcript, points)
+        for transcript, points in traces
+        if len({(point.x, point.y) for point in points}) >= min_points
+    ]
     if len(usable) < 2:
-        said = (
-            f"; its first reply was {transcripts[0].reply.text[:80]!r}" if transcripts and transcripts[0].reply else ""
-        )
+        first_reply = transcripts[0].reply if transcripts else None
+        hint = f"; its first reply was {first_reply.text[:80]!r}" if first_reply else ""
         raise UserError(
-            f"this analysis needs two traces of {least} or more points in the {pointer.trace} format, and "
-            f"{pointer.model} wrote {len(usable)} in {len(traces)} scenes{said}"
+            f"this analysis needs two traces of {min_points} or more points in the {pointer.trace} format, and "
+            f"{pointer.model} wrote {len(usable)} in {len(traces)} scenes{hint}"
         )
     return usable
 
@@ -81,27 +87,31 @@ def traces_of(pointer: Pointer, examples: Sequence[Example], least: int) -> list
 def image_attention(
     transcript: Transcript, tokens: Sequence[int], cache: DynamicCache | None = None
 ) -> dict[int, torch.Tensor]:
-    """By token: the attention to the image, (layers, heads, image tokens), of the query that chose it."""
+    """Map each token position to the image attention, (layers, heads, image tokens), of the query that predicts it."""
     with Tap(transcript.pointer) as tap:
-        kept = tap.record(
+        recording = tap.record(
             "attention",
             positions=[[token - 1 for token in tokens]],
             keep=lambda weights, _: weights[..., transcript.image_tokens],
         )
-        read([transcript], cache)
-    return {position + 1: maps for position, maps in zip(kept.positions(0), kept[0].unbind(1), strict=True)}
+        forward_pass([transcript], cache)
+    per_query = zip(recording.positions(0), recording[0].unbind(1), strict=True)
+    return {position + 1: maps for position, maps in per_query}
 
 
-def transplant(weights: torch.Tensor, donor: torch.Tensor, image_tokens: torch.Tensor, share: Share) -> torch.Tensor:
-    """`weights` (..., keys) with their attention to the image spread as in `donor` (..., image tokens).
+def transplant_attention(
+    weights: torch.Tensor, donor: torch.Tensor, image_tokens: torch.Tensor, share: ImageShare
+) -> torch.Tensor:
+    """Replace the image attention in `weights`, (..., keys), with the pattern of `donor`, (..., image tokens).
 
-    The image gets the `share` of attention that the donor gave it, or keeps its own. Text is scaled evenly to fill
-    the rest, so each row still sums to 1.
+    With `share="donor"` the image receives the donor's total attention, and with `"own"` it keeps its original total.
+    Attention to text is rescaled uniformly, so that each row still sums to 1.
     """
     tokens, donor = image_tokens.to(weights.device), donor.to(weights)
     text = weights.index_fill(-1, tokens, 0)
-    rest, given = text.sum(-1, keepdim=True), donor.sum(-1, keepdim=True)
-    # A row with no attention to text has none to scale.
-    image = torch.where(rest > 0, given, 1) if share == "donor" else 1 - rest
-    spread = torch.where(given > 0, donor / given, 1 / len(tokens))
-    return torch.where(rest > 0, text / rest * (1 - image), 0).index_copy(-1, tokens, image * spread)
+    text_mass, donor_mass = text.sum(-1, keepdim=True), donor.sum(-1, keepdim=True)
+    # A row with no attention to text cannot be rescaled, so all of its attention stays on the image.
+    image_mass = torch.where(text_mass > 0, donor_mass, 1) if share == "donor" else 1 - text_mass
+    image_distribution = torch.where(donor_mass > 0, donor / donor_mass, 1 / len(tokens))
+    rescaled_text = torch.where(text_mass > 0, text / text_mass * (1 - image_mass), 0)
+    return rescaled_text.index_copy(-1, tokens, image_mass * image_distribution)

@@ -1,4 +1,4 @@
-"""Which heads decide where the model points? (Equation 6 and Figure 3.)"""
+"""Search heads: which attention heads determine where the model points? (Equation 6 and Figure 3.)"""
 
 import itertools
 import math
@@ -12,16 +12,16 @@ from scipy import stats
 from transformers import DynamicCache
 
 from analysis.binding.centroids import CentroidErrors
-from analysis.binding.points import Share, SpokenPoint, image_attention, traces_of, transplant
+from analysis.binding.points import ImageShare, PredictedPoint, generate_traces, image_attention, transplant_attention
 from analysis.taps import Rows, Tap
-from analysis.transcripts import Head, Transcript, answer_without, reread
+from analysis.transcripts import Head, Transcript, generate_with_ablation, logits_from_cache
 from pointing.console import progress
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
 from pointing.scoring import score_split
 
-_LEAST_SCENES = 4
+_MIN_IMAGES = 4
 
 
 def search_heads(
@@ -29,112 +29,152 @@ def search_heads(
     examples: Sequence[Example],
     *,
     pairs: PositiveInt = 2,
-    image_share: Share = "donor",
+    image_share: ImageShare = "donor",
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05,
     top_k: PositiveInt | None = None,
     random_sets: PositiveInt = 5,
     seed: NonNegativeInt = 0,
 ) -> dict[str, Any]:
-    """Mediation scores by layer and head, from `pairs` of points a trace, tested over images.
+    """Find the attention heads that determine where the model points, by causal mediation and ablation.
 
-    Half of the images find the heads. On the other half, the `top_k` (by default a tenth of all) are ablated, and
-    so are `random_sets` of as many others.
+    Half of the images are used to compute mediation scores, which are tested for significance over images. On the other
+    half, the top heads are ablated and compared with random sets of other heads.
+
+    Args:
+        pointer: A model that points.
+        examples: The scenes, which must include at least four different images.
+        pairs: The number of point pairs to patch in each trace.
+        image_share: Whether a patched query gives the image the total attention of the `"donor"`, or its `"own"`.
+        alpha: The significance level, before Bonferroni correction for the number of layers or heads.
+        top_k: The number of heads to ablate. The default is a tenth of all heads.
+        random_sets: The number of random sets of `top_k` other heads to ablate as a control.
+        seed: The seed for sampling pairs and control heads.
+
+    Returns:
+        A dict whose `layers` and `heads` list the `mediation` score in logits, its `p_value`, whether it is
+        `significant`, and the centroid `rmse`. `ablation` lists the accuracy and point F1 for each ablated set.
+
+    Example:
+        >>> results = analysis.search_heads(pointer, analysis.scenes_for("search-heads", pointer), top_k=2)
+        >>> [head for head in results["heads"] if head["significant"]]
     """
     images = list(dict.fromkeys(example.image_id for example in examples))
-    if len(images) < _LEAST_SCENES:
-        raise UserError(f"search-heads needs {_LEAST_SCENES} images or more: half to find heads, and half to ablate on")
-    held_out, rng, tap = set(images[len(images) // 2 :]), np.random.default_rng(seed), Tap(pointer)
+    if len(images) < _MIN_IMAGES:
+        raise UserError(f"search-heads needs {_MIN_IMAGES} images or more: half to find heads, and half to ablate on")
+    held_out = set(images[len(images) // 2 :])
+    rng = np.random.default_rng(seed)
+    tap = Tap(pointer)
     heads = list(itertools.product(range(tap.layers), range(tap.heads)))
-    if (top_k := top_k or math.ceil(len(heads) / 10)) > len(heads) / 2:
-        raise UserError(f"top_k is {top_k}, but the model has {len(heads)} heads, and as many again are the control")
+    top_k = top_k or math.ceil(len(heads) / 10)
+    if top_k > len(heads) / 2:
+        raise UserError(f"top_k is {top_k}, but the model has {len(heads)} heads, and the control needs as many others")
 
-    traces = traces_of(pointer, [example for example in examples if example.image_id not in held_out], least=2)
-    errors, by_image = CentroidErrors(), dict[str, list[np.ndarray]]()
+    discovery_examples = [example for example in examples if example.image_id not in held_out]
+    traces = generate_traces(pointer, discovery_examples, min_points=2)
+    errors = CentroidErrors()
+    scores_by_image: dict[str, list[np.ndarray]] = {}
     for transcript, points in progress(traces, "patch attention", unit="scenes"):
         cache = DynamicCache()
-        attention = image_attention(transcript, [at for point in points for at in point.coordinate_tokens], cache)
+        tokens = [token for point in points for token in point.coordinate_tokens]
+        attention = image_attention(transcript, tokens, cache)
         errors.add(transcript, points, attention)
-        choices = [(a, b) for a, b in itertools.permutations(points, 2) if (a.x, a.y) != (b.x, b.y)]
-        for a, b in (choices[at] for at in rng.permutation(len(choices))[:pairs]):
+        candidates = [(a, b) for a, b in itertools.permutations(points, 2) if (a.x, a.y) != (b.x, b.y)]
+        for a, b in (candidates[index] for index in rng.permutation(len(candidates))[:pairs]):
             scores = mediation_scores(transcript, a, b, attention, cache, image_share)
-            by_image.setdefault(transcript.example.image_id, []).append(scores)
+            scores_by_image.setdefault(transcript.example.image_id, []).append(scores)
 
-    results, scores = errors.summary(), np.stack([np.mean(own, axis=0) for own in by_image.values()])
+    results = errors.summary()
+    scores = np.stack([np.mean(image_scores, axis=0) for image_scores in scores_by_image.values()])
     for entry in results["layers"]:
         entry |= significance(scores[:, entry["layer"], -1], alpha / tap.layers)
     for entry in results["heads"]:
         entry |= significance(scores[:, entry["layer"], entry["head"]], alpha / len(heads))
     ranked = sorted(heads, key=lambda head: -scores[:, head[0], head[1]].mean())
-    others = [[ranked[top_k + at] for at in rng.permutation(len(heads) - top_k)[:top_k]] for _ in range(random_sets)]
-    sets: list[tuple[str, list[Head]]] = [("none", []), ("top", ranked[:top_k]), *(("random", own) for own in others)]
-    scenes = [example for example in examples if example.image_id in held_out]
-    ablation = [_ablate(pointer, scenes, *pair) for pair in progress(sets, "ablate heads", unit="sets")]
-    peak = int(scores[:, :, -1].mean(0).argmax())
-    return {"traces": len(traces), "alpha": alpha, "peak_layer": peak} | results | {"ablation": ablation}
+    top_heads, other_heads = ranked[:top_k], ranked[top_k:]
+    conditions: list[tuple[str, list[Head]]] = [("none", []), ("top", top_heads)]
+    for _ in range(random_sets):
+        conditions.append(("random", [other_heads[index] for index in rng.permutation(len(other_heads))[:top_k]]))
+    held_out_examples = [example for example in examples if example.image_id in held_out]
+    ablation = [
+        _score_ablation(pointer, held_out_examples, name, ablated)
+        for name, ablated in progress(conditions, "ablate heads", unit="sets")
+    ]
+    peak_layer = int(scores[:, :, -1].mean(0).argmax())
+    return {"traces": len(traces), "alpha": alpha, "peak_layer": peak_layer} | results | {"ablation": ablation}
 
 
 def mediation_scores(
     transcript: Transcript,
-    a: SpokenPoint,
-    b: SpokenPoint,
+    a: PredictedPoint,
+    b: PredictedPoint,
     attention: dict[int, torch.Tensor],
     cache: DynamicCache,
-    share: Share,
+    share: ImageShare,
 ) -> np.ndarray:
-    """(layers, heads + 1): Equation 6 when point `a` gets the image attention of `b`, with all heads at once last.
+    """Compute Equation 6 when point `a` is given the image attention of point `b`.
 
-    The score is how far the patch moves the logit of b's token above a's, at the first token in which they differ.
+    The score is how much the patch raises the logit of b's token over a's, at the first token in which they differ. The
+    result has shape (layers, heads + 1), where the last column patches all heads of the layer together.
     """
-    aligned = _until_they_differ(transcript.ids, a, b)
-    (first, _), (own, other) = aligned[0], aligned[-1]
-    donors = {mine - 1: attention[theirs] for mine, theirs in aligned}
-    layers, heads, _ = donors[own - 1].shape
-    # A row for each patch, and a last one with none: which (layer, head) it patches.
-    patched = torch.zeros(layers * (heads + 1) + 1, layers, heads, dtype=torch.bool)
+    aligned = _align_until_difference(transcript.ids, a, b)
+    first_position = aligned[0][0]
+    scored_a, scored_b = aligned[-1]
+    donors = {position_a - 1: attention[position_b] for position_a, position_b in aligned}
+    layers, heads, _ = donors[scored_a - 1].shape
+    # Each row masks the heads of one intervention: every single head of a layer, then the whole layer. The last row
+    # is the unpatched baseline.
+    head_masks = torch.zeros(layers * (heads + 1) + 1, layers, heads, dtype=torch.bool)
+    layer_block = torch.cat([torch.eye(heads), torch.ones(1, heads)]).bool()
     for layer in range(layers):
-        patched[layer * (heads + 1) :][: heads + 1, layer] = torch.cat([torch.eye(heads), torch.ones(1, heads)]).bool()
+        start = layer * (heads + 1)
+        head_masks[start : start + heads + 1, layer] = layer_block
+    token_ids = transcript.ids[[scored_a, scored_b]].tolist()
 
-    def preference(batch: torch.Tensor) -> torch.Tensor:
+    def logit_difference(masks: torch.Tensor) -> torch.Tensor:
         def edit(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
             donor = torch.stack([donors[position][rows.layer] for position in rows.positions.tolist()])
-            moved = transplant(weights, donor, transcript.image_tokens, share)
-            return torch.where(batch[rows.examples, rows.layer, :, None].to(weights.device), moved, weights)
+            patched = transplant_attention(weights, donor, transcript.image_tokens, share)
+            return torch.where(masks[rows.examples, rows.layer, :, None].to(weights.device), patched, weights)
 
+        patched_layers = masks.any(0).any(1).nonzero()[:, 0].tolist()
         with Tap(transcript.pointer) as tap:
-            tap.edit("attention", edit, batch.any(0).any(1).nonzero()[:, 0].tolist(), [list(donors)] * len(batch))
-            logits = reread(transcript, cache, first - 1, own, len(batch), transcript.ids[[own, other]].tolist())
+            tap.edit("attention", edit, patched_layers, [list(donors)] * len(masks))
+            logits = logits_from_cache(transcript, cache, first_position - 1, scored_a, len(masks), token_ids)
         return logits[:, 1] - logits[:, 0]
 
-    preferences = torch.cat([preference(batch) for batch in patched.split(transcript.pointer.backend.batch_size)])
-    return (preferences[:-1] - preferences[-1]).reshape(layers, heads + 1).numpy()
+    batch_size = transcript.pointer.backend.batch_size
+    differences = torch.cat([logit_difference(batch) for batch in head_masks.split(batch_size)])
+    return (differences[:-1] - differences[-1]).reshape(layers, heads + 1).numpy()
 
 
 def significance(scores: np.ndarray, level: float) -> dict[str, Any]:
-    """The mean of the images' scores, and a one-sided t-test that it is above 0."""
-    test = above_zero(scores)
+    """Return the mean of the per-image scores, and a one-sided t-test of whether it is above 0."""
+    test = one_sided_t_test(scores)
     return {"mediation": float(scores.mean()), **test, "significant": test["p_value"] < level}
 
 
-def _until_they_differ(ids: np.ndarray, a: SpokenPoint, b: SpokenPoint) -> list[tuple[int, int]]:
-    """The two points' coordinate tokens side by side, up to and with the first pair that differs."""
+def _align_until_difference(ids: np.ndarray, a: PredictedPoint, b: PredictedPoint) -> list[tuple[int, int]]:
+    """Pair the positions of the two points' coordinate tokens, up to and including the first pair that differs."""
     aligned = []
-    for own, other in ((a.x_tokens, b.x_tokens), (a.y_tokens, b.y_tokens)):
-        # Where one number is the start of the other, as 12 is of 125, they differ in the token that follows it.
-        for offset in range(min(len(own), len(other)) + (len(own) != len(other))):
-            aligned.append((own[0] + offset, other[0] + offset))
-            if ids[own[0] + offset] != ids[other[0] + offset]:
+    for tokens_a, tokens_b in ((a.x_tokens, b.x_tokens), (a.y_tokens, b.y_tokens)):
+        # If one number is a prefix of the other, such as 12 and 125, they differ in the token after the prefix.
+        length = len(tokens_a) if len(tokens_a) == len(tokens_b) else min(len(tokens_a), len(tokens_b)) + 1
+        for offset in range(length):
+            aligned.append((tokens_a[0] + offset, tokens_b[0] + offset))
+            if ids[tokens_a[0] + offset] != ids[tokens_b[0] + offset]:
                 return aligned
     return aligned
 
 
-def _ablate(pointer: Pointer, examples: Sequence[Example], name: str, heads: list[Head]) -> dict[str, Any]:
-    replies = answer_without(pointer, examples, heads)
+def _score_ablation(pointer: Pointer, examples: Sequence[Example], name: str, heads: list[Head]) -> dict[str, Any]:
+    replies = generate_with_ablation(pointer, examples, heads)
     scores = score_split(zip(examples, replies, strict=True), pointer.format)
-    measures = {measure: scores[measure] for measure in ("n", "accuracy", "f1", "malformed", "truncated")}
-    return {"ablated": name, "heads": [list(head) for head in sorted(heads)]} | measures
+    metrics = {metric: scores[metric] for metric in ("n", "accuracy", "f1", "malformed", "truncated")}
+    return {"ablated": name, "heads": [list(head) for head in sorted(heads)]} | metrics
 
 
-def above_zero(scores: np.ndarray) -> dict[str, float]:
-    """The standard `error` of the mean, and the `p_value` of a one-sided t-test that it is above 0."""
+def one_sided_t_test(scores: np.ndarray) -> dict[str, float]:
+    """Return the standard `error` of the mean, and the `p_value` of a one-sided t-test that the mean is above 0."""
     error = float(stats.sem(scores)) if len(scores) > 1 else 0.0
-    return {"error": error, "p_value": float(stats.t.sf(scores.mean() / error, len(scores) - 1)) if error else 1.0}
+    p_value = float(stats.t.sf(scores.mean() / error, len(scores) - 1)) if error else 1.0
+    return {"error": error, "p_value": p_value}

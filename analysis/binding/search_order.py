@@ -1,4 +1,4 @@
-"""What does the model point at next, after it was made to point out of turn? (3.2.2 and Figure 4.)"""
+"""Search order: how does the model continue after it is made to point out of order? (Section 3.2.2 and Figure 4.)"""
 
 import itertools
 import math
@@ -12,27 +12,34 @@ import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from analysis.binding.points import Share, SpokenPoint, image_attention, spoken_points, traces_of, transplant
+from analysis.binding.points import (
+    ImageShare,
+    PredictedPoint,
+    generate_traces,
+    image_attention,
+    predicted_points,
+    transplant_attention,
+)
 from analysis.taps import Rows, Tap
-from analysis.transcripts import Transcript, answer, read
+from analysis.transcripts import Transcript, forward_pass, generate_replies
 from pointing.console import progress
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
 from pointing.scoring.matching import RADIUS
 
 INTERVENTIONS = ("later onto earlier", "earlier onto later", "swap")
-AFTER_THE_DONOR = ("follows the donor", "returns", "skips", "stops", "goes elsewhere")
-"""What can follow once the model has spoken the donor's point."""
-OUTCOMES = (*AFTER_THE_DONOR, "misses the donor", "unchanged", "no trace")
-PREDICTED = dict(zip(INTERVENTIONS, ("follows the donor", "returns", "returns"), strict=True))
-"""What the paper saw Molmo do."""
+DONOR_REACHED_OUTCOMES = ("follows the donor", "returns", "skips", "stops", "goes elsewhere")
+"""The possible outcomes once the model has predicted the donor's point."""
+OUTCOMES = (*DONOR_REACHED_OUTCOMES, "misses the donor", "unchanged", "no trace")
+PAPER_OUTCOMES = dict(zip(INTERVENTIONS, ("follows the donor", "returns", "returns"), strict=True))
+"""The outcome of each intervention that the paper reports for Molmo."""
 
-_LEAST_POINTS = 4
-_SCENES_AT_ONCE = 32
+_MIN_POINTS = 4
+_SCENES_PER_BATCH = 32
 
 
-class _Source(NamedTuple):
-    """Of the query that chose a token: its attention to the image, and the last state, which decided the token."""
+class _QueryActivations(NamedTuple):
+    """The image attention and the final hidden state of the query that predicts a token."""
 
     attention: torch.Tensor
     state: torch.Tensor
@@ -40,33 +47,43 @@ class _Source(NamedTuple):
 
 @dataclass(frozen=True)
 class _Trial:
-    """The point at `slot` of the trace `before` gets the attention that point `donor` had in the original trace."""
+    """One intervention: point `slot` of the trace `before` gets the attention of point `donor` of the original."""
 
-    original: list[SpokenPoint]
-    sources: dict[int, _Source]
-    """By coordinate token of the original trace."""
+    original: list[PredictedPoint]
+    activations: dict[int, _QueryActivations]
+    """The activations for each coordinate token of the original trace, by token position."""
     before: Transcript
-    patches: dict[int, _Source]
-    """By query position: those of an earlier intervention, which led to `before`."""
+    patches: dict[int, _QueryActivations]
+    """The patches of an earlier intervention that produced `before`, by query position."""
     slot: int
     donor: int
     after: Transcript | None = None
 
     @property
-    def all_patches(self) -> dict[int, _Source]:
-        points, tokens = spoken_points(self.before), self.original[self.donor].coordinate_tokens
+    def all_patches(self) -> dict[int, _QueryActivations]:
+        """The earlier patches together with this trial's patch, by query position."""
+        points, tokens = predicted_points(self.before), self.original[self.donor].coordinate_tokens
         if self.slot >= len(points):
             return self.patches
-        # Up to the slot's first coordinate the text is as before. From there on, it should be the donor's.
+        # The text is unchanged up to the slot's first coordinate, and should match the donor's from there on.
         shift = points[self.slot].x_tokens[0] - 1 - tokens[0]
-        return self.patches | {token + shift: self.sources[token] for token in tokens}
+        return self.patches | {token + shift: self.activations[token] for token in tokens}
 
     def order(self, transcript: Transcript | None) -> list[int | None]:
-        """Each spoken point as the index of the original point that it is at, if any."""
+        """Match each predicted point to the index of an original point, or to None if none is within the radius."""
         assert transcript and transcript.reply
-        places, reach = [(point.x, point.y) for point in self.original], RADIUS * max(transcript.example.size)
-        distances = [[math.dist((point.x, point.y), place) for place in places] for point in transcript.reply.points]
-        return [int(np.argmin(own)) if min(own) <= reach else None for own in distances]
+        originals = [(point.x, point.y) for point in self.original]
+        radius = RADIUS * max(transcript.example.size)
+        indices: list[int | None] = []
+        for point in transcript.reply.points:
+            distances = [math.dist((point.x, point.y), original) for original in originals]
+            indices.append(int(np.argmin(distances)) if min(distances) <= radius else None)
+        return indices
+
+    def allows_swap(self) -> bool:
+        """Whether the patch produced the donor's point, and the new trace is long enough to patch the donor's slot."""
+        order = self.order(self.after)
+        return len(order) > self.donor and order[self.slot] == self.donor
 
 
 def search_order(
@@ -75,104 +92,131 @@ def search_order(
     *,
     pairs: PositiveInt = 2,
     layers: tuple[NonNegativeInt, ...] | None = None,
-    image_share: Share = "donor",
+    image_share: ImageShare = "donor",
     force: bool = False,
     seed: NonNegativeInt = 0,
 ) -> dict[str, Any]:
-    """Counts of each `outcome` over `pairs` of points a trace. `layers` are patched; by default, all.
+    """Patch the attention of one point onto another during generation, and classify how the trace continues.
 
-    Where attention alone does not bring a model to the donor's point, `force` makes it speak that point all the same.
+    There are three interventions: a later point onto an earlier one, the reverse, and a swap of the two.
+
+    Args:
+        pointer: A model that points.
+        examples: The scenes. Traces with fewer than four distinct points are skipped.
+        pairs: The number of point pairs to patch in each trace.
+        layers: The layers to patch. The default is all layers.
+        image_share: Whether a patched query gives the image the total attention of the `"donor"`, or its `"own"`.
+        force: Whether to also patch the final hidden state, which makes the model predict the donor's point even if
+            attention alone does not.
+        seed: The seed for sampling pairs.
+
+    Returns:
+        A dict whose `interventions` list the number of trials `n` and the counts of their `outcomes`.
+
+    Example:
+        >>> results = analysis.search_order(pointer, analysis.scenes_for("search-order", pointer), force=True)
+        >>> results["interventions"][0]["outcomes"]
     """
-    # Refuses a layer that the model lacks, before the long work.
+    # Adding an edit validates `layers`, so that a mistake is reported before the slow generation.
     Tap(pointer).edit("attention", lambda *_: None, layers)
-    traces, rng = traces_of(pointer, examples, least=_LEAST_POINTS), np.random.default_rng(seed)
-    run = partial(_run, layers=layers, share=image_share, force=force)
+    traces = generate_traces(pointer, examples, min_points=_MIN_POINTS)
+    rng = np.random.default_rng(seed)
+    run = partial(_run_trials, layers=layers, share=image_share, force=force)
     records: dict[str, list[dict[str, Any]]] = {name: [] for name in INTERVENTIONS}
-    for start in progress(range(0, len(traces), _SCENES_AT_ONCE), "patch attention", unit="batches"):
+    for start in progress(range(0, len(traces), _SCENES_PER_BATCH), "patch attention", unit="batches"):
         forward, backward = [], []
-        for transcript, points in traces[start : start + _SCENES_AT_ONCE]:
-            sources = _sources(transcript, sorted({at for point in points for at in point.coordinate_tokens}))
-            # With a point between the two and one after them, no two outcomes look alike.
-            choices = [(a, b) for a, b in itertools.combinations(range(len(points) - 1), 2) if b > a + 1]
-            for a, b in (choices[at] for at in rng.permutation(len(choices))[:pairs]):
-                forward.append(_Trial(points, sources, transcript, {}, slot=a, donor=b))
-                backward.append(_Trial(points, sources, transcript, {}, slot=b, donor=a))
+        for transcript, points in traces[start : start + _SCENES_PER_BATCH]:
+            tokens = sorted({token for point in points for token in point.coordinate_tokens})
+            activations = _record_activations(transcript, tokens)
+            # A pair needs a point between its members and one after them, or some outcomes are indistinguishable.
+            candidates = [(a, b) for a, b in itertools.combinations(range(len(points) - 1), 2) if b > a + 1]
+            for a, b in (candidates[index] for index in rng.permutation(len(candidates))[:pairs]):
+                forward.append(_Trial(points, activations, transcript, {}, slot=a, donor=b))
+                backward.append(_Trial(points, activations, transcript, {}, slot=b, donor=a))
         forward = run(forward)
-        # A swap is the first intervention and then, in the trace that it gives, the second.
+        # A swap applies the first intervention, and then the second one to the resulting trace.
         swaps = [
-            _Trial(trial.original, trial.sources, trial.after, trial.all_patches, trial.donor, trial.slot)
+            _Trial(trial.original, trial.activations, trial.after, trial.all_patches, trial.donor, trial.slot)
             for trial in forward
-            if trial.after and trial.order(trial.after)[trial.slot :][:1] == [trial.donor]
-            if len(trial.order(trial.after)) > trial.donor
+            if trial.after and trial.allows_swap()
         ]
         for name, trials in zip(INTERVENTIONS, (forward, run(backward), run(swaps)), strict=True):
-            records[name] += map(_record, trials)
-    summaries = [_summary(name, own) for name, own in records.items()]
+            records[name] += map(_trial_result, trials)
+    summaries = [_summarise(name, trial_results) for name, trial_results in records.items()]
     return {"traces": len(traces), "patched_layers": layers, "interventions": summaries}
 
 
-def outcome(order: Sequence[int | None], slot: int, donor: int, displaced: int | None) -> str:
-    """What follows the patched `slot`. `displaced` is the point that would have been spoken there."""
+def classify_outcome(order: Sequence[int | None], slot: int, donor: int, displaced: int | None) -> str:
+    """Classify how a trace continues at the patched `slot`. `displaced` is the point that was there before."""
     if not order:
         return "no trace"
     if slot >= len(order) or order[slot] != donor:
         return "unchanged" if list(order[slot : slot + 1]) == [displaced] else "misses the donor"
     if slot + 1 == len(order):
         return "stops"
-    known = {} if displaced is None else {displaced + 1: "skips", displaced: "returns"}
-    following = order[slot + 1]
-    return (known | {donor + 1: "follows the donor"}).get(-1 if following is None else following, "goes elsewhere")
+    next_point = order[slot + 1]
+    if next_point == donor + 1:
+        return "follows the donor"
+    if displaced is not None and next_point == displaced:
+        return "returns"
+    if displaced is not None and next_point == displaced + 1:
+        return "skips"
+    return "goes elsewhere"
 
 
-def _sources(transcript: Transcript, tokens: list[int]) -> dict[int, _Source]:
+def _record_activations(transcript: Transcript, tokens: list[int]) -> dict[int, _QueryActivations]:
     attention = image_attention(transcript, tokens)
     with Tap(transcript.pointer) as tap:
         states = tap.record("residual", [tap.layers], [[token - 1 for token in tokens]])
-        read([transcript])
-    return {token: _Source(attention[token], state) for token, state in zip(tokens, states[0][0], strict=True)}
+        forward_pass([transcript])
+    return {
+        token: _QueryActivations(attention[token], state) for token, state in zip(tokens, states[0][0], strict=True)
+    }
 
 
-def _run(trials: list[_Trial], layers: tuple[int, ...] | None, share: Share, force: bool) -> list[_Trial]:
+def _run_trials(trials: list[_Trial], layers: tuple[int, ...] | None, share: ImageShare, force: bool) -> list[_Trial]:
+    """Generate each trial's trace again with its patches applied, and return the trials with `after` set."""
     if not trials:
         return []
     before, patches = [trial.before for trial in trials], [trial.all_patches for trial in trials]
 
-    def look_as_the_donor(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
-        for row, (example, position) in enumerate(rows.places()):
+    def patch_attention(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
+        for row, (example, position) in enumerate(rows.indices()):
             donor = patches[example][position].attention[rows.layer]
-            weights[row] = transplant(weights[row], donor, before[example].image_tokens, share)
+            weights[row] = transplant_attention(weights[row], donor, before[example].image_tokens, share)
         return weights
 
-    def speak_as_the_donor(_: torch.Tensor, rows: Rows) -> torch.Tensor:
-        return torch.stack([patches[example][position].state for example, position in rows.places()])
+    def patch_final_state(_: torch.Tensor, rows: Rows) -> torch.Tensor:
+        return torch.stack([patches[example][position].state for example, position in rows.indices()])
 
     with Tap(before[0].pointer) as tap:
-        positions = [list(own) for own in patches]
-        tap.edit("attention", look_as_the_donor, layers, positions)
-        tap.edit("residual", speak_as_the_donor, [tap.layers] if force else [], positions)
-        after = answer(before[0].pointer, [row.example for row in before], None)
-    return [replace(trial, after=row) for trial, row in zip(trials, after, strict=True)]
+        positions = [list(trial_patches) for trial_patches in patches]
+        tap.edit("attention", patch_attention, layers, positions)
+        tap.edit("residual", patch_final_state, [tap.layers] if force else [], positions)
+        after = generate_replies(before[0].pointer, [transcript.example for transcript in before], None)
+    return [replace(trial, after=transcript) for trial, transcript in zip(trials, after, strict=True)]
 
 
-def _record(trial: _Trial) -> dict[str, Any]:
+def _trial_result(trial: _Trial) -> dict[str, Any]:
     order = trial.order(trial.after)
     return {
         "id": trial.before.example.id,
         "slot": trial.slot,
         "donor": trial.donor,
-        "outcome": outcome(order, trial.slot, trial.donor, trial.order(trial.before)[trial.slot]),
+        "outcome": classify_outcome(order, trial.slot, trial.donor, trial.order(trial.before)[trial.slot]),
         "points": [[point.x, point.y] for point in trial.original],
         "order": order,
     }
 
 
-def _summary(name: str, records: list[dict[str, Any]]) -> dict[str, Any]:
+def _summarise(name: str, records: list[dict[str, Any]]) -> dict[str, Any]:
     counts = Counter(record["outcome"] for record in records)
-    usual = max(AFTER_THE_DONOR if counts.keys() & AFTER_THE_DONOR else OUTCOMES, key=counts.__getitem__)
+    candidates = DONOR_REACHED_OUTCOMES if counts.keys() & DONOR_REACHED_OUTCOMES else OUTCOMES
+    most_common = max(candidates, key=lambda outcome: counts[outcome])
     return {
         "intervention": name,
         "n": len(records),
-        "predicted": PREDICTED[name],
-        "outcomes": {kind: counts[kind] for kind in OUTCOMES},
-        "shown": next((record for record in records if record["outcome"] == usual), None),
+        "predicted": PAPER_OUTCOMES[name],
+        "outcomes": {outcome: counts[outcome] for outcome in OUTCOMES},
+        "shown": next((record for record in records if record["outcome"] == most_common), None),
     }

@@ -1,5 +1,6 @@
-"""Linear probes that say whether one image token holds a stone (2.3)."""
+"""Linear probes that classify whether an image token contains a stone, and their input features (Section 2.3)."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,97 +13,108 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from analysis.bottleneck.scenes import counted
+from analysis.bottleneck.scenes import group_by_modality
 from analysis.taps import Tap
-from analysis.transcripts import Transcript, batches, read
+from analysis.transcripts import Transcript, forward_pass, iter_batches
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
 
 Features = dict[str, np.ndarray]
-"""By site, (image tokens, width)."""
-Reader = Callable[[Sequence[Example]], Iterator[tuple[Transcript, Features]]]
+"""Maps each probed site to its features, with shape (image tokens, width)."""
+FeatureExtractor = Callable[[Sequence[Example]], Iterator[tuple[Transcript, Features]]]
 
-TOWER = "decoder 0"
-"""The site of what the vision tower hands over."""
+ENCODER_OUTPUT = "decoder 0"
+"""The site of the vision encoder's output, which is the input of the decoder."""
 
 PIXEL_SIDE = 8
 
-_MOST_PATCHES, _MOST_AT_ONCE = 5000, 8
+_MAX_PATCHES = 5000
+_MAX_BATCH_SIZE = 8
 
 
 def split_boards(examples: Sequence[Example], id_up_to: int) -> tuple[list[Example], list[Example]]:
-    """Every other in-distribution image, to fit probes on, and all other images, to test them on."""
-    boards = [row for row in counted(examples).get("vision", []) if row.objects is not None]
-    # In order of count, so that both halves span the range.
-    familiar = dict.fromkeys(row.image_id for row in sorted(boards, key=lambda row: row.count) if row.count <= id_up_to)
-    fitted = set(list(familiar)[1::2])
-    fit = [row for row in boards if row.image_id in fitted and row.count <= id_up_to]
-    if not any(row.count for row in fit):
+    """Split the boards into a training set (every second in-distribution image) and a test set (all other images)."""
+    boards = [board for board in group_by_modality(examples).get("vision", []) if board.objects is not None]
+    # Sorting by count makes both halves span the whole range.
+    by_count = sorted(boards, key=lambda board: board.count)
+    in_distribution_ids = dict.fromkeys(board.image_id for board in by_count if board.count <= id_up_to)
+    train_ids = set(list(in_distribution_ids)[1::2])
+    train_boards = [board for board in boards if board.image_id in train_ids and board.count <= id_up_to]
+    if not any(board.count for board in train_boards):
         raise UserError(f"probes need several images with 1 to {id_up_to} located objects: raise --limit")
-    return fit, [row for row in boards if row.image_id not in fitted]
+    return train_boards, [board for board in boards if board.image_id not in train_ids]
 
 
 def stone_tokens(transcript: Transcript) -> np.ndarray:
-    """(image tokens,): which hold an object's centre. Of several that do, the one that covers least counts."""
+    """Return a mask of the image tokens that contain an object's centre. If several tokens do, the smallest is used."""
     boxes, stones = transcript.boxes, np.zeros(len(transcript.boxes), dtype=bool)
-    for item in transcript.example.objects or ():
-        inside = ((boxes[:, :2] <= (item.x, item.y)) & (boxes[:, 2:] >= (item.x, item.y))).all(1)
-        stones[np.where(inside, (boxes[:, 2:] - boxes[:, :2]).prod(1), np.inf).argmin()] = True
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    for obj in transcript.example.objects or ():
+        inside = ((boxes[:, :2] <= (obj.x, obj.y)) & (boxes[:, 2:] >= (obj.x, obj.y))).all(1)
+        stones[np.where(inside, areas, np.inf).argmin()] = True
     return stones
 
 
 def token_features(pointer: Pointer, examples: Sequence[Example]) -> Iterator[tuple[Transcript, Features]]:
-    """What each image token holds after each encoder layer, and as it enters each decoder layer or leaves the last."""
-    for batch in batches([Transcript.asking(pointer, row) for row in examples], "read patches", _MOST_AT_ONCE):
-        with Tap(pointer) as tap, recording_encoder(pointer) as encoder:
-            states = tap.record("residual", positions=[row.image_tokens.tolist() for row in batch])
-            read(batch, share_images=False)
-        patches = [layer.split([len(row.image_tokens) for row in batch]) for layer in encoder]
-        for index, row in enumerate(batch):
+    """Yield each example's image token features after every encoder layer and at every depth of the decoder."""
+    transcripts = [Transcript.from_example(pointer, example) for example in examples]
+    for batch in iter_batches(transcripts, "extract features", _MAX_BATCH_SIZE):
+        with Tap(pointer) as tap, record_encoder_states(pointer) as encoder_states:
+            states = tap.record("residual", positions=[transcript.image_tokens.tolist() for transcript in batch])
+            forward_pass(batch, share_images=False)
+        patches = [layer.split([len(transcript.image_tokens) for transcript in batch]) for layer in encoder_states]
+        for index, transcript in enumerate(batch):
             features = {f"encoder {number}": layer[index].numpy() for number, layer in enumerate(patches, 1)}
-            yield row, features | {f"decoder {number}": layer.numpy() for number, layer in enumerate(states[index])}
+            features |= {f"decoder {number}": layer.numpy() for number, layer in enumerate(states[index])}
+            yield transcript, features
 
 
 def pixel_features(transcript: Transcript) -> np.ndarray:
-    """(image tokens, pixels): what each token covers, at a small size."""
+    """Return the downscaled pixels under each image token, with shape (image tokens, pixels)."""
     image, side = transcript.image, (PIXEL_SIDE, PIXEL_SIDE)
     assert image
     crops = [image.resize(side, Image.Resampling.BOX, tuple(box)) for box in transcript.boxes.tolist()]
     return np.array(crops, dtype=np.float32).reshape(len(crops), -1) / 255
 
 
-def sample_patches(reader: Reader, boards: Sequence[Example], rng: np.random.Generator) -> tuple[Features, np.ndarray]:
-    """A bounded number of the boards' tokens at each site, and whether each is a stone."""
-    kept: list[Features] = []
+def sample_patches(
+    extract_features: FeatureExtractor, boards: Sequence[Example], rng: np.random.Generator
+) -> tuple[Features, np.ndarray]:
+    """Sample about `_MAX_PATCHES` image tokens, and return their features by site and their stone labels."""
+    samples: list[Features] = []
     labels = []
-    for row, features in reader(boards):
-        chosen = rng.permutation(len(row.boxes))[: -(-_MOST_PATCHES // len(boards))]
-        kept.append({site: values[chosen] for site, values in features.items()})
-        labels.append(stone_tokens(row)[chosen])
-    return {site: np.concatenate([own.pop(site) for own in kept]) for site in list(kept[0])}, np.concatenate(labels)
+    for transcript, features in extract_features(boards):
+        indices = rng.permutation(len(transcript.boxes))[: math.ceil(_MAX_PATCHES / len(boards))]
+        samples.append({site: values[indices] for site, values in features.items()})
+        labels.append(stone_tokens(transcript)[indices])
+    # Popping frees each site's pieces as soon as they are concatenated.
+    patches = {site: np.concatenate([sample.pop(site) for sample in samples]) for site in list(samples[0])}
+    return patches, np.concatenate(labels)
 
 
 def fit_probe(features: np.ndarray, labels: np.ndarray, pca: int | None = None) -> Any:
-    """A logistic regression on standardised features, or on their first `pca` principal components."""
+    """Fit a logistic regression on standardised features, or on their first `pca` principal components."""
     if labels.all() or not labels.any():
         raise UserError("a probe needs image tokens both with and without an object: raise --limit")
-    reduce = [PCA(pca, random_state=0)] if pca and pca < min(features.shape) else []
-    return make_pipeline(StandardScaler(), *reduce, LogisticRegression(max_iter=1000)).fit(features, labels)
+    reduction = [PCA(pca, random_state=0)] if pca and pca < min(features.shape) else []
+    return make_pipeline(StandardScaler(), *reduction, LogisticRegression(max_iter=1000)).fit(features, labels)
 
 
 @contextmanager
-def recording_encoder(pointer: Pointer) -> Iterator[list[torch.Tensor]]:
-    """After one pass through the tower, the list holds (image tokens of the batch, width) for each of its layers.
+def record_encoder_states(pointer: Pointer) -> Iterator[list[torch.Tensor]]:
+    """Record the output of each vision encoder layer during one forward pass.
 
-    It stays empty for a family whose patches cannot be matched with tokens.
+    The yielded list receives one tensor of shape (image tokens of the batch, width) per layer. It stays empty for a
+    model family whose patches cannot be matched to image tokens.
     """
-    family, states = pointer.chat.family, list[torch.Tensor]()
+    family = pointer.chat.family
+    states: list[torch.Tensor] = []
 
-    def keep(layer: Any, args: Any, output: torch.Tensor) -> None:
+    def hook(layer: Any, args: Any, output: torch.Tensor) -> None:
         states.append(family.patches_to_tokens(output).float().cpu())
 
     with ExitStack() as stack:
         for layer in family.encoder_layers(pointer.network):
-            stack.enter_context(layer.register_forward_hook(keep))
+            stack.enter_context(layer.register_forward_hook(hook))
         yield states

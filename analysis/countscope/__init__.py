@@ -1,4 +1,4 @@
-"""CountScope: decode and move the latent count in language and vision-language models."""
+"""CountScope decodes and patches the latent count in language and vision-language models."""
 
 from analysis.countscope.context import Context, Patch
 from analysis.countscope.experiments import run_experiments

@@ -1,4 +1,4 @@
-"""A question up to where its number is due, and the patches that act on it (2.1)."""
+"""A tokenized counting prompt, and the activation patches that apply to it (Section 2.1)."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,71 +10,106 @@ from pointing.errors import UserError
 from pointing.example import Example
 
 Positions = tuple[int, ...]
-Depths = tuple[float, float]
-"""A range of layers, both ends included, as fractions of the depth: 0 is the embedding, and 1 the last output."""
+DepthRange = tuple[float, float]
+"""An inclusive range of layers, as fractions of the depth: 0 is the embedding, and 1 is the last layer's output."""
 
-EVERY_LAYER: Depths = (0, 1)
+ALL_LAYERS: DepthRange = (0, 1)
 
 
-def check_depths(layers: Depths) -> None:
+def check_depth_range(layers: DepthRange) -> None:
     if not 0 <= layers[0] <= layers[1] <= 1:
-        raise UserError(f"layers are two rising fractions of the depth, from 0 to 1, not {layers}")
+        raise UserError(f"layers must be two ascending fractions of the depth, from 0 to 1, not {layers}")
 
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """Puts `values`, (layers + 1, positions, width), in the residual stream at `positions`, or with `adds` adds them.
+    """An activation patch, which overwrites or adds to the residual stream at some token positions.
 
-    If the two differ in number, they are matched from the end, and the first value serves for any that are missing.
-    Values of 0 are zero patching, another run's are interchange patching, and a mean over runs is mean patching.
+    Use 0 as the values for zero patching, another context's states for interchange patching, and a mean over contexts
+    for mean patching.
+
+    Args:
+        positions: The token positions to patch.
+        values: A scalar, or a tensor of shape (layers + 1, positions, width). If the tensor has a different number of
+            positions, the two are aligned at the end, and its first value is repeated for any that are missing.
+        layers: The inclusive range of layers to patch, as fractions of the depth from 0 to 1.
+        adds: Whether to add the values instead of overwriting the activations.
+
+    Example:
+        >>> patch = Patch(target.items[-1], scope.states(source, source.items[-1]))
+        >>> scope.counts([target.patched(patch)])
     """
 
     positions: Sequence[int]
     values: torch.Tensor | float
     _: KW_ONLY
-    layers: Depths = EVERY_LAYER
+    layers: DepthRange = ALL_LAYERS
     adds: bool = False
 
     def __post_init__(self) -> None:
-        check_depths(self.layers)
+        check_depth_range(self.layers)
 
-    def apply(self, states: torch.Tensor, layer: int, depth: int, start: int = 0) -> None:
-        """Change one example's `states`, (tokens from `start` on, width), as they enter a `layer`."""
-        if not round(self.layers[0] * depth) <= layer <= round(self.layers[1] * depth):
+    def apply(self, states: torch.Tensor, layer: int, num_layers: int, start: int = 0) -> None:
+        """Patch one example's input to `layer` in place. `states` is (tokens from position `start` on, width)."""
+        if not round(self.layers[0] * num_layers) <= layer <= round(self.layers[1] * num_layers):
             return
         values, rows = self.values, [position - start for position in self.positions]
         if isinstance(values, torch.Tensor):
-            values = values[layer, [max(0, values.shape[1] - len(rows) + at) for at in range(len(rows))]].to(states)
+            offset = values.shape[1] - len(rows)
+            values = values[layer, [max(0, offset + index) for index in range(len(rows))]].to(states)
         states[rows] = states[rows] + values if self.adds else values
 
 
 @dataclass(frozen=True)
 class Context:
-    """Tokens that a count is about to follow. Every position counts from the first of `ids`."""
+    """A tokenized counting prompt that ends right before the model's answer. All positions are indices into `ids`.
+
+    Create contexts with `scope.lists.context(...)` or `scope.images.context(...)`.
+
+    Attributes:
+        ids: The token ids of the prompt and of the start of the reply.
+        numerals: The token sequences that spell each count.
+        count: The correct answer.
+        items: The token positions of each item, object or point, in reading order.
+        separators: The token positions of each separator in a list.
+        content: The token positions of the whole list or image.
+        question: The token positions of the rest of the user's message.
+        scene: The example that provides the image, if there is one.
+        patches: The activation patches to apply.
+        online: Whether the patches are applied online or offline. See `patched`.
+
+    Example:
+        >>> context = scope.lists.context([0, 0, 0])  # A list of three apples.
+        >>> erased = context.patched(Patch(context.items[-1], 0.0), online=False)
+    """
 
     ids: tuple[int, ...]
     numerals: Numerals
     count: int
-    """The right answer."""
     items: tuple[Positions, ...]
-    """The tokens of each item, object or point, in reading order."""
     separators: tuple[Positions, ...] = ()
     content: Positions = ()
-    """The whole list or image."""
     question: Positions = ()
-    """The rest of the user's message."""
     scene: Example | None = None
-    """Where the image comes from, if there is one."""
     patches: tuple[Patch, ...] = ()
     online: bool = True
 
     def patched(self, *patches: Patch, online: bool | None = None) -> "Context":
-        """Online, everything after a patch is computed anew. Offline, only what follows the user's message is.
+        """Return a copy of the context with additional patches.
 
-        None leaves that as it is: online, unless an earlier patch said otherwise.
+        Args:
+            *patches: The patches to add.
+            online: With True, everything after a patch is recomputed. With False, the rest of the user's message keeps
+                its unpatched activations, and only what follows the message is recomputed. None keeps the current
+                setting, which is initially True.
+
+        Returns:
+            The patched context.
         """
-        if outside := [at for patch in patches for at in patch.positions if not 0 <= at < len(self.ids)]:
-            raise UserError(f"there is no position {outside[0]} in a context of {len(self.ids)} tokens")
+        for patch in patches:
+            for position in patch.positions:
+                if not 0 <= position < len(self.ids):
+                    raise UserError(f"there is no position {position} in a context of {len(self.ids)} tokens")
         return replace(self, patches=(*self.patches, *patches), online=self.online if online is None else online)
 
     @property
@@ -84,12 +119,14 @@ class Context:
     @property
     def message_end(self) -> int:
         """The first position after the user's message."""
-        return 1 + max(*self.content, *self.question, *self.items[-1] if self.items else (), 0)
+        last_item = self.items[-1] if self.items else ()
+        return 1 + max(*self.content, *self.question, *last_item, 0)
 
-    def stretched(self, tokens: int) -> "Context":
-        """A placeholder, with its one item made `tokens` long."""
+    def with_item_length(self, length: int) -> "Context":
+        """Return a copy of a placeholder context whose single item is `length` tokens long."""
         [item] = self.items
-        start, shift = item[0], tokens - len(item)
-        ids = (*self.ids[:start], *[self.ids[item[-1]]] * tokens, *self.ids[item[-1] + 1 :])
-        slot, question = tuple(range(start, start + tokens)), tuple(at + shift * (at > start) for at in self.question)
+        start, shift = item[0], length - len(item)
+        ids = (*self.ids[:start], *[self.ids[item[-1]]] * length, *self.ids[item[-1] + 1 :])
+        slot = tuple(range(start, start + length))
+        question = tuple(position + shift if position > start else position for position in self.question)
         return replace(self, ids=ids, items=(slot,), content=slot, question=question)

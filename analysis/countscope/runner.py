@@ -1,4 +1,4 @@
-"""One batch of contexts through the model: patched, recorded, and followed to the end of each number."""
+"""Runs a batch of contexts through the model, applying patches and recording the residual stream."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,106 +11,131 @@ from transformers import DynamicCache
 from analysis.countscope.context import Context
 from analysis.countscope.numerals import Tokens
 from analysis.taps import Rows, Tap
-from analysis.transcripts import shared_start
+from analysis.transcripts import copy_prefix_cache
 from pointing.images import decode_image
 from pointing.inference.backends.decoding import prompt_inputs
 from pointing.inference.pointer import Pointer
 
-_KEPT_OPENINGS, _KEPT_IMAGES = 32, 256
+_MAX_CACHED_PREFIXES, _MAX_CACHED_IMAGES = 32, 256
 
 
-class Passes:
-    """An image goes through the vision tower once, and the opening that a batch of text shares is read once."""
+class ContextRunner:
+    """Runs forward passes, and caches image features and the KV cache of prefixes that text contexts share."""
 
     def __init__(self, pointer: Pointer) -> None:
         self._pointer, self._family = pointer, pointer.chat.family
-        self._opening = lru_cache(_KEPT_OPENINGS)(self._read_opening)
-        self._tower = lru_cache(_KEPT_IMAGES)(self._run_tower)
+        self._cached_prefix = lru_cache(_MAX_CACHED_PREFIXES)(self._run_prefix)
+        self._cached_image_features = lru_cache(_MAX_CACHED_IMAGES)(self._encode_image)
 
     @torch.inference_mode()
     def run(
-        self, batch: Sequence[Context], clean: Sequence[torch.Tensor | None]
+        self, batch: Sequence[Context], clean_states: Sequence[torch.Tensor | None]
     ) -> tuple[torch.Tensor, Callable[[], np.ndarray]]:
-        """The residual stream, (batch, layers + 1, tokens, width), and a function that gives the counts' probabilities.
+        """Return the residual stream, (batch, layers + 1, tokens, width), and a function that computes the answers.
 
-        `clean` holds the unpatched states of each context that is patched offline.
+        The function returns the probability of each count. `clean_states` holds the unpatched states of each context
+        that is patched offline, and None for the others.
         """
-        start = _shared_opening(batch)
-        opening, read = self._opening(batch[0].ids[:start]) if start else (None, DynamicCache())
-        cache = shared_start(read, start, len(batch))
-        states, hidden = self._read(batch, clean, start, cache)
-        if opening is not None:
-            states = torch.cat([opening.expand(len(batch), -1, -1, -1), states], dim=2)
-        last = hidden[list(range(len(batch))), [len(context.ids) - 1 - start for context in batch]]
-        return states, lambda: self._counts(batch, last, cache)
+        start = _shared_prefix_length(batch)
+        prefix_states, prefix_cache = self._cached_prefix(batch[0].ids[:start]) if start else (None, DynamicCache())
+        cache = copy_prefix_cache(prefix_cache, start, len(batch))
+        states, hidden = self._forward(batch, clean_states, start, cache)
+        if prefix_states is not None:
+            states = torch.cat([prefix_states.expand(len(batch), -1, -1, -1), states], dim=2)
+        last_hidden = hidden[list(range(len(batch))), [len(context.ids) - 1 - start for context in batch]]
+        return states, lambda: self._count_probabilities(batch, last_hidden, cache)
 
-    def _read(
-        self, batch: Sequence[Context], clean: Sequence[torch.Tensor | None], start: int, cache: DynamicCache
+    def _forward(
+        self, batch: Sequence[Context], clean_states: Sequence[torch.Tensor | None], start: int, cache: DynamicCache
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        pointer, tap, kept = self._pointer, Tap(self._pointer), []
+        """Run the tokens from position `start` on, and return the residual stream and the final hidden states."""
+        pointer, tap, recorded = self._pointer, Tap(self._pointer), []
 
-        def patch(values: torch.Tensor, rows: Rows) -> torch.Tensor:
-            examples = values.unflatten(0, (len(batch), -1))
-            for context, frozen, own in zip(batch, clean, examples, strict=True):
-                if frozen is not None and (end := context.message_end) > start:
-                    own[: end - start] = frozen[rows.layer, start:end]
-                for change in context.patches:
-                    change.apply(own, rows.layer, tap.layers, start)
-            kept.append(examples.cpu())
+        def patch_and_record(values: torch.Tensor, rows: Rows) -> torch.Tensor:
+            batch_states = values.unflatten(0, (len(batch), -1))
+            for context, clean, states in zip(batch, clean_states, batch_states, strict=True):
+                if clean is not None and (end := context.message_end) > start:
+                    states[: end - start] = clean[rows.layer, start:end]
+                for patch in context.patches:
+                    patch.apply(states, rows.layer, tap.layers, start)
+            recorded.append(batch_states.cpu())
             return values
 
-        files = [context.scene and context.scene.image for context in batch]
-        images = [decode_image(file) if file else None for file in files]
-        features = [self._tower(file) for file in files if file] if self._family.caches_tower else None
-        inputs = prompt_inputs(pointer.network, pointer.chat, [np.array(it.ids) for it in batch], images, features)
-        reader = pointer.network.base_model
-        if not any(files):
-            reader = self._family.decoder(pointer.network)
+        encoded_images = [context.scene and context.scene.image for context in batch]
+        images = [decode_image(encoded) if encoded else None for encoded in encoded_images]
+        features = None
+        if self._family.caches_tower:
+            features = [self._cached_image_features(encoded) for encoded in encoded_images if encoded]
+        sequences = [np.array(context.ids) for context in batch]
+        inputs = prompt_inputs(pointer.network, pointer.chat, sequences, images, features)
+        model = pointer.network.base_model
+        if not any(encoded_images):
+            model = self._family.decoder(pointer.network)
             inputs = {name: inputs[name][..., start:] for name in ("input_ids", "position_ids")}
-        tap.edit("residual", patch)
+        tap.edit("residual", patch_and_record)
         with tap:
-            hidden = reader(**inputs, cache=cache, use_cache=True).last_hidden_state
-        return torch.stack(kept, dim=1), hidden
+            hidden = model(**inputs, cache=cache, use_cache=True).last_hidden_state
+        return torch.stack(recorded, dim=1), hidden
 
-    def _read_opening(self, ids: Tokens) -> tuple[torch.Tensor, DynamicCache]:
+    def _run_prefix(self, ids: Tokens) -> tuple[torch.Tensor, DynamicCache]:
         cache = DynamicCache()
-        anything: Any = None
-        states, _ = self._read([Context(ids, anything, 0, ())], [None], 0, cache)
+        no_numerals: Any = None
+        states, _ = self._forward([Context(ids, no_numerals, 0, ())], [None], 0, cache)
         return states, cache
 
-    def _run_tower(self, file: bytes) -> torch.Tensor:
-        return self._family.tower_features(self._pointer.network, [decode_image(file)])[0]
+    def _encode_image(self, encoded: bytes) -> torch.Tensor:
+        return self._family.tower_features(self._pointer.network, [decode_image(encoded)])[0]
 
     @torch.inference_mode()
-    def _counts(self, batch: Sequence[Context], last: torch.Tensor, cache: DynamicCache) -> np.ndarray:
-        """All beginnings of a number share one cache: each attends to its context and to its own earlier tokens."""
-        network, device = self._pointer.network, self._pointer.backend.device
-        head, read = network.get_output_embeddings(), list[Tokens]()
-        real = torch.arange(cache.get_seq_length()) < torch.tensor([[len(context.ids)] for context in batch])
-        ends = [self._family.positions(np.array(it.ids), it.scene.size if it.scene else None).max() for it in batch]
+    def _count_probabilities(
+        self, batch: Sequence[Context], last_hidden: torch.Tensor, cache: DynamicCache
+    ) -> np.ndarray:
+        """Compute the probability of each count.
 
-        def extend(beginnings: list[Tokens]) -> torch.Tensor:
-            read.extend(beginnings)
-            own = torch.tensor([[tokens[: len(other)] == other for other in read] for tokens in beginnings])
-            mask = torch.cat([real[:, None].expand(-1, len(own), -1), own.expand(len(batch), -1, -1)], dim=2)
+        All prefixes of a number share one KV cache, in which each attends to its context and to its own earlier tokens.
+        """
+        network, device = self._pointer.network, self._pointer.backend.device
+        lm_head = network.get_output_embeddings()
+        cached_prefixes: list[Tokens] = []
+        context_mask = torch.arange(cache.get_seq_length()) < torch.tensor([[len(context.ids)] for context in batch])
+        last_positions = [
+            self._family.positions(np.array(context.ids), context.scene.size if context.scene else None).max()
+            for context in batch
+        ]
+
+        def extend(prefixes: list[Tokens]) -> torch.Tensor:
+            cached_prefixes.extend(prefixes)
+            prefix_mask = torch.tensor(
+                [[tokens[: len(other)] == other for other in cached_prefixes] for tokens in prefixes]
+            )
+            mask = torch.cat(
+                [context_mask[:, None].expand(-1, len(prefix_mask), -1), prefix_mask.expand(len(batch), -1, -1)], dim=2
+            )
             hidden = self._family.decoder(network)(
-                input_ids=torch.tensor([[tokens[-1] for tokens in beginnings]] * len(batch), device=device),
-                position_ids=torch.tensor([[end + len(it) for it in beginnings] for end in ends], device=device),
+                input_ids=torch.tensor([[tokens[-1] for tokens in prefixes]] * len(batch), device=device),
+                position_ids=torch.tensor(
+                    [[end + len(prefix) for prefix in prefixes] for end in last_positions], device=device
+                ),
                 attention_mask=mask[:, None].to(device),
                 cache=cache,
                 use_cache=True,
             ).last_hidden_state
-            return head(hidden).float().softmax(-1)
+            return lm_head(hidden).float().softmax(-1)
 
-        return batch[0].numerals.probabilities(head(last).float().softmax(-1), extend).double().cpu().numpy()
+        first_token = lm_head(last_hidden).float().softmax(-1)
+        return batch[0].numerals.probabilities(first_token, extend).double().cpu().numpy()
 
 
-def _shared_opening(batch: Sequence[Context]) -> int:
-    """How many first tokens are alike and unpatched in every context. With an image, none is taken to be."""
+def _shared_prefix_length(batch: Sequence[Context]) -> int:
+    """Return the number of leading tokens that are identical and unpatched in all contexts, or 0 for images."""
     if any(context.scene for context in batch):
         return 0
-    limit = min(
-        min(len(it.ids) - 1, *(at for patch in it.patches for at in patch.positions), *it.content[:1] or [0])
-        for it in batch
-    )
-    return next((at for at in range(limit) if len({context.ids[at] for context in batch}) > 1), limit)
+    limits = []
+    for context in batch:
+        content_start = context.content[0] if context.content else 0
+        patched_positions = [position for patch in context.patches for position in patch.positions]
+        limits.append(min(len(context.ids) - 1, content_start, *patched_positions))
+    for position in range(min(limits)):
+        if len({context.ids[position] for context in batch}) > 1:
+            return position
+    return min(limits)

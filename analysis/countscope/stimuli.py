@@ -1,4 +1,4 @@
-"""Lists and images as contexts. Both are made from `kinds`: a number for each item, in reading order."""
+"""Builds contexts from lists and images. Both are specified by `kinds`: one integer per item, in reading order."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from analysis.binding.scenes import USUAL_SIDE, cells_across
+from analysis.binding.scenes import DEFAULT_IMAGE_SIDE, tokens_per_side
 from analysis.countscope.context import Context, Positions
 from analysis.countscope.numerals import Numerals
 from data_gen.tasks import lists, load_task
@@ -24,41 +24,66 @@ from pointing.prompts import fill_prompt
 from pointing.traces import Canvas, Trace
 from pointing.traces.native import NativePoints
 
-KINDS = 9
-"""There are this many kinds, and as many items at most."""
+NUM_KINDS = 9
+"""The number of item kinds, which is also the maximum number of items."""
 
-_LISTS = lists.Lists.model_fields
+_LIST_TASK_FIELDS = lists.Lists.model_fields
 
 
 class Wording(Settings):
-    question_first: Template = _LISTS["question_first"].default
-    question_last: Template = _LISTS["question_last"].default
+    """The prompts and item names that CountScope uses. `{label}` stands for what is counted, and `{list}` for the list.
+
+    Args:
+        question_first: The template for a list that follows its question.
+        question_last: The template for a list that precedes its question.
+        image_question: The question about an image.
+        system: The system prompt that precedes an image when the question comes first.
+        instruction: The instruction on how to answer, which is added to every question.
+        lead: The start of the reply. The default is `There are` or, for a model that Pointing trained, the start of its
+            own answer format.
+        items: The names of the item kinds. At least nine are required.
+        other_items: The item names used to test whether additivity transfers to other items.
+        placeholder: The single item of the placeholder list.
+        placeholder_question: Whether the question comes `"first"` or `"last"` in the placeholder context.
+        copies: The number of times that patched text is repeated in the placeholder. A model with diffuse attention can
+            overlook a single copy.
+
+    Example:
+        >>> scope = CountScope(pointer, Wording(lead="The count is", copies=1))
+    """
+
+    question_first: Template = _LIST_TASK_FIELDS["question_first"].default
+    question_last: Template = _LIST_TASK_FIELDS["question_last"].default
     image_question: Prompt = "How many {label} are in this image?"
     system: Prompt = "Your task is to count the {label} in an image."
-    """Stands before an image, for a question that comes first."""
-    instruction: Prompt = _LISTS["direct_prompt"].default
+    instruction: Prompt = _LIST_TASK_FIELDS["direct_prompt"].default
     lead: str | None = None
-    """How the reply starts. None: `There are`, or for a model that Pointing trained, as it was taught."""
-    items: Annotated[Words, Field(min_length=KINDS)] = lists.FRUITS
+    items: Annotated[Words, Field(min_length=NUM_KINDS)] = lists.FRUITS
     other_items: Words = ("cat", "dog", "horse", "goat", "tiger", "rabbit", "sheep", "mouse", "zebra")
-    """For the transfer of additivity."""
     placeholder: str = Field(default="thing", pattern=r"\S")
     placeholder_question: Place = "last"
     copies: int = Field(default=3, ge=1, le=100)
-    """How often moved text is repeated in the placeholder. A model that spreads its attention overlooks one copy."""
 
 
 class Stimuli(ABC):
+    """The interface for building counting contexts in one modality."""
+
     def __init__(self, pointer: Pointer, wording: Wording, seed: int) -> None:
         self._pointer, self._wording, self._seed = pointer, wording, seed
 
     @abstractmethod
     def context(self, kinds: Sequence[int], question: Place = "first", asked: int | None = None) -> Context:
-        """A question about all the items, or about those of the kind `asked`."""
+        """Build a counting context.
+
+        Args:
+            kinds: The kind of each item, in reading order.
+            question: Whether the question comes `"first"` or `"last"`.
+            asked: The kind to count. By default all items are counted.
+        """
 
     @abstractmethod
-    def around(self, context: Context, item: int) -> Positions:
-        """An item's tokens, and one more in each direction."""
+    def item_with_neighbours(self, context: Context, item: int) -> Positions:
+        """Return the positions of an item's tokens, extended by one token in each direction."""
 
     @cached_property
     def numerals(self) -> Numerals:
@@ -69,11 +94,13 @@ class Stimuli(ABC):
         return Numerals(pointer.chat, lambda count: [f"{lead} {count}", f"{lead}{count}"])
 
     def _rng(self, kinds: Sequence[int]) -> np.random.Generator:
-        """The same kinds give the same context, so that experiments share their source runs."""
+        """Return a generator seeded by `kinds`, so that experiments build identical contexts and share cached runs."""
         return np.random.default_rng([self._seed, len(kinds), *kinds])
 
 
 class Lists(Stimuli):
+    """Builds text contexts from lists of words."""
+
     def context(
         self,
         kinds: Sequence[int],
@@ -84,25 +111,31 @@ class Lists(Stimuli):
     ) -> Context:
         words = words or self._wording.items
         items = [words[kind % len(words)] for kind in kinds]
-        counted = None if asked is None else words[asked % len(words)]
-        written = self._task.write(items, question, counted, gaps(self._rng(kinds), separators, len(kinds)))
+        counted_word = None if asked is None else words[asked % len(words)]
+        written = self._task.write(items, question, counted_word, gaps(self._rng(kinds), separators, len(kinds)))
         prompt, chat = fill_prompt(self._wording.instruction, lists.ALL, written.text), self._pointer.chat
         spans = chat.prompt_spans(prompt, None)
-        tokens = tuple(_within(spans, span) for span in written.items)
-        content = _within(spans, (written.items[0][0], written.items[-1][1]))
-        # A token that holds part of an item and a comma belongs to the item.
-        taken = {position for item in tokens for position in item}
+        item_tokens = tuple(_tokens_in_span(spans, span) for span in written.items)
+        content = _tokens_in_span(spans, (written.items[0][0], written.items[-1][1]))
+        # A token that spans both an item and a comma is assigned to the item.
+        item_positions = {position for item in item_tokens for position in item}
+        separator_tokens = tuple(
+            tuple(position for position in _tokens_in_span(spans, span) if position not in item_positions)
+            for span in written.separators
+        )
         return Context(
-            (*chat.prompt_ids(prompt, None).tolist(), *self.numerals.lead),
-            self.numerals,
-            items.count(counted) if counted else len(items),
-            tokens,
-            tuple(tuple(at for at in _within(spans, span) if at not in taken) for span in written.separators),
-            content,
-            tuple(at for at in _within(spans, (0, len(prompt))) if at not in content),
+            ids=(*chat.prompt_ids(prompt, None).tolist(), *self.numerals.common_prefix),
+            numerals=self.numerals,
+            count=items.count(counted_word) if counted_word else len(items),
+            items=item_tokens,
+            separators=separator_tokens,
+            content=content,
+            question=tuple(
+                position for position in _tokens_in_span(spans, (0, len(prompt))) if position not in content
+            ),
         )
 
-    def around(self, context: Context, item: int) -> Positions:
+    def item_with_neighbours(self, context: Context, item: int) -> Positions:
         return tuple(range(context.items[item][0] - 1, context.items[item][-1] + 2))
 
     @cached_property
@@ -116,44 +149,50 @@ class Lists(Stimuli):
 
 
 class Images(Stimuli):
-    """By default an object fills one image token, so that no other token holds a part of it."""
+    """Builds image contexts. By default each object fills one image token, so that no other token shows part of it."""
 
     def context(
-        self, kinds: Sequence[int], question: Place = "first", asked: int | None = None, **looks: Any
+        self, kinds: Sequence[int], question: Place = "first", asked: int | None = None, **scene_settings: Any
     ) -> Context:
-        """`looks` are scene settings, such as `canvas`, `size` and `dense`, in place of a grid of image tokens."""
-        task = validate_as(type(self._task), self._task.model_dump() | (looks or self.grid(6)), "looks")
-        named = [Kind("objects", task.shapes[kind % KINDS], task.colors[kind % len(task.colors)]) for kind in kinds]
-        places = sorted(task.arrange(self._rng(kinds), named), key=lambda item: (item.y, item.x))
-        objects = [replace(item, shape=kind.shape, color=kind.color) for item, kind in zip(places, named, strict=True)]
+        """Build a context. `scene_settings`, such as `canvas`, `size` and `dense`, replace the default token grid."""
+        task = validate_as(type(self._task), self._task.model_dump() | (scene_settings or self.grid(6)), "looks")
+        object_kinds = [
+            Kind("objects", task.shapes[kind % NUM_KINDS], task.colors[kind % len(task.colors)]) for kind in kinds
+        ]
+        placed = sorted(task.arrange(self._rng(kinds), object_kinds), key=lambda obj: (obj.y, obj.x))
+        objects = [
+            replace(obj, shape=kind.shape, color=kind.color) for obj, kind in zip(placed, object_kinds, strict=True)
+        ]
         scene = task.example("scene", objects, "objects", len(kinds))
-        if asked is None:
-            return self._asking(scene, question)
-        return self._asking(
-            replace(scene, query=plural(task.shapes[asked % KINDS]), answer=list(kinds).count(asked)), question
-        )
+        if asked is not None:
+            scene = replace(scene, query=plural(task.shapes[asked % NUM_KINDS]), answer=list(kinds).count(asked))
+        return self._scene_context(scene, question)
 
     def blank(self, size: Size) -> Context:
-        """The placeholder: an empty canvas."""
+        """Build the placeholder context for images, which shows an empty canvas."""
         scene = self._task.model_copy(update={"canvas": size}).example("blank", [], "objects", 0)
-        return self._asking(scene, self._wording.placeholder_question)
+        return self._scene_context(scene, self._wording.placeholder_question)
 
     def grid(self, cells: int) -> dict[str, Any]:
-        """The `looks` of an image of `cells` x `cells` tokens. A family that has no such image gets its usual one."""
+        """Return the scene settings for an image of `cells` x `cells` tokens.
+
+        If the model family cannot produce that grid, the grid of its default image size is used.
+        """
         family = self._pointer.chat.family
         for side in range(8 * cells, 64 * cells + 1, 2 * cells):
             if family.resized((side, side)) == (side, side) and len(family.token_boxes((side, side))) == cells**2:
                 break
         else:
-            side, cells = USUAL_SIDE, cells_across(family)
-        # A little room keeps resampling from smearing an object into the next token.
+            side, cells = DEFAULT_IMAGE_SIDE, tokens_per_side(family)
+        # A small margin prevents resampling from blurring an object into the neighbouring token.
         return {"canvas": (side, side), "grid": cells, "size": (side // cells * 7 // 8,) * 2}
 
-    def around(self, context: Context, item: int) -> Positions:
+    def item_with_neighbours(self, context: Context, item: int) -> Positions:
         assert context.scene
         boxes = self._pointer.chat.family.token_boxes(context.scene.size)
-        own = boxes[[context.content.index(position) for position in context.items[item]]]
-        return _covering(boxes, np.concatenate([own[:, :2].min(0) - 1, own[:, 2:].max(0) + 1]), context.content)
+        item_boxes = boxes[[context.content.index(position) for position in context.items[item]]]
+        expanded = np.concatenate([item_boxes[:, :2].min(0) - 1, item_boxes[:, 2:].max(0) + 1])
+        return _tokens_in_box(boxes, expanded, context.content)
 
     @cached_property
     def _task(self) -> SceneTask:
@@ -161,28 +200,29 @@ class Images(Stimuli):
         assert isinstance(task, SceneTask)
         return task
 
-    def _asking(self, scene: Example, question: Place) -> Context:
+    def _scene_context(self, scene: Example, question: Place) -> Context:
         family, wording = self._pointer.chat.family, self._wording
         chat = Chat(family, fill_prompt(wording.system, scene.query)) if question == "first" else self._pointer.chat
         prompt = fill_prompt(f"{wording.image_question} {wording.instruction}".strip(), scene.query)
         ids, boxes = chat.prompt_ids(prompt, scene.size), family.token_boxes(scene.size)
         content = tuple(np.flatnonzero(ids == family.image_token_id).tolist())
         return Context(
-            (*ids.tolist(), *self.numerals.lead),
-            self.numerals,
-            int(scene.answer),
-            tuple(_covering(boxes, np.array(item.box), content) for item in scene.objects or ()),
+            ids=(*ids.tolist(), *self.numerals.common_prefix),
+            numerals=self.numerals,
+            count=int(scene.answer),
+            items=tuple(_tokens_in_box(boxes, np.array(item.box), content) for item in scene.objects or ()),
             content=content,
-            question=_within(chat.prompt_spans(prompt, scene.size), (0, len(prompt))),
+            question=_tokens_in_span(chat.prompt_spans(prompt, scene.size), (0, len(prompt))),
             scene=scene,
         )
 
 
-def _within(spans: np.ndarray, span: Span) -> Positions:
-    """The tokens that hold any of these characters."""
+def _tokens_in_span(spans: np.ndarray, span: Span) -> Positions:
+    """Return the positions of the tokens that overlap a character span."""
     return tuple(np.flatnonzero((spans[:, 1] > span[0]) & (spans[:, 0] < span[1])).tolist())
 
 
-def _covering(boxes: np.ndarray, box: np.ndarray, positions: Positions) -> Positions:
+def _tokens_in_box(boxes: np.ndarray, box: np.ndarray, positions: Positions) -> Positions:
+    """Return the positions of the image tokens that overlap a pixel box."""
     overlaps = ((boxes[:, 2:] > box[:2]) & (boxes[:, :2] < box[2:])).all(1)
     return tuple(np.array(positions)[overlaps].tolist())

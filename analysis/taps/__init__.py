@@ -1,4 +1,4 @@
-"""Recording and editing what a decoder computes, on an unmodified transformers model."""
+"""Taps record and edit the activations in the decoder of an unmodified transformers model."""
 
 from analysis.taps.recording import Positions, Recording, Rows
 from analysis.taps.tap import Site, Tap

@@ -1,4 +1,4 @@
-"""What a tap has kept."""
+"""How tapped activations are selected, labelled with their example and token position, and stored."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,72 +9,99 @@ import torch
 from torch.nn.functional import pad
 
 Positions = Sequence[Sequence[int]] | Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None
-"""Token positions for each example, or a test of (examples, positions) tensors, or None for all.
+"""The tokens to tap: positions for each example, a predicate on (examples, positions) tensors, or None for all.
 
-An example is numbered by its place in the batch, or among the questions of `Pointer.stream`. A position counts that
-example's own tokens from 0, whatever padding there is.
+An example is identified by its index in the batch, or among the requests of `Pointer.stream`. Positions count the
+example's tokens from 0 and ignore padding.
 """
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What the first axis of a tapped tensor stands for."""
+    """Identifies the token behind each row of a tapped tensor. Edit functions receive it as their second argument.
+
+    Attributes:
+        layer: The index of the decoder layer.
+        examples: The example index of each row, with shape (rows,).
+        positions: The token position of each row within its example, with shape (rows,).
+
+    Example:
+        >>> def zero_first_example(values, rows):
+        ...     values[rows.examples == 0] = 0
+        ...     return values
+    """
 
     layer: int
     examples: torch.Tensor
     positions: torch.Tensor
 
-    def places(self) -> list[tuple[int, int]]:
-        """Each row's (example, position)."""
+    def indices(self) -> list[tuple[int, int]]:
+        """Return the (example, position) of each row."""
         return list(zip(self.examples.tolist(), self.positions.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
-class Step:
-    """One pass through the decoder. `positions` is (batch, queries), and -1 at padding."""
+class ForwardStep:
+    """The layout of one forward pass through the decoder. `positions` is (batch, queries), with -1 for padding."""
 
     examples: torch.Tensor
     positions: torch.Tensor
     left_padding: torch.Tensor
 
     @classmethod
-    def of(cls, batch: int, queries: int, cache: Any, mask: torch.Tensor | None) -> "Step":
-        """`mask` is the caller's (batch, tokens) padding mask. A cache of our decoding loop lists its own `rows`."""
-        offsets, none = torch.arange(queries), torch.zeros(batch, dtype=torch.long)
+    def from_inputs(
+        cls, batch_size: int, num_queries: int, cache: Any, padding_mask: torch.Tensor | None
+    ) -> "ForwardStep":
+        """Infer the layout from the (batch, tokens) padding mask, or from the `rows` of Pointing's own KV cache."""
+        offsets, no_padding = torch.arange(num_queries), torch.zeros(batch_size, dtype=torch.long)
         if rows := getattr(cache, "rows", None):
             examples, starts, lengths = torch.tensor(rows).T
-            return cls(examples, torch.where(offsets < lengths[:, None], starts[:, None] + offsets, -1), none)
-        past = cache.get_seq_length() if cache is not None else 0
-        real = torch.ones(batch, past + queries, dtype=torch.bool) if mask is None else mask.bool().cpu()
-        positions = torch.where(real, real.cumsum(1) - 1, -1)[:, past : past + queries]
-        return cls(torch.arange(batch), positions, real.int().argmax(1))
+            return cls(examples, torch.where(offsets < lengths[:, None], starts[:, None] + offsets, -1), no_padding)
+        past_length = cache.get_seq_length() if cache is not None else 0
+        if padding_mask is None:
+            padding_mask = torch.ones(batch_size, past_length + num_queries)
+        is_token = padding_mask.bool().cpu()
+        positions = torch.where(is_token, is_token.cumsum(1) - 1, -1)[:, past_length : past_length + num_queries]
+        return cls(torch.arange(batch_size), positions, is_token.int().argmax(1))
 
-    def select(self, wanted: Positions) -> torch.Tensor:
-        """(batch, queries): which are asked for."""
-        real = self.positions >= 0
-        if wanted is None:
-            return real
-        if callable(wanted):
-            return real & wanted(self.examples[:, None].expand_as(self.positions), self.positions)
-        rows = zip(self.examples.tolist(), self.positions.tolist(), strict=True)
-        chosen = [[position in own for position in row] for example, row in rows for own in [set(wanted[example])]]
-        return real & torch.tensor(chosen)
+    def select(self, selection: Positions) -> torch.Tensor:
+        """Return a boolean (batch, queries) mask of the selected tokens."""
+        is_token = self.positions >= 0
+        if selection is None:
+            return is_token
+        if callable(selection):
+            return is_token & selection(self.examples[:, None].expand_as(self.positions), self.positions)
+        selected = []
+        for example, positions in zip(self.examples.tolist(), self.positions.tolist(), strict=True):
+            requested = set(selection[example])
+            selected.append([position in requested for position in positions])
+        return is_token & torch.tensor(selected)
 
 
 class Recording:
-    """Float32 tensors on the CPU. `recording[example]` is (layers, positions, ...), both in rising order.
+    """The activations collected by `Tap.record`, as float32 tensors on the CPU.
 
-    Attention that was recorded during generation is padded with zeros to its longest row.
+    `recording[example]` has shape (layers, positions, ...), with layers and positions in ascending order. Attention
+    that was recorded during generation is padded with zeros to its longest row.
+
+    Example:
+        >>> with Tap(pointer) as tap:
+        ...     states = tap.record("residual", layers=[1])
+        ...     pointer.predict(["scene.png"])
+        >>> states[0].shape  # (layers, positions, width)
     """
 
     def __init__(self) -> None:
-        self._kept: defaultdict[int, defaultdict[int, dict[int, torch.Tensor]]] = defaultdict(lambda: defaultdict(dict))
+        self._values: defaultdict[int, defaultdict[int, dict[int, torch.Tensor]]] = defaultdict(
+            lambda: defaultdict(dict)
+        )
 
     def add(self, values: torch.Tensor, rows: Rows) -> None:
-        for (example, position), value in zip(rows.places(), values.detach().float().cpu(), strict=True):
-            self._kept[example][rows.layer][position] = value
+        for (example, position), value in zip(rows.indices(), values.detach().float().cpu(), strict=True):
+            self._values[example][rows.layer][position] = value
 
     def positions(self, example: int) -> list[int]:
+        """Return the token positions that were recorded for an example, in ascending order."""
         return sorted(next(iter(self._layers(example).values())))
 
     def __getitem__(self, example: int) -> torch.Tensor:
@@ -86,6 +113,6 @@ class Recording:
         return torch.stack(values).unflatten(0, (len(layers), -1))
 
     def _layers(self, example: int) -> dict[int, dict[int, torch.Tensor]]:
-        if example not in self._kept:
-            raise KeyError(f"nothing was recorded for example {example}: did it reach the positions asked for?")
-        return self._kept[example]
+        if example not in self._values:
+            raise KeyError(f"nothing was recorded for example {example}: did it reach the requested positions?")
+        return self._values[example]

@@ -1,4 +1,4 @@
-"""The instruments, against answers that are known beforehand."""
+"""The binding analyses, checked against answers that are known in advance."""
 
 import io
 import itertools
@@ -14,12 +14,12 @@ from transformers import DynamicCache
 import analysis
 from analysis.binding.centroids import attention_centroid
 from analysis.binding.interference import summarise
-from analysis.binding.points import image_attention, spoken_points, traces_of, transplant
-from analysis.binding.rsa import compare_with_models, similarity
+from analysis.binding.points import generate_traces, image_attention, predicted_points, transplant_attention
+from analysis.binding.rsa import compare_with_models, cosine_similarity_matrix
 from analysis.binding.search_heads import mediation_scores, significance
-from analysis.binding.search_order import outcome
+from analysis.binding.search_order import classify_outcome
 from analysis.registry import ANALYSES
-from analysis.transcripts import Transcript, read, token_shares
+from analysis.transcripts import Transcript, forward_pass, object_token_weights
 from pointing import Point, Pointer, SceneObject, Trace, UserError
 from pointing.models.family import grid_boxes
 from pointing.traces import TRACE_FORMATS
@@ -46,8 +46,8 @@ def test_the_planted_head_looks_exactly_where_the_model_points(planted):
     results = analysis.centroids(planted, SCENES)
     [exact] = [head for head in results["heads"] if head["rmse"] < 10]
     assert (exact["layer"], exact["head"], exact["rmse"]) == (LAYER, HEAD, pytest.approx(0, abs=1e-6))
-    places = [[(2.5 * it.x, 2.5 * it.y) for it in scene.objects] for scene in SCENES]
-    squares = [np.subtract(a, b) ** 2 for own in places for a, b in itertools.permutations(own, 2)]
+    places = [[(2.5 * obj.x, 2.5 * obj.y) for obj in scene.objects] for scene in SCENES]
+    squares = [np.subtract(a, b) ** 2 for points in places for a, b in itertools.permutations(points, 2)]
     assert exact["shuffled_rmse"] == pytest.approx(np.sqrt(np.sum(squares) / len(squares)))
     assert (results["best_layer"], results["points"]) == (LAYER, 120)
 
@@ -85,26 +85,28 @@ def test_the_planted_head_is_found_and_ablation_confirms_it(planted):
 
 def test_a_point_given_its_own_attention_has_no_mediation(trained_run):
     pointer = Pointer(trained_run / "point")
-    transcript, (a, b) = traces_of(pointer, analysis.scenes_for("centroids", pointer, 20), least=2)[0]
+    transcript, (a, b) = generate_traces(pointer, analysis.scenes_for("centroids", pointer, 20), min_points=2)[0]
     attention = image_attention(transcript, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())
     assert np.abs(mediation_scores(transcript, a, b, attention, cache, "donor")).max() > 0.1
-    own = attention | {theirs: attention[mine] for mine, theirs in zip(a.tokens[1:], b.tokens[1:], strict=True)}
-    assert np.abs(mediation_scores(transcript, a, b, own, cache, "donor")).max() < 1e-3
+    self_patched = attention | {
+        token_b: attention[token_a] for token_a, token_b in zip(a.tokens[1:], b.tokens[1:], strict=True)
+    }
+    assert np.abs(mediation_scores(transcript, a, b, self_patched, cache, "donor")).max() < 1e-3
 
 
 def test_a_model_with_no_memory_always_follows_the_donor(planted):
     later, earlier, swap = analysis.search_order(planted, SCENES[:4], pairs=3)["interventions"]
     # Of the pairs (0, 2), (0, 3) and (1, 3), only the first leaves a trace that is long enough for a swap.
-    assert [(it["n"], it["outcomes"]["follows the donor"]) for it in (later, earlier, swap)] == [
+    assert [(entry["n"], entry["outcomes"]["follows the donor"]) for entry in (later, earlier, swap)] == [
         (12, 12),
         (12, 12),
         (4, 4),
     ]
     assert swap["shown"]["order"] == [2, 3, 0, 1, 2, 3, 4]
     untouched = analysis.search_order(planted, SCENES[:2], layers=(0, 2))["interventions"]
-    assert [(it["n"], it["outcomes"]["unchanged"]) for it in untouched] == [(4, 4), (4, 4), (0, 0)]
+    assert [(entry["n"], entry["outcomes"]["unchanged"]) for entry in untouched] == [(4, 4), (4, 4), (0, 0)]
     forced = analysis.search_order(planted, SCENES[:2], layers=(0, 2), force=True)["interventions"]
-    assert [it["outcomes"]["follows the donor"] for it in forced[:2]] == [4, 4]
+    assert [entry["outcomes"]["follows the donor"] for entry in forced[:2]] == [4, 4]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_a_model_with_no_memory_always_follows_the_donor(planted):
     ],
 )
 def test_outcomes(order, expected):
-    assert outcome(order, slot=3, donor=0, displaced=3) == expected
+    assert classify_outcome(order, slot=3, donor=0, displaced=3) == expected
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,7 @@ def test_outcomes(order, expected):
     ],
 )
 def test_a_transplant_still_sums_to_one(weights, share, expected):
-    moved = transplant(torch.tensor(weights), torch.tensor([0.0, 0.8]), torch.tensor([1, 2]), share)
+    moved = transplant_attention(torch.tensor(weights), torch.tensor([0.0, 0.8]), torch.tensor([1, 2]), share)
     assert moved.tolist() == pytest.approx(expected, abs=1e-6)
 
 
@@ -141,17 +143,24 @@ def test_a_transplant_still_sums_to_one(weights, share, expected):
 def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_alike(pretrained, trace):
     pointer, example = Pointer(pretrained, trace=trace), dotted("a", (1008, 1008))
     canvas = pointer.chat.canvas(example.size)
-    across, down = canvas.scale(pointer.format.frame)
-    points = (Point(1 / across, 1 / down, "star", "red"), Point(2 / across, 12 / down, "star", "red"))
+    x_scale, y_scale = canvas.scale(pointer.format.frame)
+    points = (Point(1 / x_scale, 1 / y_scale, "star", "red"), Point(2 / x_scale, 12 / y_scale, "star", "red"))
     text = pointer.format.render(Trace(points, 2), canvas)
     tokens = tuple(pointer.chat.answer_ids(" " + text)[:-1].tolist())
-    row = Transcript(pointer, example, "", replace(parse_reply(text, False, pointer.format, canvas), tokens=tokens))
-    spoken = spoken_points(row)
-    assert [[float(pointer.chat.decode(row.ids[own])) for own in (it.x_tokens, it.y_tokens)] for it in spoken] == [
+    transcript = Transcript(
+        pointer, example, "", replace(parse_reply(text, False, pointer.format, canvas), tokens=tokens)
+    )
+    predicted = predicted_points(transcript)
+    assert [
+        [float(pointer.chat.decode(transcript.ids[positions])) for positions in (point.x_tokens, point.y_tokens)]
+        for point in predicted
+    ] == [
         [1, 1],
         [2, 12],
     ]
-    assert all(len(it.x_tokens) == len(it.y_tokens) and it.x_tokens < it.y_tokens for it in spoken[:1])
+    assert all(
+        len(point.x_tokens) == len(point.y_tokens) and point.x_tokens < point.y_tokens for point in predicted[:1]
+    )
 
 
 @pytest.mark.parametrize("family", SEEING)
@@ -159,24 +168,26 @@ def test_batched_mediation_equals_a_whole_pass_with_one_patch_in_every_family(fa
     pointer = Pointer(save_tiny_model(family, tmp_path), trace="numbered", prompt="Point.", max_pixels=40_000)
     example, text = dotted("a"), "1:(25.0, 10.0), 2:(27.5, 80.0). [2]"
     reply = parse_reply(text, False, pointer.format, pointer.chat.canvas(example.size))
-    row = Transcript(pointer, example, "Point.", replace(reply, tokens=tuple(pointer.chat.answer_ids(text)[:-1])))
-    a, b = spoken_points(row)
-    attention = image_attention(row, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())
+    transcript = Transcript(
+        pointer, example, "Point.", replace(reply, tokens=tuple(pointer.chat.answer_ids(text)[:-1]))
+    )
+    a, b = predicted_points(transcript)
+    attention = image_attention(transcript, a.coordinate_tokens + b.coordinate_tokens, cache := DynamicCache())
     # The points first differ in the second digit of x, so two queries are patched.
-    donors = {mine - 1: attention[theirs][1] for mine, theirs in zip(a.x_tokens[:2], b.x_tokens, strict=False)}
+    donors = {token_a - 1: attention[token_b][1] for token_a, token_b in zip(a.x_tokens[:2], b.x_tokens, strict=False)}
 
     def patch(weights, rows):
-        return transplant(weights, torch.stack(list(donors.values())), row.image_tokens, "donor")
+        return transplant_attention(weights, torch.stack(list(donors.values())), transcript.image_tokens, "donor")
 
     def preference(layers):
         with analysis.Tap(pointer) as tap:
             tap.edit("attention", patch, layers, [list(donors)])
-            logits = pointer.network.lm_head(read([row])[0, a.x_tokens[0]].clone())
-        return (logits[row.ids[b.x_tokens[1]]] - logits[row.ids[a.x_tokens[1]]]).item()
+            logits = pointer.network.lm_head(forward_pass([transcript])[0, a.x_tokens[0]].clone())
+        return (logits[transcript.ids[b.x_tokens[1]]] - logits[transcript.ids[a.x_tokens[1]]]).item()
 
     expected = preference([1]) - preference([])
     assert abs(expected) > 0.01
-    assert mediation_scores(row, a, b, attention, cache, "donor")[1, -1] == pytest.approx(expected, abs=2e-3)
+    assert mediation_scores(transcript, a, b, attention, cache, "donor")[1, -1] == pytest.approx(expected, abs=2e-3)
 
 
 def test_significance_is_a_one_sided_t_test():
@@ -197,15 +208,15 @@ def test_compositional_and_conjunctive_codes_are_told_apart():
     }
     for name, other in itertools.permutations(codes):
         halves = 5 + codes[name] + 0.3 * rng.normal(size=(2, 36, 200))
-        fit = compare_with_models(similarity(*halves), kinds)
+        fit = compare_with_models(cosine_similarity_matrix(*halves), kinds)
         assert fit[name] > 0.9 > 0.75 > fit[other]
-    noise = compare_with_models(similarity(*rng.normal(size=(2, 36, 200))), kinds)
+    noise = compare_with_models(cosine_similarity_matrix(*rng.normal(size=(2, 36, 200))), kinds)
     assert abs(noise["compositional"]) < 0.15 > abs(noise["conjunctive"])
 
 
 def test_an_object_is_made_of_the_tokens_under_it(pretrained):
     example = replace(dotted("a", (112, 56)), objects=(SceneObject(35, 42, box=(21, 35, 49, 49)),))
-    shares = token_shares(Transcript.asking(Pointer(pretrained), example))
+    shares = object_token_weights(Transcript.from_example(Pointer(pretrained), example))
     assert shares.tolist() == [[0, 0, 0, 0, 0.25, 0.75, 0, 0]]
 
 

@@ -18,8 +18,13 @@ from analysis.countscope import (
     run_experiments,
 )
 from analysis.countscope.experiments import EXPERIMENTS
-from analysis.countscope.experiments.interventions import _shifted, continued_count, maximum_count, moved
-from analysis.countscope.experiments.representations import cross_cosines
+from analysis.countscope.experiments.interventions import (
+    _add_count_vector,
+    continued_count,
+    maximum_count,
+    patch_last_items,
+)
+from analysis.countscope.experiments.representations import cross_kind_cosines
 from analysis.countscope.experiments.trials import Trials
 from analysis.countscope.numerals import Numerals
 from pointing import Pointer, UserError
@@ -55,7 +60,7 @@ def llama(scope_of):
 
 
 def stimuli_of(scope):
-    return [scope.lists, *[scope.images] * bool(scope.pointer.chat.family.vision_path)]
+    return [scope.lists, scope.images] if scope.pointer.chat.family.vision_path else [scope.lists]
 
 
 def close(ours, theirs):
@@ -63,7 +68,7 @@ def close(ours, theirs):
 
 
 def test_a_count_is_as_likely_as_its_spellings_in_the_stock_model(scope, monkeypatch):
-    monkeypatch.setattr("analysis.countscope.numerals.NEGLIGIBLE", 0)
+    monkeypatch.setattr("analysis.countscope.numerals.MIN_PREFIX_PROBABILITY", 0)
     family, model = scope.pointer.chat.family, load_weights(scope.pointer.model, "float32")
     digits = [token for piece, token in family.tokenizer.get_vocab().items() if piece[0] in "0123456789"]
 
@@ -97,7 +102,7 @@ def test_one_is_not_credited_with_twelve(llama):
 
     following = {(one,): after(two=0.75, stop=0.25), (two,): after(stop=1), (one, two): after(one=0.5, stop=0.5)}
     counts = Numerals(chat, lambda count: [str(count)]).probabilities(
-        after(one=0.8, two=0.2), lambda beginnings: torch.stack([following[it] for it in beginnings], dim=1)
+        after(one=0.8, two=0.2), lambda prefixes: torch.stack([following[prefix] for prefix in prefixes], dim=1)
     )
     assert {count: round(p, 6) for count, p in enumerate(counts[0].tolist()) if p} == {1: 0.2, 2: 0.2, 12: 0.3}
 
@@ -109,7 +114,10 @@ def test_patching_everything_gives_the_source_and_patching_with_itself_nothing(s
         everywhere = range(len(target.ids))
         as_source = target.patched(Patch(everywhere, scope.states(source)))
         close(scope.states(as_source), scope.states(source))
-        same = [target.patched(Patch(target.content, scope.states(target, target.content)), online=it) for it in (1, 0)]
+        same = [
+            target.patched(Patch(target.content, scope.states(target, target.content)), online=online)
+            for online in (1, 0)
+        ]
         before, wanted, *unchanged, after = scope.counts([target, source, *same, as_source])
         assert not np.allclose(before, wanted, rtol=1e-2, atol=0)
         close(unchanged, [before, before])
@@ -119,7 +127,7 @@ def test_patching_everything_gives_the_source_and_patching_with_itself_nothing(s
 def test_offline_keeps_the_rest_of_the_message_and_online_computes_it_anew(llama):
     context = llama.lists.context([0, 1, 2], "last")
     patch, clean = Patch(context.items[0], 0.0), llama.states(context)
-    online, offline = (llama.states(context.patched(patch, online=it)) for it in (True, False))
+    online, offline = (llama.states(context.patched(patch, online=is_online)) for is_online in (True, False))
     first, later = context.items[0][0], [*context.items[1], *context.question[-2:]]
     for states in (online, offline):
         assert not states[:, list(context.items[0])].any()
@@ -132,32 +140,32 @@ def test_offline_keeps_the_rest_of_the_message_and_online_computes_it_anew(llama
 
 def test_a_vector_is_added_in_its_layers_only(llama):
     context, step = llama.lists.context([0, 0]), torch.ones(3, 1, 64)
-    at = context.items[-1][-1:]
-    change = llama.states(context.patched(Patch(at, step, layers=(0.5, 0.5), adds=True)), at) - llama.states(
-        context, at
-    )
+    positions = context.items[-1][-1:]
+    change = llama.states(
+        context.patched(Patch(positions, step, layers=(0.5, 0.5), adds=True)), positions
+    ) - llama.states(context, positions)
     torch.testing.assert_close(change[:2], torch.stack([0 * step[0], step[0]]))
     with pytest.raises(UserError, match="fractions of the depth"):
-        Patch(at, step, layers=(21, 26))
+        Patch(positions, step, layers=(21, 26))
 
 
 def test_decoding_a_placeholder_into_itself_is_its_own_answer(scope):
     blank = scope.lists.placeholder
     close(scope.decode([(blank, blank.items[0])]), scope.counts([blank]))
     thrice = CountScope(scope.pointer, SHORT.model_copy(update={"copies": 3}))
-    long = thrice.lists.placeholder.stretched(15)
+    long = thrice.lists.placeholder.with_item_length(15)
     by_hand = long.patched(Patch(long.items[0], scope.states(blank, blank.items[0]).repeat(1, 3, 1)))
     close(thrice.decode([(blank, blank.items[0])]), thrice.counts([by_hand]))
-    assert len(blank.stretched(9).ids) == len(blank.ids) + 9 - len("thing")
+    assert len(blank.with_item_length(9).ids) == len(blank.ids) + 9 - len("thing")
 
 
 def test_positions_hold_the_items_separators_and_question(scope):
     def text(context, positions):
-        return scope.pointer.chat.family.tokenizer.decode([context.ids[at] for at in positions])
+        return scope.pointer.chat.family.tokenizer.decode([context.ids[position] for position in positions])
 
     context = scope.lists.context([6, 3, 6], "last", asked=6)
     assert [text(context, item) for item in context.items] == ["coconut", "fig", "coconut"]
-    assert [text(context, it) for it in context.separators] == [",", ","]
+    assert [text(context, separator) for separator in context.separators] == [",", ","]
     assert (text(context, context.content), context.count) == ("coconut, fig, coconut", 2)
     assert text(context, context.question).strip() == "coconuts?"
     assert text(context, range(len(context.ids))).endswith("It is")
@@ -166,14 +174,14 @@ def test_positions_hold_the_items_separators_and_question(scope):
 def test_objects_have_their_own_tokens_and_the_task_can_come_first(scope_of):
     scope = scope_of("qwen2_vl")
     first, last = (scope.images.context([0, 1, 1], place, **scope.images.grid(3)) for place in ("first", "last"))
-    cells = [3 * (it.y // 28) + it.x // 28 for it in last.scene.objects]
+    cells = [3 * (obj.y // 28) + obj.x // 28 for obj in last.scene.objects]
     assert (len(last.content), cells) == (9, sorted(cells))
-    assert list(last.items) == [(last.content[int(cell)],) for cell in cells]
-    assert [it.shape for it in last.scene.objects] == ["circle", "triangle", "triangle"]
-    before = [scope.pointer.chat.decode(it.ids[: it.content[0]]) for it in (first, last)]
+    assert list(last.items) == [(last.content[int(format_number)],) for format_number in cells]
+    assert [obj.shape for obj in last.scene.objects] == ["circle", "triangle", "triangle"]
+    before = [scope.pointer.chat.decode(context.ids[: context.content[0]]) for context in (first, last)]
     assert ["count the objects" in text for text in before] == [True, False]
     full = scope.images.context([0] * 9, **scope.images.grid(3))
-    assert [len(scope.images.around(full, item)) for item in (0, 1, 4)] == [4, 6, 9]
+    assert [len(scope.images.item_with_neighbours(full, item)) for item in (0, 1, 4)] == [4, 6, 9]
 
 
 def test_the_last_items_and_the_separators_between_them_are_moved(llama):
@@ -182,16 +190,18 @@ def test_the_last_items_and_the_separators_between_them_are_moved(llama):
         wanted = {"elements": [*zip(source.items[3:], target.items[start : start + 2], strict=True)]}
         wanted["separators"] = [(source.separators[3], target.separators[start])]
         wanted["both"] = wanted["elements"] + wanted["separators"]
-        patches = moved(llama, source, target, 2, start, parts).patches
+        patches = patch_last_items(llama, source, target, 2, start, parts).patches
         assert [patch.positions for patch in patches] == [places for _, places in wanted[parts]]
-        for patch, (own, _) in zip(patches, wanted[parts], strict=True):
-            assert torch.equal(patch.values, llama.states(source, own))
+        for patch, (source_tokens, _) in zip(patches, wanted[parts], strict=True):
+            assert torch.equal(patch.values, llama.states(source, source_tokens))
 
 
 def test_additivity_shifts_every_layer_of_its_window_by_one_step(llama):
     target, means = llama.lists.context([3] * 2), torch.arange(9.0).expand(3, 64, 9).transpose(1, 2)
     trials = Trials(llama, llama.lists, 1, 1, (0.5, 1), (), (), 0)
-    change = llama.states(_shifted(trials, target, means, 3), target.items[-1]) - llama.states(target, target.items[-1])
+    change = llama.states(_add_count_vector(trials, target, means, 3), target.items[-1]) - llama.states(
+        target, target.items[-1]
+    )
     torch.testing.assert_close(change, torch.tensor([0.0, 3, 3]).view(3, 1, 1).expand_as(change), atol=1e-4, rtol=0)
 
 
@@ -210,21 +220,21 @@ def test_metrics_equal_hand_worked_values():
     assert logit_difference(patched, [0], [1]) == pytest.approx([math.log(3)])
     assert kl_divergence(patched, source) == pytest.approx([0.4 * math.log(2) + 0.2 * math.log(2 / 3)])
     vectors = torch.tensor([[[1.0, 0], [0, 2]], [[3, 0], [1, 1]]])
-    np.testing.assert_allclose(cross_cosines(vectors), [[1, 0.5**1.5], [0.5**1.5, 0.5**0.5]], rtol=1e-6)
+    np.testing.assert_allclose(cross_kind_cosines(vectors), [[1, 0.5**1.5], [0.5**1.5, 0.5**0.5]], rtol=1e-6)
 
 
 class Counter(CountScope):
     """A planted mechanism in place of a model: each item holds one more than the last, and the largest is said."""
 
     def states(self, context, positions=None):
-        held, count = torch.zeros(3, len(context.ids), 1), 0
+        latent, count = torch.zeros(3, len(context.ids), 1), 0
         for item in context.items:
-            held[:, list(item)] = count + 1
+            latent[:, list(item)] = count + 1
             for patch in context.patches:
                 if tuple(patch.positions) == item:
-                    patch.apply(held[2], 2, 2)
-            count = held[2, item[-1]].item()
-        return held[2].expand(3, -1, -1)[:, list(positions or range(len(context.ids)))]
+                    patch.apply(latent[2], 2, 2)
+            count = latent[2, item[-1]].item()
+        return latent[2].expand(3, -1, -1)[:, list(positions or range(len(context.ids)))]
 
     def counts(self, contexts):
         return np.eye(21)[[int(self.states(context).max()) for context in contexts]]
@@ -234,16 +244,20 @@ def test_the_experiments_find_a_planted_counter(llama, monkeypatch):
     monkeypatch.setattr("analysis.countscope.experiments.CountScope", Counter)
     names = ["total", "per-item", "continued", "maximum", "additivity", "types"]
     found = run_experiments(llama.pointer, experiments=names, wording=SHORT, samples=1, pairs=5)["experiments"]
-    alone = [it for it in found["total"] if it["moved"] == "alone"]
-    assert {(it["accuracy"], round(9 * it["shuffled_accuracy"], 6)) for it in alone} == {(1, 1)}
-    assert all(it["counts"][it["position"]] == 1 for it in found["per-item"])
+    alone = [record for record in found["total"] if record["moved"] == "alone"]
+    assert {(record["accuracy"], round(9 * record["shuffled_accuracy"], 6)) for record in alone} == {(1, 1)}
+    assert all(record["counts"][record["position"]] == 1 for record in found["per-item"])
     for name in ("continued", "maximum"):
-        assert {(it["patched"], it["ci"]) for it in found[name]} == {("both", 1), ("elements", 1), ("separators", 0)}
-    assert {it["p_next"] for it in found["continued"]} == {1, None}
-    assert {it["ci"] for it in found["additivity"]} == {1}
+        assert {(record["patched"], record["ci"]) for record in found[name]} == {
+            ("both", 1),
+            ("elements", 1),
+            ("separators", 0),
+        }
+    assert {record["p_next"] for record in found["continued"]} == {1, None}
+    assert {record["ci"] for record in found["additivity"]} == {1}
     elsewhere = run_experiments(llama.pointer, experiments=["types"], wording=SHORT, carrier="separator")
-    assert {it["p_all"] for it in elsewhere["experiments"]["types"]} == {0}
-    assert {(it["p_all"], it["p_kind"], it["p_group"]) for it in found["types"]} == {(1, 0, 0)}
+    assert {record["p_all"] for record in elsewhere["experiments"]["types"]} == {0}
+    assert {(record["p_all"], record["p_kind"], record["p_group"]) for record in found["types"]} == {(1, 0, 0)}
 
 
 @pytest.mark.parametrize(("family", "other"), [("qwen2", "image"), ("qwen2_vl", "text")])
@@ -253,7 +267,9 @@ def test_the_command_runs_every_experiment_that_suits(family, other, tmp_path, c
     words = ["--config", tmp_path / "small.yaml", "--max-pixels", 30_000, "--batch-size", 32]
     command("analyze", "countscope", tmp_path / "model", "--out", tmp_path / "out", *words)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
-    assert set(results["experiments"]) == {name for name, it in EXPERIMENTS.items() if it.only != other} - {"trace"}
+    assert set(results["experiments"]) == {
+        name for name, experiment in EXPERIMENTS.items() if experiment.modality != other
+    } - {"trace"}
     if other == "image":
         assert_figures_match_files(tmp_path / "out", results)
     page = (tmp_path / "out" / "report.html").read_text()
@@ -265,9 +281,9 @@ def test_a_pointing_model_has_its_trace_read(trained_run, tmp_path):
     command("analyze", "countscope", trained_run, "--out", tmp_path / "out", "--limit", 30)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert (list(results["experiments"]), results["plain"][0]["n"]) == (["trace"], 30)
-    lines = [(it["part"], it["position"]) for it in results["experiments"]["trace"]]
+    lines = [(record["part"], record["position"]) for record in results["experiments"]["trace"]]
     assert lines == [(part, position) for part in ("whole point", "coordinates") for position in (1, 2)]
-    assert all(sum(it["counts"]) > 0.9 for it in results["experiments"]["trace"])
+    assert all(sum(record["counts"]) > 0.9 for record in results["experiments"]["trace"])
 
 
 def test_mistakes_are_named(llama, tmp_path, capsys):
@@ -289,6 +305,6 @@ def test_mistakes_are_named(llama, tmp_path, capsys):
 def test_the_total_is_read_from_a_model_that_counts(tmp_path):
     run_recipe(tmp_path / "run", "list_count")
     results = run_experiments(Pointer(tmp_path / "run" / "direct"), experiments=["total"])
-    assert np.mean([it["accuracy"] for it in results["plain"]]) >= 0.95
-    ends = [it for it in results["experiments"]["total"] if it["moved"] == "with its neighbours"]
-    assert all(it["accuracy"] > 3 * it["shuffled_accuracy"] for it in ends)
+    assert np.mean([record["accuracy"] for record in results["plain"]]) >= 0.95
+    ends = [record for record in results["experiments"]["total"] if record["moved"] == "with its neighbours"]
+    assert all(record["accuracy"] > 3 * record["shuffled_accuracy"] for record in ends)

@@ -1,4 +1,4 @@
-"""Figure 2d, and the same by layer."""
+"""The report of `interference`: Figure 2d, and the same effect by layer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,21 +7,21 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from analysis.binding.interference import GROUPS, NEUTRAL_LABEL
-from analysis.findings import BLUE, GREY, Findings, Picture, Table, cell, column, panels, whole_ticks
+from analysis.findings import BLUE, GREY, Findings, Picture, Table, column, figure_row, format_number, use_integer_ticks
 from pointing.example import Example
 
 
-def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
+def build_findings(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     overall = results["overall"]
-    rows = [[group, *(cell(overall[key][group]) for key in ("attention", "neutral"))] for group in GROUPS]
+    rows = [[group, *(format_number(overall[key][group]) for key in ("attention", "neutral"))] for group in GROUPS]
     layers = [
         [
-            str(it["layer"]),
-            *(cell(it["attention"][group]) for group in GROUPS),
-            f"{it['excess']:+.3f}",
-            f"{it['p_value']:.1g}",
+            str(entry["layer"]),
+            *(format_number(entry["attention"][group]) for group in GROUPS),
+            f"{entry['excess']:+.3f}",
+            f"{entry['p_value']:.1g}",
         ]
-        for it in results["layers"]
+        for entry in results["layers"]
     ]
     return Findings(
         "Binding interference",
@@ -33,9 +33,9 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
         [
             Picture(
                 "interference.png",
-                _figure(results),
+                _plot_interference(results),
                 f'Figure 2d, per object. The question is "{results["prompt"]}", and the neutral one asks for a '
-                f'"{NEUTRAL_LABEL}" in the same image. The band is a standard error over scenes.',
+                f'"{NEUTRAL_LABEL}" in the same image. The band shows the standard error over scenes.',
             )
         ],
         [
@@ -45,8 +45,8 @@ def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     )
 
 
-def _figure(results: dict[str, Any]) -> Figure:
-    figure, (left, right) = panels(2)
+def _plot_interference(results: dict[str, Any]) -> Figure:
+    figure, (left, right) = figure_row(2)
     for shift, key, color, label in ((-0.2, "attention", BLUE, "question"), (0.2, "neutral", GREY, "neutral question")):
         heights = np.array(list(results["overall"][key].values()), dtype=float)
         left.bar(np.arange(len(GROUPS)) + shift, heights, 0.4, color=color, label=label)
@@ -59,5 +59,5 @@ def _figure(results: dict[str, Any]) -> Figure:
     right.plot(excess, "o-", color=BLUE, markersize=4)
     right.fill_between(range(len(excess)), excess - error, excess + error, color=BLUE, alpha=0.15, linewidth=0)
     right.set(xlabel="layer", ylabel="excess for sharing a feature")
-    whole_ticks(right.xaxis)
+    use_integer_ticks(right.xaxis)
     return figure

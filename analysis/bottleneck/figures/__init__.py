@@ -1,1 +1,1 @@
-"""Each analysis's results as pictures, tables and a few sentences."""
+"""Turns the results of each analysis into figures, tables and a short summary."""

@@ -1,4 +1,4 @@
-"""Figures 5 (attractors) and 10 (true against predicted)."""
+"""The report of `errors`: Figure 5 (attractors) and Figure 10 (predicted against true counts)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,81 +6,97 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from analysis.findings import BLUE, GREY, ORANGE, Findings, Picture, Table, cell, column, panels, whole_ticks
+from analysis.findings import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Findings,
+    Picture,
+    Table,
+    column,
+    figure_row,
+    format_number,
+    use_integer_ticks,
+)
 from pointing.errors import UserError
 from pointing.example import Example
 
 _HEADROOM = 1.5
 
 
-def present(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
-    kinds = results["modalities"]
+def build_findings(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
+    modalities = results["modalities"]
     if not examples:
         raise UserError("`examples` is empty; pass the examples that were analysed")
     rows = [
         [
-            it["modality"],
-            str(it["n"]),
-            f"{it['accuracy']:.1%}",
-            cell(it["bias"]),
-            cell(it["spread"]),
-            str(it["unanswered"]),
+            entry["modality"],
+            str(entry["n"]),
+            f"{entry['accuracy']:.1%}",
+            format_number(entry["bias"]),
+            format_number(entry["spread"]),
+            str(entry["unanswered"]),
         ]
-        for it in kinds
+        for entry in modalities
     ]
     return Findings(
-        "The shape of errors",
+        "Counting errors",
         [
-            f"In {it['modality']}, wrong answers fall most on "
-            + ", ".join(f"{own['answer']} ({own['share']:.0%})" for own in it["attractors"][:3])
+            f"In {entry['modality']}, the most common wrong answers are "
+            + ", ".join(f"{attractor['answer']} ({attractor['share']:.0%})" for attractor in entry["attractors"][:3])
             + "."
-            for it in kinds
-            if it["attractors"]
+            for entry in modalities
+            if entry["attractors"]
         ],
         [
             Picture(
                 "heatmap.png",
-                _heatmaps(kinds, results["limits"], max(example.count for example in examples)),
-                "Figure 10. The orange line is the mean answer, with its standard deviation. Dotted lines end the "
-                "regimes id and ve. Answers above the top are drawn at it.",
+                _plot_heatmaps(modalities, results["limits"], max(example.count for example in examples)),
+                "Figure 10. The orange line is the mean answer, with its standard deviation. Dotted lines mark the "
+                "ends of the id and ve regimes. Larger answers are clipped to the top row.",
             ),
-            Picture("attractors.png", _attractors(kinds), "Figure 5: the commonest wrong answers."),
+            Picture("attractors.png", _plot_attractors(modalities), "Figure 5: the most common wrong answers."),
         ],
         [Table("By modality", [["modality", "n", "accuracy", "bias", "spread", "no answer"], *rows])],
     )
 
 
-def _heatmaps(kinds: list[dict[str, Any]], limits: Sequence[int], most: int) -> Figure:
-    figure, row = panels(len(kinds), height=4.2)
-    for axes, kind in zip(row, kinds, strict=True):
-        entries = kind["by_count"]
-        top = max([most, *(min(max(it["answers"]), int(_HEADROOM * most)) for it in entries)])
-        shares = np.zeros((top + 1, most + 1))
-        for it in entries:
-            np.add.at(shares[:, it["count"]], [min(said, top) for said in it["answers"]], 1 / len(it["answers"]))
-        shown = axes.imshow(shares, origin="lower", aspect="auto", cmap="Blues", vmin=0, vmax=1)
+def _plot_heatmaps(modalities: list[dict[str, Any]], limits: Sequence[int], max_count: int) -> Figure:
+    figure, all_axes = figure_row(len(modalities), height=4.2)
+    for axes, modality in zip(all_axes, modalities, strict=True):
+        entries = modality["by_count"]
+        max_answer = max([max_count, *(min(max(entry["answers"]), int(_HEADROOM * max_count)) for entry in entries)])
+        shares = np.zeros((max_answer + 1, max_count + 1))
+        for entry in entries:
+            clipped = [min(answer, max_answer) for answer in entry["answers"]]
+            np.add.at(shares[:, entry["count"]], clipped, 1 / len(clipped))
+        heatmap = axes.imshow(shares, origin="lower", aspect="auto", cmap="Blues", vmin=0, vmax=1)
         counts, spread = column(entries, "count"), column(entries, "spread")
         means = counts + column(entries, "bias")
-        axes.plot([0, most], [0, most], color=GREY, linewidth=0.8)
+        axes.plot([0, max_count], [0, max_count], color=GREY, linewidth=0.8)
         axes.plot(counts, means, color=ORANGE, linewidth=1)
         axes.fill_between(counts, means - spread, means + spread, color=ORANGE, alpha=0.15, linewidth=0)
         for limit in limits:
             axes.axvline(limit + 0.5, color=GREY, linestyle=":")
         axes.set(
-            title=kind["modality"],
+            title=modality["modality"],
             xlabel="true count",
             ylabel="answer",
-            xlim=(-0.5, most + 0.5),
-            ylim=(-0.5, top + 0.5),
+            xlim=(-0.5, max_count + 0.5),
+            ylim=(-0.5, max_answer + 0.5),
         )
-        whole_ticks(axes.xaxis, axes.yaxis)
-    figure.colorbar(shown, ax=row, label="share of a true count's answers")
+        use_integer_ticks(axes.xaxis, axes.yaxis)
+    figure.colorbar(heatmap, ax=all_axes, label="fraction of answers per true count")
     return figure
 
 
-def _attractors(kinds: list[dict[str, Any]]) -> Figure:
-    figure, row = panels(len(kinds), height=2.8)
-    for axes, kind in zip(row, kinds, strict=True):
-        axes.bar([str(it["answer"]) for it in kind["attractors"]], column(kind["attractors"], "share"), color=BLUE)
-        axes.set(title=kind["modality"], xlabel="answer", ylabel="share of wrong answers", ylim=(0, 1))
+def _plot_attractors(modalities: list[dict[str, Any]]) -> Figure:
+    figure, all_axes = figure_row(len(modalities), height=2.8)
+    for axes, modality in zip(all_axes, modalities, strict=True):
+        axes.bar(
+            [str(entry["answer"]) for entry in modality["attractors"]],
+            column(modality["attractors"], "share"),
+            color=BLUE,
+        )
+        axes.set(title=modality["modality"], xlabel="answer", ylabel="fraction of wrong answers", ylim=(0, 1))
     return figure
