@@ -132,8 +132,9 @@ def test_each_analysis_runs_on_a_toy_run(toy_run, tmp_path):
     examples = [example for split in dataset.test_splits([]) for example in dataset.examples(split)]
     for results in (hidden, steering, errors, circuits):
         assert_figures_match_files(tmp_path / results["analysis"], results, examples)
-    with pytest.raises(UserError, match="`examples` is empty"):
-        analysis.figures_for("errors", errors)
+    for too_few in ([], [example for example in examples if example.count < 2]):
+        with pytest.raises(UserError, match="does not cover the counts"):
+            analysis.figures_for("errors", errors, too_few)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "molmo2"])

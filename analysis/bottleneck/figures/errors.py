@@ -26,8 +26,10 @@ _HEADROOM = 1.5
 
 def build_findings(results: dict[str, Any], examples: Sequence[Example]) -> Findings:
     modalities = results["modalities"]
-    if not examples:
-        raise UserError("`examples` is empty; pass the examples that were analysed")
+    max_count = max((example.count for example in examples), default=-1)
+    analysed_counts = [entry["count"] for modality in modalities for entry in modality["by_count"]]
+    if max_count < max(analysed_counts, default=0):
+        raise UserError("`examples` does not cover the counts in the results; pass the examples that were analysed")
     rows = [
         [
             entry["modality"],
@@ -51,7 +53,7 @@ def build_findings(results: dict[str, Any], examples: Sequence[Example]) -> Find
         [
             Picture(
                 "heatmap.png",
-                _plot_heatmaps(modalities, results["limits"], max(example.count for example in examples)),
+                _plot_heatmaps(modalities, results["limits"], max_count),
                 "Figure 10. The orange line is the mean answer, with its standard deviation. Dotted lines mark the "
                 "ends of the id and ve regimes. Larger answers are clipped to the top row.",
             ),
