@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pointing.atomic import write_json
 from pointing.config import FORMAT_VERSION, validate_as, read_versioned_json
 from pointing.dataset import Dataset
+from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.traces.reply import Reply
@@ -44,7 +45,8 @@ def validation_history(log: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for match in filter(None, map(pattern.fullmatch, line)):
             entry = entries.setdefault((line["step"], match[1]), {"step": line["step"], "split": match[1]})
             entry[match[2]] = line[match[0]]
-    return list(entries.values())
+    # A resumed trainer has sorted the keys of its earlier lines.
+    return sorted(entries.values(), key=lambda entry: (entry["step"], entry["split"] != VALIDATION_SPLIT, entry["split"]))
 
 
 def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> str:

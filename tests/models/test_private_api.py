@@ -1,4 +1,4 @@
-"""What Pointing assumes about undocumented parts of other libraries. A failure here means that an upgrade changed one."""
+"""What Pointing assumes about undocumented parts of other libraries. A failure means that an upgrade changed one."""
 
 import inspect
 import re

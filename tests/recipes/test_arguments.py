@@ -102,7 +102,7 @@ def test_accumulation_steps_set_the_global_batch_as_in_stock_trl():
         ({"packing": True}, "already packed"),
         ({"deepspeed": "zero9"}, "zero2, zero3, zero3_offload"),
         ({"deepspeed": "zero2"}, "needs a launcher"),
-        ({"architecture": "{layer: 2}"}, "architecture: layer: unknown key"),
+        ({"architecture": "{layer: 2}"}, "architecture.layer: unknown key"),
         ({"scenes": "{diversity: extreme}"}, "diversity"),
         ({"eval_splits": "tset"}, "no split 'tset'"),
         ({"use_peft": True}, "LoRA adapts a pretrained model"),
