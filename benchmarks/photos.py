@@ -53,9 +53,9 @@ def compare(run: Path, split: str, radius: float | None, seconds: float | None) 
         models[f"heat map, {steps} steps"] = predictions
     table = [["model", "label", "F1", "precision", "recall", "count error"]]
     for name, predictions in models.items():
-        scores = {label: strict_scores(own, radius) for label, own in _by_label(predictions).items()}
+        scores = {label: strict_scores(pairs, radius) for label, pairs in _by_label(predictions).items()}
         scores |= {"mean": np.mean(list(scores.values()), axis=0)} if len(scores) > 1 else {}
-        table += [[name, label, *(f"{score:.3f}" for score in own)] for label, own in scores.items()]
+        table += [[name, label, *(f"{score:.3f}" for score in values)] for label, values in scores.items()]
     return f"{split}, after {log['train_runtime']:.0f} seconds of training\n{format_table(table, words=2)}"
 
 
@@ -67,8 +67,8 @@ def strict_scores(predictions: Predictions, radius: float | None) -> np.ndarray:
         if radius is None and not all(item.box for item in objects):
             raise UserError("these objects have no boxes, so give --radius")
         reach = [radius or np.ptp(np.reshape(item.box or (), (2, 2)), axis=0).mean() / 2 for item in objects]
-        said, true = (np.array([(it.x, it.y) for it in group]).reshape(-1, 2) for group in (points, objects))
-        near = np.linalg.norm(said[:, None] - true, axis=-1) <= reach
+        predicted, true = (np.array([(item.x, item.y) for item in group]).reshape(-1, 2) for group in (points, objects))
+        near = np.linalg.norm(predicted[:, None] - true, axis=-1) <= reach
         hits += near[linear_sum_assignment(near, maximize=True)].sum()
     found, counts = np.array([(len(points), example.count) for example, points in predictions]).T
     shares = hits / np.maximum([(found.sum() + counts.sum()) / 2, found.sum(), counts.sum()], 1)
@@ -95,7 +95,7 @@ def _detector(
             yield from ((question.key, found[question.label]) for question in photo.questions)
 
     validation, rule = _by_label(list(predictions(VALIDATION_SPLIT))), HitRule.for_dataset(dataset)
-    thresholds = {label: choose_threshold(own, rule) for label, own in validation.items()}
+    thresholds = {label: choose_threshold(pairs, rule) for label, pairs in validation.items()}
     return steps, [
         (row, tuple(point for point in points if (point.confidence or 0) >= thresholds[row.query]))
         for row, points in predictions(split, rows)

@@ -56,7 +56,7 @@ def take_turns(commands: Mapping[str, Sequence[Any]], repeats: int) -> dict[str,
 def comparison(runs: Mapping[str, list[dict[str, Any]]], items: int, unit: str, check: str) -> str:
     """Medians, with the first contender as the reference. `check` is a figure that shows they did the same work."""
     rates = {name: sorted(items / one["seconds"] for one in repeats) for name, repeats in runs.items()}
-    ours = statistics.median(next(iter(rates.values())))
+    reference_rate = statistics.median(next(iter(rates.values())))
     rows = [["", f"{unit}/s", "range", "ours is faster by", "peak GB", check]]
     for name, repeats in runs.items():
         rate, peak = statistics.median(rates[name]), statistics.median(one["peak"] for one in repeats)
@@ -65,5 +65,7 @@ def comparison(runs: Mapping[str, list[dict[str, Any]]], items: int, unit: str, 
             if rate < 100
             else f"{rates[name][0]:.0f}-{rates[name][-1]:.0f}"
         )
-        rows.append([name, f"{rate:.4g}", spread, f"{ours / rate:.2f}x", f"{peak / 1e9:.2f}", str(repeats[0][check])])
+        rows.append(
+            [name, f"{rate:.4g}", spread, f"{reference_rate / rate:.2f}x", f"{peak / 1e9:.2f}", str(repeats[0][check])]
+        )
     return format_table(rows)

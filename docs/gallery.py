@@ -12,9 +12,11 @@ tiles = []
 for name in (name for name in TASKS if name not in ("comparison", "lists")):
     for preset in ("paper", "tiny"):
         task = load_task(name, preset)
-        shown = [split for split in task.splits if task.sample(0, split, 0).image is not None]
-        for split in (shown[0], shown[-1]):
+        image_splits = [split for split in task.splits if task.sample(0, split, 0).image is not None]
+        for split in (image_splits[0], image_splits[-1]):
             example = task.sample(0, split, 12 if name == "boards" else 2)
-            picture = draw_points(decode_image(example.image or b""), Trace.of(example).points * (split != shown[0]))
+            picture = draw_points(
+                decode_image(example.image or b""), () if split == image_splits[0] else Trace.of(example).points
+            )
             tiles.append((picture, f"{name} {preset}, {split}: {example.count} {example.query}"))
 contact_sheet(tiles).save(Path(__file__).with_name("tasks.png"), optimize=True)

@@ -1,4 +1,4 @@
-"""What the terminal shows. Notes and progress go to stderr, from the first rank only."""
+"""Terminal output. Notes and progress bars go to stderr, from rank 0 only."""
 
 import logging
 import os
@@ -76,15 +76,17 @@ def progress(items: Iterable[Any] | None, what: str, *, total: int | None = None
 
 
 def close_progress() -> None:
-    """End the bars of work that was cut short, so that a last message has its own line."""
+    """Close the progress bars of interrupted work, so that an error message starts on its own line."""
     for bar in list(_bars):
         bar.close()
 
 
 def format_table(rows: Sequence[Sequence[str]], words: int = 1) -> str:
-    """Columns of equal width: the first `words` to the left, and the numbers after them to the right."""
+    """Align rows in columns. The first `words` columns are left-aligned text, and the others right-aligned numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join(cell.ljust(widths[at]) if at < words else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        "  ".join(
+            cell.ljust(widths[index]) if index < words else cell.rjust(widths[index]) for index, cell in enumerate(row)
+        )
         for row in rows
     )

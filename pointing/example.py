@@ -1,4 +1,4 @@
-"""One question about one image."""
+"""`Example`, the unit of every dataset: one question about one image, with its labelled objects."""
 
 from dataclasses import dataclass
 
@@ -43,7 +43,7 @@ class Example:
     answer: Answer
     objects: tuple[SceneObject, ...] | None
     text: str | None = None
-    """What is to be read, in place of the image or beside it. It goes before the prompt."""
+    """Text to read instead of the image, or with it. It is placed before the prompt."""
 
     @property
     def size(self) -> Size:
@@ -55,14 +55,14 @@ class Example:
 
     @property
     def count(self) -> int:
-        """The objects counted, or the targets of a search. Results are grouped by it."""
+        """The number of counted objects, or of targets in a search. Results are grouped by it."""
         if self.objects is None:
             return int(self.answer)
         return sum(item.label == self.query for item in self.objects) if self.is_search else len(self.objects)
 
     @property
     def route(self) -> tuple[SceneObject, ...]:
-        """What a trace points at: the objects by x and then y, up to the first target of a search."""
+        """The objects that a trace points at, sorted by x and then y. A search stops at its first target."""
         objects = sorted(self.objects or (), key=lambda item: (item.x, item.y))
-        found = (at for at, item in enumerate(objects, 1) if self.is_search and item.label == self.query)
+        found = (index for index, item in enumerate(objects, 1) if self.is_search and item.label == self.query)
         return tuple(objects[: next(found, None)])

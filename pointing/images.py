@@ -1,4 +1,4 @@
-"""Image files to upright RGB pixels, and back."""
+"""Decoding images to upright RGB pixels, and encoding them as PNG."""
 
 import io
 import os
@@ -32,7 +32,7 @@ def read_image_file(path: Path) -> bytes:
 
 
 def decode_image(data: bytes, source: object = "image") -> Image.Image:
-    """The picture as a viewer shows it: turned by its EXIF orientation, with transparency over white."""
+    """Decode a file as a viewer shows it: rotated by its EXIF orientation, with transparency over white."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         if image.format == "EPS":
@@ -64,7 +64,10 @@ def verified_size(data: bytes, source: object) -> tuple[int, int]:
 
 
 def portable_image(data: bytes, source: object) -> tuple[bytes, tuple[int, int]]:
-    """The file itself if any reader would see the same upright RGB pixels, and else those as a PNG; and their size."""
+    """An image file that every reader decodes to the same upright RGB pixels, and its size.
+
+    A plain PNG or JPEG is returned unchanged. Anything else is converted to PNG.
+    """
     picture, stored = decode_image(data, source), Image.open(io.BytesIO(data))
     plain = stored.format in _PORTABLE and stored.mode == "RGB" and not stored.has_transparency_data
     upright = plain and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
@@ -72,7 +75,7 @@ def portable_image(data: bytes, source: object) -> tuple[bytes, tuple[int, int]]
 
 
 def is_stack(data: bytes) -> bool:
-    """Whether a TIFF has further planes, of which `decode_image` gives the first. A pyramid's smaller pages are not."""
+    """Whether a TIFF has several planes, of which `decode_image` reads only the first. A pyramid is not a stack."""
     with suppress(OSError, EOFError, SyntaxError, ValueError), Image.open(io.BytesIO(data), formats=["TIFF"]) as image:
         size = image.size
         image.seek(1)

@@ -1,4 +1,4 @@
-"""A user's own Python file, which holds a task or a trace format. It runs only when the user names it."""
+"""Loading a user's Python file that defines a task or a trace format. It runs only when the user names it."""
 
 import hashlib
 import importlib.util
@@ -42,8 +42,8 @@ def load_plugin(path: str | Path) -> ModuleType:
 def plugin_class(path: str, base: type) -> Any:
     """The one subclass of `base` that the file defines."""
     module = load_plugin(path)
-    own = [kind for _, kind in inspect.getmembers(module, inspect.isclass) if kind.__module__ == module.__name__]
-    found = [kind for kind in own if issubclass(kind, base)]
+    defined = [kind for _, kind in inspect.getmembers(module, inspect.isclass) if kind.__module__ == module.__name__]
+    found = [kind for kind in defined if issubclass(kind, base)]
     usable = [kind for kind in found if not inspect.isabstract(kind)]
     if found and not usable:
         raise UserError(f"{path}: {found[0].__name__} lacks {', '.join(sorted(vars(found[0])['__abstractmethods__']))}")

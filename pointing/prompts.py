@@ -16,5 +16,5 @@ def check_prompt(template: str) -> str:
 
 
 def fill_prompt(template: str, label: str, text: str | None = None) -> str:
-    """`text` is an example's own, which stands before the question as an image does."""
+    """Fill in the label. An example's `text` goes before the question, as an image does."""
     return (f"{text}\n" if text else "") + template.replace("{label}", label)

@@ -143,7 +143,7 @@ def _plot_emergence(records: list[Record]) -> Figure:
     probabilities = [column(depth_records, "p_position") for depth_records in depths.values()]
     _plot_heatmap(axes, probabilities, "decoded P(position)", vmin=0, vmax=1)
     axes.set_yticks(range(1, len(depths) + 1), map(format_number, depths))
-    axes.set(xlabel="item", ylabel="layers patched, as a fraction of depth")
+    axes.set(xlabel="position in the list", ylabel="layers patched, as a fraction of depth")
     return figure
 
 

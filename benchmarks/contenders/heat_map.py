@@ -70,9 +70,9 @@ class HeatMapDetector(nn.Module):
             # It takes more steps than the run did, so later passes over the run's order get fresh draws.
             laps, row = divmod(step, len(order))
             draws = zip(order[row].tolist(), (epochs[row] + laps * (epochs.max() + 1)).tolist(), strict=True)
-            batch = [shown for draw in draws if (shown := self.prepared.conversations.get(*draw).shown)]
-            logits = self([shown.load_image() for shown in batch if shown.load_image])
-            targets = torch.from_numpy(np.stack([self._target(shown) for shown in batch]))
+            batch = [augmented for draw in draws if (augmented := self.prepared.conversations.get(*draw).augmented)]
+            logits = self([augmented.load_image() for augmented in batch if augmented.load_image])
+            targets = torch.from_numpy(np.stack([self._target(augmented) for augmented in batch]))
             optimizer.zero_grad()
             nn.functional.binary_cross_entropy_with_logits(logits, targets).backward()
             nn.utils.clip_grad_norm_(trained, args.max_grad_norm)
@@ -88,14 +88,16 @@ class HeatMapDetector(nn.Module):
         heat = torch.cat([self(batch).sigmoid() for batch in batches])
         heat = heat * (heat == nn.functional.max_pool2d(heat, 5, 1, 2)) * (heat > _LEAST_PEAK)
 
-        def peaks(tile: Tile, own: np.ndarray) -> list[Point]:
-            rows, columns = own.nonzero()
+        def peaks(tile: Tile, heat_map: np.ndarray) -> list[Point]:
+            rows, columns = heat_map.nonzero()
             positions = tiling.to_photo(tile, STRIDE * (np.column_stack([columns, rows]) + 0.5))
-            return [Point(x, y, confidence=it) for (x, y), it in zip(positions, own[rows, columns], strict=True)]
+            return [
+                Point(x, y, confidence=peak) for (x, y), peak in zip(positions, heat_map[rows, columns], strict=True)
+            ]
 
         return {
             label: merge_points(
-                [(tile, peaks(tile, own)) for tile, own in zip(tiles, heat[:, number].numpy(), strict=True)],
+                [(tile, peaks(tile, heat_map)) for tile, heat_map in zip(tiles, heat[:, number].numpy(), strict=True)],
                 image.size,
                 merging_radius(self.crops, label, tiles[0]),
                 min_confidence=0,
@@ -103,12 +105,12 @@ class HeatMapDetector(nn.Module):
             for number, label in enumerate(self.labels)
         }
 
-    def _target(self, shown: SourceExample) -> np.ndarray:
+    def _target(self, augmented: SourceExample) -> np.ndarray:
         """(labels, rows, columns): a Gaussian on each object of every label."""
         centres = STRIDE * (np.arange(self.crops.crop_size // STRIDE) + 0.5)
         target = np.zeros((len(self.labels), len(centres), len(centres)), dtype=np.float32)
-        asked = [(item, shown.example.query) for item in shown.example.objects or ()]
-        for item, label in [*asked, *((item, item.label) for item in shown.other_objects)]:
+        asked = [(item, augmented.example.query) for item in augmented.example.objects or ()]
+        for item, label in [*asked, *((item, item.label) for item in augmented.other_objects)]:
             sigma = max(_SIGMA_PER_SIDE * self.crops.scale * self.crops.object_sizes[label], _LEAST_SIGMA)
             blob = np.exp(-((centres - item.x) ** 2 + (centres[:, None] - item.y) ** 2) / (2 * sigma**2))
             np.maximum(target[self.labels.index(label)], blob, out=target[self.labels.index(label)])

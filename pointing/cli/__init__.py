@@ -15,7 +15,7 @@ COMMANDS = {
     "sweep": ("recipes.sweeps.commands:sweep", "run a recipe over settings and seeds, and compare"),
     "generate": ("data_gen.commands:generate", "draw a synthetic dataset"),
     "import": ("data_gen.importers.commands:import_", "turn labelled photos or a public set into a dataset"),
-    "preview": ("pointing.cli.reports:preview", "draw a few rows of a dataset with their points"),
+    "preview": ("pointing.cli.reports:preview", "draw a few examples of a dataset with their points"),
     "export": ("pointing.cli.export:export", "write a dataset as conversations for other trainers"),
     "eval": ("pointing.cli.inference:evaluate", "score a model or a run on a dataset"),
     "predict": ("pointing.cli.inference:predict", "point at and count the objects in image files and folders"),

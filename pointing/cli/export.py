@@ -46,8 +46,8 @@ def export(argv: list[str]) -> None:
         draft.mkdir()
         for split in splits:
             turns = partial(conversation_turns, dataset, split, style, prompt, canvas)
-            shown = progress(turns(), f"export {split}", total=dataset.rows(split), unit="rows")
-            if rows := trl.write_split(draft, split, shown):
+            tracked = progress(turns(), f"export {split}", total=dataset.rows(split), unit="examples")
+            if rows := trl.write_split(draft, split, tracked):
                 sharegpt.write_split(draft, split, turns())
                 written[split] = rows
             if rows < dataset.rows(split):

@@ -22,7 +22,7 @@ def evaluate(argv: list[str]) -> None:
     parser.add_argument(
         "--split", action="append", metavar="NAME", help="repeatable (default: all but the training ones)"
     )
-    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N rows of each split")
+    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N examples of each split")
     parser.add_argument(
         "--radius",
         type=positive_number,

@@ -18,12 +18,12 @@ MAX_PREVIEW_ROWS = 400
 
 def preview(argv: list[str]) -> None:
     parser = CommandParser(
-        "preview", "Draw the first rows of each split, with their points.", "data/cells --out cells.png"
+        "preview", "Draw the first examples of each split, with their points.", "data/cells --out cells.png"
     )
     parser.add_argument("dataset", type=Path, metavar="DATASET")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.png")
     parser.add_argument("--split", metavar="NAME", help="only this split")
-    parser.add_argument("--limit", type=positive, default=4, metavar="N", help="rows of each split (default: 4)")
+    parser.add_argument("--limit", type=positive, default=4, metavar="N", help="examples of each split (default: 4)")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
     flags = parser.read(argv)
 

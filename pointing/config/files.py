@@ -75,7 +75,7 @@ def parse_yaml(data: bytes, source: object) -> dict[str, Any]:
 
 
 def _check_extent(values: dict[str, Any], source: object) -> None:
-    """Aliases let a few lines stand for billions of values, or for a list that holds itself."""
+    """Limit depth and size. With aliases, a few lines can stand for billions of values, or for a circular list."""
     level: list[Any] = [values]
     for _ in range(MAX_YAML_DEPTH):
         groups = [group.values() if isinstance(group, dict) else group for group in level]

@@ -1,4 +1,4 @@
-"""A dataset's README.md. Its YAML header tells `datasets` where the splits are, and us what they hold."""
+"""The dataset card, README.md. Its YAML header lists the splits for `datasets`, and their statistics for Pointing."""
 
 import re
 from pathlib import Path
@@ -46,7 +46,7 @@ def shard_pattern(split: str) -> str:
 
 
 def hub_header(files: dict[str, str], content_hash: str) -> dict[str, Any]:
-    """What tells `datasets.load_dataset` the `files` of each split."""
+    """The part of the header that tells `datasets.load_dataset` which files belong to each split."""
     data_files = [{"split": split, "path": path} for split, path in files.items()]
     # `datasets` keys its cache on this block. Without the hash it returns the rows of an earlier dataset.
     return {"configs": [{"config_name": "default", "description": content_hash, "data_files": data_files}]}

@@ -17,7 +17,7 @@ from pointing.example import Example
 from pointing.prompts import PROMPT_KEYS
 
 TEXT_SPLIT = "train_text"
-"""Text-only training rows. If a dataset has them, they are its text replay."""
+"""The split of text-only training examples. If a dataset has it, text replay draws from it."""
 VALIDATION_SPLIT = "val"
 TRAINING_SPLITS = ("train", TEXT_SPLIT)
 
@@ -67,12 +67,15 @@ class Dataset:
         return set(self.label_counts(split))
 
     def label_counts(self, split: str) -> Counter[str]:
-        """How many rows of a split ask about each label, in order of first appearance."""
+        """The number of examples with each label in a split, in order of first appearance."""
         columns = (_open_shard(path).read(["query"], use_threads=False)["query"] for path in self._shards(split))
         return Counter(label for column in columns for label in column.to_pylist())
 
     def test_splits(self, asked: Sequence[str] = (), *, or_train: bool = False) -> list[str]:
-        """The splits `asked` for, or else all but the training ones. With `or_train`, `train` if there is no other."""
+        """The splits to evaluate on: those `asked` for, or by default all but the training splits.
+
+        If there are only training splits, `or_train` returns those instead of raising an error.
+        """
         for split in asked:
             self.rows(split)
         splits = list(dict.fromkeys(asked)) or [split for split in self.splits if split not in TRAINING_SPLITS]

@@ -40,8 +40,10 @@ def from_row(row: dict[str, Any]) -> Example:
     image, objects = row.get("image"), row["objects"]
     if objects is not None:
         objects = tuple(
-            SceneObject(it["x"], it["y"], it["label"], it["box"] and tuple(it["box"]), it["shape"], it["color"])
-            for it in objects
+            SceneObject(
+                item["x"], item["y"], item["label"], item["box"] and tuple(item["box"]), item["shape"], item["color"]
+            )
+            for item in objects
         )
     row.update(image=image and image["bytes"], objects=objects)
     return Example(**row)

@@ -17,7 +17,7 @@ MAX_VALIDATION_IMAGES = 200
 
 
 def image_key(row: Example) -> bytes:
-    """An image is known by its content, so that copies of it stay on one side of a split."""
+    """Identify an image by its content, so that copies of it end up in the same split."""
     return hashlib.sha256(row.image or row.image_id.encode()).digest()
 
 
@@ -35,7 +35,7 @@ def validation_images(training: Iterable[tuple[bytes, Example]]) -> set[bytes]:
 
 def with_validation_split(dataset: Dataset, folder: Path) -> Dataset:
     """Write a copy of `dataset` in which some images of `train` have moved to `val`."""
-    rows = progress(dataset.examples("train"), "hold out images", total=dataset.rows("train"), unit="rows")
+    rows = progress(dataset.examples("train"), "hold out images", total=dataset.rows("train"), unit="examples")
     held = validation_images((image_key(row), row) for row in rows)
     splits: dict[str, Iterable[Example]] = {
         "train": (row for row in dataset.examples("train") if image_key(row) not in held),
@@ -54,14 +54,14 @@ def split_by_count(
     dataset: Dataset,
     folder: str | Path,
     trained: range,
-    most: int | None = None,
-    more: Dataset | None = None,
+    max_test_count: int | None = None,
+    ood_dataset: Dataset | None = None,
     validation: bool = False,
 ) -> Dataset:
-    """Write `train` and `test_id` with counts in `trained`, and `test_ood` with higher ones, up to `most`.
+    """Write `train` and `test_id` with counts in `trained`, and `test_ood` with higher ones, up to `max_test_count`.
 
     An image goes to one split, and is known by its content. If any of its labels has a higher count, it is kept out
-    of training. `more` adds to `test_ood` only, and only images that `dataset` lacks. With `validation`, some
+    of training. `ood_dataset` adds to `test_ood` only, and only images that `dataset` lacks. With `validation`, some
     training images become `val`.
     """
     if next(dataset.examples(dataset.splits[0], images=False)).is_search:
@@ -73,14 +73,14 @@ def split_by_count(
         places |= dict.fromkeys(held, VALIDATION_SPLIT)
 
     def is_higher(row: Example) -> bool:
-        return row.count >= trained.stop and (most is None or row.count <= most)
+        return row.count >= trained.stop and (max_test_count is None or row.count <= max_test_count)
 
     def rows(split: str) -> Iterator[Example]:
         for _, key, row in _keyed(dataset, f"split {split}"):
             if places[key] == split and (is_higher(row) if split == "test_ood" else row.count in trained):
                 yield row
-        if more and split == "test_ood":
-            for _, key, row in _keyed(more, f"add {more.folder.name}"):
+        if ood_dataset and split == "test_ood":
+            for _, key, row in _keyed(ood_dataset, f"add {ood_dataset.folder.name}"):
                 if is_higher(row) and places.get(key, split) == split and (key, row.query) not in asked:
                     yield replace(row, id=f"more/{row.id}", image_id=f"more/{row.image_id}")
 
@@ -105,7 +105,7 @@ def split_by_count(
     result = write_dataset(folder, splits, dataset.card.source | {"split_by_count": counts})
     if "test_id" not in result.splits:
         warn(f"there is no test_id, as no held-out image has only counts of {counts}")
-    offered = sum(source.rows(split) for source in (dataset, more) if source for split in source.splits)
+    offered = sum(source.rows(split) for source in (dataset, ood_dataset) if source for split in source.splits)
     sizes = {split: result.rows(split) for split in result.splits}
     listed = ", ".join(f"{rows} in {split}" for split, rows in sizes.items())
     note(f"split by count: {listed}; {offered - sum(sizes.values())} rows left out, by their count or their image's")
@@ -124,7 +124,7 @@ def _place_images(dataset: Dataset, trained: range) -> dict[bytes, str]:
 
 def _keyed(dataset: Dataset, title: str) -> Iterator[tuple[str, bytes, Example]]:
     rows = ((split, image_key(row), row) for split in dataset.splits for row in dataset.examples(split))
-    return iter(progress(rows, title, total=sum(map(dataset.rows, dataset.splits)), unit="rows"))
+    return iter(progress(rows, title, total=sum(map(dataset.rows, dataset.splits)), unit="examples"))
 
 
 def _span(dataset: Dataset) -> str:

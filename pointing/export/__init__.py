@@ -1,1 +1,1 @@
-"""A dataset as conversations, for trainers other than ours."""
+"""Exporting a dataset as conversations for other trainers."""

@@ -48,7 +48,7 @@ def _record(folder: Path, turn: Turn) -> dict[str, Any]:
 
 
 def _save_image(folder: Path, data: bytes) -> str:
-    """Named by its content, so that it is kept once, and no row's id becomes a path."""
+    """Save an image under its hash, so that it is stored once and no example's id becomes a path."""
     # A phone's JPEG that carries a second picture is an MPO to Pillow.
     suffix = str(Image.open(io.BytesIO(data)).format).lower().replace("mpo", "jpeg")
     name = f"images/{hashlib.sha256(data).hexdigest()[:24]}.{suffix}"

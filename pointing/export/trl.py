@@ -17,7 +17,7 @@ _GROUP_ROWS = 32
 
 
 def write_split(folder: Path, split: str, turns: Iterable[Turn]) -> int:
-    """Returns the number of rows. With none, nothing is written."""
+    """Write one split, and return its number of conversations. An empty split leaves no file."""
     from datasets import Features, Image, List, Value  # Slow to import.
 
     messages = List({"role": Value("string"), "content": Value("string")})

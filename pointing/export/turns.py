@@ -1,4 +1,4 @@
-"""Rows as a prompt and an answer in text."""
+"""Examples rendered as a prompt and an answer."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Turn:
 def conversation_turns(
     dataset: Dataset, split: str, trace_format: TraceFormat, prompt: str, canvas: Callable[[Size], Canvas]
 ) -> Iterator[Turn]:
-    """Rows that have a count and no points are left out, unless the format has no points."""
+    """Render a split. Examples that have a count but no points are skipped if the format needs points."""
     for example in dataset.examples(split):
         if example.objects is None and trace_format.has_points:
             continue

@@ -1,4 +1,4 @@
-"""Warnings for questions that are unlike a model's training data, whose answers would otherwise be wrong in silence."""
+"""Warnings for images and labels that differ from a model's training data, whose answers would be silently wrong."""
 
 import math
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def describe_unknown_label(pointer: "Pointer", label: str) -> str:
 
 
 def describe_image_shift(pointer: "Pointer", image: Image.Image) -> str | None:
-    """How an image is unlike those that the model was trained on, as the end of a sentence. None if it is not."""
+    """A phrase that says how an image differs from the training images, or None if it does not."""
     info, crops = pointer.info, pointer.crops
     if info is None or not (sizes := info.training_data.sizes):
         return None

@@ -42,7 +42,7 @@ from pointing.traces.reply import Reply
 
 PARTIAL_NAME = ".evaluating"
 _MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
-"""Either marks a folder as an evaluation's."""
+"""A folder with either of these belongs to an evaluation."""
 
 
 def evaluate(
@@ -141,7 +141,7 @@ def evaluate_models(
 
 
 def _start_or_resume(folder: Path, evaluation: dict[str, Any]) -> bool:
-    """Whether this evaluation is already finished. Any other in the folder is refused."""
+    """Record the evaluation, and return whether it is already finished. A folder with a different one is refused."""
     plan, finished = folder / PARTIAL_NAME / "plan.json", (folder / RESULTS_NAME).exists()
     if not finished and not plan.exists():
         write_json(plan, evaluation)
@@ -168,7 +168,7 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
     with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
         replies = progress(
-            pointer.answer(group_by_image(assigned)), f"test {pointer.mode}", total=len(share), unit="rows"
+            pointer.answer(group_by_image(assigned)), f"test {pointer.mode}", total=len(share), unit="examples"
         )
         for (split, example), reply in replies:
             file.write(prediction_line(pointer.mode, split, example, reply))
@@ -180,10 +180,11 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
         labels = sorted(set().union(*map(dataset.labels, rows))) if not first.is_search else []
         DistributionShiftCheck(pointer).check(dataset.folder, decode_image(first.image, first.id), labels)
     if pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
-        most = max(dataset.card.splits[split].max_count for split in rows)
-        if pointer.chat.trace_tokens(pointer.format, most) > pointer.max_new_tokens:
+        max_count = max(dataset.card.splits[split].max_count for split in rows)
+        if pointer.chat.trace_tokens(pointer.format, max_count) > pointer.max_new_tokens:
             warn(
-                f"{pointer.max_new_tokens} new tokens may not hold {most} points; raise --max_new_tokens, or use --tile"
+                f"{pointer.max_new_tokens} new tokens may not hold {max_count} points; "
+                "raise --max_new_tokens, or use --tile"
             )
 
 

@@ -72,7 +72,7 @@ def _in_photo(points: Sequence[Point], tile: Tile, tiling: Tiling) -> list[Point
 
 _EDGE_WEIGHT = 0.01
 _REPEAT_SHARE = 0.35
-"""Two points of one tile are the same point said twice if they are within this share of the merging radius."""
+"""Two points of one tile are duplicates if they are within this fraction of the merging radius."""
 
 
 def merge_points(
@@ -92,10 +92,10 @@ def merge_points(
     Returns:
         The points, sorted by x and then y.
     """
-    points = [point for _, own in found for point in own]
+    points = [point for _, tile_points in found for point in tile_points]
     if not points:
         return ()
-    tile_of = np.repeat(np.arange(len(found)), [len(own) for _, own in found])
+    tile_of = np.repeat(np.arange(len(found)), [len(tile_points) for _, tile_points in found])
     centres, extent = np.array([tile.centre for tile, _ in found]), np.array(found[0][0].extent)
     positions = np.array([(point.x, point.y) for point in points])
     confidences = np.array([1.0 if point.confidence is None else point.confidence for point in points])
@@ -121,7 +121,7 @@ def merge_points(
 
 
 def _clusters(positions: np.ndarray, strengths: np.ndarray, tile_of: list[int], radius: float) -> list[list[int]]:
-    """Strongest first, each free point claims the nearest free point of every other tile within `radius`."""
+    """Greedy clustering. From the strongest down, a point takes each other tile's nearest point within `radius`."""
     tree, free, clusters = KDTree(positions), np.ones(len(positions), dtype=bool), []
     for seed in np.argsort(-strengths, kind="stable").tolist():
         if not free[seed]:

@@ -1,4 +1,4 @@
-"""Answering for a user's own image files, with a line of JSON for each image and label."""
+"""Prediction on a user's image files, with a line of JSON for each image and label."""
 
 import itertools
 import json
@@ -73,9 +73,9 @@ def predict_files(
 def report_files(pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], folder: Path | None) -> None:
     """Print each reply as it comes. `folder` gets the overlays, the table of counts and the table of points."""
     results, unread = predict_files(pointer, paths, labels), 0
-    shown = progress(results, "predict", total=len(paths), unit="images") if len(paths) > 1 else results
+    tracked = progress(results, "predict", total=len(paths), unit="images") if len(paths) > 1 else results
     with PredictionFolder(folder, labels, pointer.format.has_points) if folder else nullcontext() as output:
-        for path, replies in shown:
+        for path, replies in tracked:
             for label, reply in replies.items():
                 line = {"image": str(path), "label": label} | reply.to_json() | {"counted_by": pointer.counted_by}
                 print(json.dumps(line), flush=True)
@@ -93,7 +93,7 @@ def report_files(pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str
 
 
 def _images_in(folder: Path) -> Iterator[Path]:
-    """Hidden files are left out, and so are the overlays of an earlier prediction."""
+    """The images in and below a folder, without hidden files and the overlays of an earlier prediction."""
     seen: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         again = os.path.realpath(parent) in seen or (bool(seen) and holds_predictions(Path(parent)))

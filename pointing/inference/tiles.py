@@ -33,7 +33,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Tiling:
-    """How photos are cut."""
+    """The settings that determine how a photo is cut into tiles."""
 
     side: float | None
     """A tile's side in pixels of the photo. None: each view is the whole photo."""

@@ -1,4 +1,4 @@
-"""Attention over a packed row, in which no example sees another.
+"""Attention over packed sequences, in which no example attends to another.
 
 A packed row is a series of blocks, each of `count` sequences of one `length`. A block is a plain batch once it is
 reshaped, so it runs through PyTorch's own kernels with no mask, on any device.

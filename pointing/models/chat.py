@@ -19,15 +19,15 @@ _SLOT = "POINTING_SLOT"
 
 
 class Chat:
-    """One question, with or without an image, and one answer. The template is rendered once and then filled."""
+    """A model's chat template, applied to one question and one answer. It is rendered once, and then filled in."""
 
     def __init__(self, family: Family, system: str | None = None) -> None:
-        """With no `system` prompt, the template's own stands, if it has one."""
+        """Without a `system` prompt, the template's default is used, if it has one."""
         self.family, self._system = family, system
         self._tokenizer = family.tokenizer
-        self._around = {image: self._render(image).split(_SLOT) for image in (False, True)}
+        self._template_parts = {image: self._render(image).split(_SLOT) for image in (False, True)}
         answered = self._render(False, answered=True)
-        self._lead, trail = answered.removeprefix(_SLOT.join(self._around[False])).split(_SLOT)
+        self._answer_prefix, trail = answered.removeprefix(_SLOT.join(self._template_parts[False])).split(_SLOT)
         # Molmo 2's template leaves the last answer open.
         self.end_of_turn_id: int = self._tokenizer.encode(trail or self._tokenizer.eos_token, add_special_tokens=False)[
             0
@@ -35,7 +35,7 @@ class Chat:
         """The token that ends an answer. It is the last one supervised."""
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, [*special, family.image_token])))
-        self._plain(system or "")
+        self._without_control_tokens(system or "")
         self.prompt_ids = lru_cache(maxsize=1024)(self._prompt_ids)
         self.piece = lru_cache(maxsize=4096)(
             lambda token: self._tokenizer.decode([token], clean_up_tokenization_spaces=False)
@@ -50,10 +50,14 @@ class Chat:
 
     def prompt_text(self, prompt: str, has_image: bool) -> str:
         """The text to hand to the processor, up to where the answer starts."""
-        return self._plain(prompt).join(self._around[has_image])
+        return self._without_control_tokens(prompt).join(self._template_parts[has_image])
 
     def answer_text(self, answer: str) -> str:
-        return self._lead + self._plain(answer) + self._tokenizer.convert_ids_to_tokens(self.end_of_turn_id)
+        return (
+            self._answer_prefix
+            + self._without_control_tokens(answer)
+            + self._tokenizer.convert_ids_to_tokens(self.end_of_turn_id)
+        )
 
     def _prompt_ids(self, prompt: str, size: Size | None) -> np.ndarray:
         return self.encode(self._with_image(prompt, size))
@@ -68,7 +72,7 @@ class Chat:
         return text if size is None else text.replace(self.family.image_token, self.family.image_text(size))
 
     def answer_ids(self, answer: str) -> np.ndarray:
-        """Tokenised apart from the prompt, as it is when the model writes it."""
+        """The ids of an answer and its end-of-turn token, tokenized apart from the prompt as they are in generation."""
         return self.encode(self.answer_text(answer))
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -81,12 +85,12 @@ class Chat:
         text = "".join(pieces)
         return np.cumsum([len(text.lstrip()) - len(text), *map(len, pieces)])
 
-    def token_budget(self, trace_format: TraceFormat, most_objects: int) -> int:
-        """Room for a trace of twice `most_objects`, and of 50 at least. It is the same for every example."""
-        return self.trace_tokens(trace_format, max(50, 2 * most_objects)) + trace_format.free_tokens
+    def token_budget(self, trace_format: TraceFormat, max_objects: int) -> int:
+        """The default `max_new_tokens`: enough for a trace of twice `max_objects` points, and of at least 50."""
+        return self.trace_tokens(trace_format, max(50, 2 * max_objects)) + trace_format.free_tokens
 
     def trace_tokens(self, trace_format: TraceFormat, count: int) -> int:
-        """The tokens in a long-winded trace of `count` points."""
+        """An upper estimate of the number of tokens in a trace of `count` points."""
         trace = Trace((Point(888.8, 888.8, "right-arrow", "saddlebrown"),) * count, count, "brown right-arrows")
         # Resized pixels can take four digits.
         return len(self.answer_ids(trace_format.render(trace, Canvas((1000, 1000), (4000, 4000)))))
@@ -101,14 +105,14 @@ class Chat:
         backend.no_truncation()
         return backend.encode(text, add_special_tokens=False)
 
-    def _plain(self, text: str) -> str:
+    def _without_control_tokens(self, text: str) -> str:
         if token := self._special.search(text):
             raise UserError(f"{token[0]} is one of the model's control tokens, and cannot be in a prompt or a label")
         return text
 
     def _render(self, image: bool, answered: bool = False) -> str:
         slot = [{"type": "text", "text": _SLOT}]
-        messages: list[dict[str, Any]] = [{"role": "user", "content": [{"type": "image"}] * image + slot}]
+        messages: list[dict[str, Any]] = [{"role": "user", "content": [{"type": "image"}, *slot] if image else slot}]
         if self._system is not None:
             messages.insert(0, {"role": "system", "content": [{"type": "text", "text": self._system}]})
         if answered:
@@ -120,7 +124,7 @@ class Chat:
 
 
 def pad_sequences(rows: Sequence[np.ndarray], value: int, length: int | None = None) -> torch.Tensor:
-    """Arrays of (..., tokens) as (..., rows, length), padded on the right."""
+    """Stack arrays of (..., tokens) into a tensor of (..., rows, length), padded on the right."""
     length = length or max(row.shape[-1] for row in rows)
     padded = np.full((*rows[0].shape[:-1], len(rows), length), value, dtype=np.int64)
     for index, row in enumerate(rows):

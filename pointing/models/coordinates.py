@@ -31,7 +31,8 @@ class CoordinateTokens:
     def bins_of(self, x: float, y: float, size: Size) -> tuple[int, int]:
         """The x bin and the y bin of a position in an image of `size`."""
         across, down = (
-            min(max(int(at * self.bins / side), 0), self.bins - 1) for at, side in zip((x, y), size, strict=True)
+            min(max(int(position * self.bins / side), 0), self.bins - 1)
+            for position, side in zip((x, y), size, strict=True)
         )
         return across, down
 

@@ -1,4 +1,4 @@
-"""What Pointing needs to know about an architecture."""
+"""`Family`: the interface to one model architecture."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -25,16 +25,16 @@ class Family(ABC):
 
     name: ClassVar[str]
     default_trace: ClassVar[str] = "numbered"
-    """How a model that Pointing did not train is asked: in the format in which it already points, if it has one."""
+    """The trace format for a model that Pointing did not train: its native one, if it already points."""
     model_class: ClassVar[Any] = AutoModelForImageTextToText
     processor_class: ClassVar[Any] = AutoProcessor
     vision_path: ClassVar[str | None]
-    """None for a model that sees no image."""
+    """The module path of the vision tower, or None for a language model."""
     projector_paths: ClassVar[tuple[str, ...]]
-    """They may lie inside the vision tower."""
+    """The module paths of the projector, which may be inside the vision tower."""
     decoder_path: ClassVar[str]
     packs: ClassVar[bool] = True
-    """Whether the decoder's attention is purely causal, so that examples can share a row."""
+    """Whether the decoder's attention is purely causal, so that examples can be packed into one sequence."""
     batches_vision: ClassVar[bool] = False
     """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
     caches_tower: ClassVar[bool] = False
@@ -55,7 +55,7 @@ class Family(ABC):
 
     @abstractmethod
     def image_text(self, size: Size) -> str:
-        """What the processor puts in place of its image token, worked out without touching pixels."""
+        """The text that the processor expands its image token to, computed from the image's size alone."""
 
     @abstractmethod
     def token_boxes(self, size: Size) -> np.ndarray:
@@ -78,12 +78,12 @@ class Family(ABC):
 
     @property
     def image_token(self) -> str:
-        """What stands for a whole image in a chat's text."""
+        """The placeholder for a whole image in a conversation's text."""
         return self.processor.image_token
 
     @property
     def image_token_id(self) -> int:
-        """The token that an image feature takes the place of."""
+        """The id of the token that is replaced by an image feature."""
         return self.config.image_token_id
 
     def chat_text(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
@@ -144,7 +144,7 @@ class Family(ABC):
         return self.image_inputs(images)
 
     def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
-        """What the vision tower hands to the projector, for each image."""
+        """The vision tower's output for each image, which is the projector's input."""
         raise NotImplementedError
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
@@ -158,6 +158,6 @@ def grid_boxes(area: tuple[float, float, float, float], rows: int, columns: int)
 
 
 def cell_boxes(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    """(cells, 4): the cells between upright lines at `xs` and level lines at `ys`, row by row."""
+    """(cells, 4): the cells between vertical lines at `xs` and horizontal lines at `ys`, row by row."""
     row, column = np.indices((len(ys) - 1, len(xs) - 1)).reshape(2, -1)
     return np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], axis=1)

@@ -12,7 +12,7 @@ from pointing.models.family import Family
 
 
 class LanguageModel(Family):
-    """Its `processor` is its tokenizer."""
+    """A causal language model. Its `processor` is its tokenizer."""
 
     name = "language models (Llama, Qwen2, Qwen3)"
     default_trace = "plain"
@@ -54,7 +54,7 @@ class LanguageModel(Family):
             )
         # A base model, which was never taught a chat's layout.
         lines = [("Answer: " if turn["role"] == "assistant" else "") + turn["content"] for turn in turns]
-        return (self.tokenizer.bos_token or "") + "\n".join([*lines, *["Answer:"] * add_generation_prompt])
+        return (self.tokenizer.bos_token or "") + "\n".join([*lines, "Answer:"] if add_generation_prompt else lines)
 
     @property
     def verbatim_processor(self) -> Callable[..., Any]:

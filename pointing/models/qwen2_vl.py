@@ -100,7 +100,7 @@ class Qwen2VL(Family):
 
 
 class PatchProjection(nn.Conv3d):
-    """The patch embedding as the matrix product that it is: each input is exactly one kernel in size."""
+    """The patch embedding as a matrix product, which is equivalent because each input is exactly one kernel in size."""
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
         return nn.functional.linear(patches.flatten(1), self.weight.flatten(1), self.bias)[..., None, None, None]

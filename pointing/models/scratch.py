@@ -48,7 +48,7 @@ _MAX_PIXELS = 280 * 280
 
 
 def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, always: Iterable[str] = ()) -> Any:
-    """Whole pieces for `always` and for what `corpus` holds, and single characters for any other ASCII text."""
+    """A tokenizer with a token for each piece of `corpus` and of `always`, and for each ASCII character."""
     counts = Counter(piece for text in corpus for piece in pattern.findall(text))
     pieces = sorted(piece for piece, _ in counts.most_common(_MAX_PIECES))
     vocabulary = dict.fromkeys([*_CONTROL_TOKENS, *string.printable[:95], "\n", *filter(None, always), *pieces])
@@ -64,7 +64,7 @@ def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, al
 def save_untrained_model(
     folder: Path, size: Architecture, corpus: Iterable[str], images: Iterable[Image.Image], seed: int
 ) -> None:
-    """`corpus` and `images` are samples of the training data, from which the tokenizer and the processor are made."""
+    """Build and save a model with random weights. The tokenizer and processor are fitted to `corpus` and `images`."""
     tokenizer = build_tokenizer(corpus, _WORD if size.tokens == "words" else _PIECE)
     patches = {"patch_size": size.patch_size, "merge_size": size.merge_size, "temporal_patch_size": 1}
     Qwen2VLProcessor(
@@ -79,15 +79,15 @@ def save_untrained_model(
 
 
 def _pixel_settings(images: Iterable[Image.Image], token_pixels: int) -> dict[str, Any]:
-    samples, most = [], 0
+    samples, max_area = [], 0
     for image in images:
         samples.append(np.asarray(image.resize((64, 64), Image.Resampling.NEAREST)).reshape(-1, 3) / 255)
         # Half a token of room: training images keep their size, and larger ones are scaled to about that size.
-        most = max(most, (image.width + token_pixels // 2) * (image.height + token_pixels // 2))
+        max_area = max(max_area, (image.width + token_pixels // 2) * (image.height + token_pixels // 2))
     pixels = np.concatenate(samples)
     return {
         "min_pixels": 1,
-        "max_pixels": min(most, _MAX_PIXELS),
+        "max_pixels": min(max_area, _MAX_PIXELS),
         # With the usual photo statistics, a pale background swamps every patch, and learning starts much later.
         "image_mean": pixels.mean(0).round(3).tolist(),
         "image_std": pixels.std(0).clip(min=0.05).round(3).tolist(),

@@ -1,4 +1,4 @@
-"""An untrained compact model, with a pretrained backbone if one is named and can be had."""
+"""Building an untrained compact model, on a pretrained backbone if one is named and available."""
 
 import math
 from collections.abc import Iterable

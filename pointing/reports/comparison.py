@@ -1,4 +1,4 @@
-"""Conditions against each other: their spread over seeds, and paired tests on the scenes that they share."""
+"""Comparing conditions: their spread over seeds, and paired tests on the scenes that they share."""
 
 import functools
 from collections import defaultdict
@@ -11,7 +11,7 @@ from pointing.reports.conditions import Condition
 from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.paired import paired_test
 
-Marks = dict[tuple[str, str], dict[Hashable, bool]]
+Correctness = dict[tuple[str, str], dict[Hashable, bool]]
 """By mode and split, whether each scene was answered right."""
 
 
@@ -29,16 +29,21 @@ def seed_table(conditions: Sequence[Condition]) -> list[list[str]]:
 def paired_table(conditions: Sequence[Condition]) -> list[list[str]]:
     """Each model against the same mode of its panel's first condition, or else against its own first mode."""
     rows = [["model", "against", "split", "seeds", "scenes", "difference", "p, scenes", "p, seeds"]]
-    if not (comparisons := list(_comparisons([it for it in conditions if it.runs]))):
+    if not (comparisons := list(_comparisons([condition for condition in conditions if condition.runs]))):
         return rows
-    marks: dict[Path, Marks] = {run.folder: _marks(run) for condition in conditions for run in condition.runs}
+    correctness: dict[Path, Correctness] = {
+        run.folder: _correctness(run) for condition in conditions for run in condition.runs
+    }
     for condition, mode, reference, other in comparisons:
-        for split in [split for own, split in condition.entries() if own == mode]:
+        for split in [split for entry_mode, split in condition.entries() if entry_mode == mode]:
             differences = []
-            for run, twin in _same_seeds(condition, reference):
-                ours, theirs = marks[run.folder].get((mode, split), {}), marks[twin.folder].get((other, split), {})
-                if shared := ours.keys() & theirs.keys():
-                    differences.append({scene: ours[scene] - theirs[scene] for scene in shared})
+            for run, reference_run in _same_seeds(condition, reference):
+                correct, reference_correct = (
+                    correctness[run.folder].get((mode, split), {}),
+                    correctness[reference_run.folder].get((other, split), {}),
+                )
+                if shared := correct.keys() & reference_correct.keys():
+                    differences.append({scene: correct[scene] - reference_correct[scene] for scene in shared})
             if differences:
                 test = paired_test(differences)
                 names = [f"{condition.name}, {mode}", f"{reference.name}, {other}", split]
@@ -49,12 +54,15 @@ def paired_table(conditions: Sequence[Condition]) -> list[list[str]]:
 
 def _comparisons(conditions: Sequence[Condition]) -> Iterator[tuple[Condition, str, Condition, str]]:
     for condition in conditions:
-        first, modes = next(it for it in conditions if it.panel == condition.panel), list(condition.runs[0].models)
+        first, modes = (
+            next(other for other in conditions if other.panel == condition.panel),
+            list(condition.runs[0].models),
+        )
         for mode in modes:
             if first is not condition:
-                theirs = first.runs[0].models
-                if mode in theirs or mode == modes[0]:
-                    yield condition, mode, first, mode if mode in theirs else next(iter(theirs))
+                reference_modes = first.runs[0].models
+                if mode in reference_modes or mode == modes[0]:
+                    yield condition, mode, first, mode if mode in reference_modes else next(iter(reference_modes))
             if mode != modes[0]:
                 yield condition, mode, condition, modes[0]
 
@@ -62,10 +70,10 @@ def _comparisons(conditions: Sequence[Condition]) -> Iterator[tuple[Condition, s
 def _same_seeds(one: Condition, other: Condition) -> list[tuple[Results, Results]]:
     if len(one.runs) == len(other.runs) == 1:
         return [(one.runs[0], other.runs[0])]
-    return [(run, twin) for run in one.runs for twin in other.runs if run.seed == twin.seed]
+    return [(run, other_run) for run in one.runs for other_run in other.runs if run.seed == other_run.seed]
 
 
-def _marks(run: Results) -> Marks:
+def _correctness(run: Results) -> Correctness:
     """A scene is shared if it has the same name, question and objects, so a change of background keeps it the same.
 
     Without its dataset, a run shares scenes only with others on the very same data.
@@ -77,12 +85,12 @@ def _marks(run: Results) -> Marks:
         rows = dataset.examples(split, run.evaluation["rows"][split], images=False) if dataset else ()
         return {row.id: hash((row.query, row.answer, row.objects, row.text)) for row in rows}
 
-    marks: Marks = defaultdict(dict)
+    correctness: Correctness = defaultdict(dict)
     path = run.folder / PREDICTIONS_NAME
     for line in read_predictions(path) if path.is_file() else ():
         scene = line["id"], scenes(line["split"]).get(line["id"], run.evaluation["dataset"])
-        marks[line["mode"], line["split"]][scene] = line["correct"]
-    return marks
+        correctness[line["mode"], line["split"]][scene] = line["correct"]
+    return correctness
 
 
 def _p(value: float | None) -> str:

@@ -1,4 +1,4 @@
-"""Runs as conditions: those that differ only in their seed belong together."""
+"""Grouping runs into conditions. Runs that differ only in their seed form one condition."""
 
 import os
 from collections import defaultdict
@@ -35,7 +35,7 @@ class Condition:
         return entries
 
     def pooled(self) -> Results:
-        """As one run, whose accuracies are means over the seeds, and whose intervals run from the worst to the best."""
+        """The runs combined into one: accuracies are means over the seeds, and intervals span the worst to the best."""
         if len(self.runs) == 1:
             return self.runs[0]
 
@@ -44,20 +44,23 @@ class Condition:
             return {"accuracy": float(np.mean(shares)), "interval": [min(shares), max(shares)]}
 
         results = []
-        for own in self.entries().values():
-            counts = sorted({count for entry in own for count in entry["by_count"]}, key=int)
-            by_count = {n: mean([it["by_count"][n] for it in own if n in it["by_count"]]) for n in counts}
-            results.append(own[0] | mean(own) | {"by_count": by_count})
+        for entries in self.entries().values():
+            counts = sorted({count for entry in entries for count in entry["by_count"]}, key=int)
+            by_count = {
+                count: mean([entry["by_count"][count] for entry in entries if count in entry["by_count"]])
+                for count in counts
+            }
+            results.append(entries[0] | mean(entries) | {"by_count": by_count})
         return replace(self.runs[0], entries=results)
 
 
 def load_conditions(folders: Sequence[Path]) -> list[Condition]:
-    """Runs, evaluations and sweeps. A sweep keeps its own names, and may be unfinished."""
+    """Group runs, evaluations and sweeps into conditions. A sweep keeps its names, and may be unfinished."""
     groups: list[list[Results]] = []
     swept = []
     for folder in {folder.resolve(): folder for folder in folders}.values():
         if (folder / SWEEP_NAME).is_file():
-            swept += _of_sweep(folder, f"{folder.resolve().name}/" * (len(folders) > 1))
+            swept += _of_sweep(folder, f"{folder.resolve().name}/" if len(folders) > 1 else "")
             continue
         run = Results.load(folder)
         if group := next((group for group in groups if _another_seed(run, group)), None):
@@ -73,23 +76,23 @@ def load_conditions(folders: Sequence[Path]) -> list[Condition]:
 def _of_sweep(folder: Path, prefix: str) -> list[Condition]:
     cells, conditions = read_record(folder).cells, []
     for name, panel in dict.fromkeys((cell.condition, cell.panel) for cell in cells):
-        own = [cell for cell in cells if cell.condition == name]
+        condition_cells = [cell for cell in cells if cell.condition == name]
         # A failed cell's folder may hold the results of other settings.
-        done = [cell for cell in own if not cell.failure and (folder / cell.run / RESULTS_NAME).is_file()]
-        missing = {cell.run: cell.failure or "not finished" for cell in own if cell not in done}
-        conditions.append(Condition(prefix + name, [Results.load(folder / it.run) for it in done], panel, missing))
+        done = [cell for cell in condition_cells if not cell.failure and (folder / cell.run / RESULTS_NAME).is_file()]
+        missing = {cell.run: cell.failure or "not finished" for cell in condition_cells if cell not in done}
+        conditions.append(Condition(prefix + name, [Results.load(folder / cell.run) for cell in done], panel, missing))
     if not any(condition.runs for condition in conditions):
         raise UserError(f"no cell of the sweep in {folder} has finished")
     return conditions
 
 
 def _another_seed(run: Results, group: list[Results]) -> bool:
-    """An evaluation has no settings, and so stands alone."""
-    files = [it.folder / CONFIG_NAME for it in (run, group[0])]
+    """Whether `run` differs from the group only in its seed. An evaluation has no config, so it is never grouped."""
+    files = [results.folder / CONFIG_NAME for results in (run, group[0])]
     if not all(file.is_file() for file in files) or run.seed in [other.seed for other in group]:
         return False
-    own, other = (learning_settings(read_yaml(file)) | {"seed": None} for file in files)
-    return own == other
+    settings, other = (learning_settings(read_yaml(file)) | {"seed": None} for file in files)
+    return settings == other
 
 
 def _name(folders: list[Path]) -> str:

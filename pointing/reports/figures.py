@@ -36,7 +36,7 @@ class _Series:
 
 
 def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
-    """Splits whose counts do not overlap, such as `test_id` and `test_ood`, share a panel and a line."""
+    """Accuracy against count. Splits with disjoint counts, such as `test_id` and `test_ood`, share a panel."""
     groups: dict[tuple[str | None, bool], list[Condition]] = {}
     for condition in conditions:
         groups.setdefault((condition.panel, is_search(condition.runs)), []).append(condition)
@@ -45,34 +45,36 @@ def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
         (title, series, splits)
         for (title, _), group in groups.items()
         for series in [list(_series(group, conditions if named else None))]
-        for splits in _panels([own.run for own in series])
+        for splits in _panels([line.run for line in series])
     ]
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
-    height = 0.8 + 3.2 * rows + 0.12 * len(conditions) * named
+    height = 0.8 + 3.2 * rows + (0.12 * len(conditions) if named else 0)
     figure = Figure(figsize=(6.6 if columns == 1 else 5 * columns, height), layout="constrained")
     for number, (title, series, splits) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
-        for own in series:
-            _draw_accuracy(axes, own, splits)
-        _mark_counts(axes, [own.run for own in series])
+        for line in series:
+            _draw_accuracy(axes, line, splits)
+        _mark_counts(axes, [line.run for line in series])
         axes.set_ylabel("" if number % columns else "accuracy")
-        axes.set_title(_literal(f"{title}\n" * bool(title) + ", ".join(splits)), fontsize=10)
+        axes.set_title(_escape_math((f"{title}\n" if title else "") + ", ".join(splits)), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        _tidy(axes)
+        _style_axes(axes)
     _legend(figure)
     return figure
 
 
 def _mark_counts(axes: Any, runs: Sequence[Results]) -> None:
     models, limits = [model for run in runs for model in run.models.values()], axes.get_xlim()
-    trained, in_text = ({tuple(it[key]) for it in models if it.get(key)} for key in ("training_counts", "text_counts"))
+    trained, in_text = (
+        {tuple(model[key]) for model in models if model.get(key)} for key in ("training_counts", "text_counts")
+    )
     counts_on = any("counting_on" in model.get("aids", ()) for model in models)
     beyond = "counts seen in text, and by counting on" if counts_on else "counts seen only in text"
-    for least, most in trained:
-        axes.axvspan(least - 0.5, most + 0.5, color="0.92", zorder=0, label="counts seen in training")
-    for least, most in in_text:
-        axes.axvspan(least - 0.5, most + 0.5, color="#FBF3E2", zorder=-1, label=beyond)
+    for low, high in trained:
+        axes.axvspan(low - 0.5, high + 0.5, color="0.92", zorder=0, label="counts seen in training")
+    for low, high in in_text:
+        axes.axvspan(low - 0.5, high + 0.5, color="#FBF3E2", zorder=-1, label=beyond)
     what = "targets in the image" if is_search(runs) else "count" if in_text else "objects in the image"
     axes.set(xlim=limits, ylim=(-0.03, 1.03), xlabel=what)
 
@@ -105,13 +107,13 @@ def count_figure(counts: Mapping[str, Mapping[str, Sequence[tuple[int, int]]]]) 
             photos = Counter(pairs)
             areas = [18 * math.sqrt(times) for times in photos.values()]
             true, predicted = zip(*photos, strict=True)
-            axes.scatter(true, predicted, s=areas, color=colors[name], alpha=0.55, lw=0, label=_literal(name))
+            axes.scatter(true, predicted, s=areas, color=colors[name], alpha=0.55, lw=0, label=_escape_math(name))
         top = 1.05 * max(1, *(count for pairs in series.values() for pair in pairs for count in pair))
         axes.axline((0, 0), slope=1, color="0.5", linewidth=1, zorder=0, label="exact count")
         axes.set(xlim=(-top / 20, top), ylim=(-top / 20, top), xlabel="true count", ylabel="predicted count", aspect=1)
-        axes.set_title(_literal(title), fontsize=10)
+        axes.set_title(_escape_math(title), fontsize=10)
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        _tidy(axes)
+        _style_axes(axes)
     _legend(figure)
     return figure
 
@@ -126,7 +128,7 @@ def loss_figure(conditions: Sequence[Condition]) -> Figure | None:
     for series, curve in curves:
         axes.plot(*zip(*curve, strict=True), markevery=[] if len(curve) > 20 else None, **series.style)
     axes.set(xlabel="step", ylabel="loss per answer token", yscale="log")
-    _tidy(axes)
+    _style_axes(axes)
     _legend(figure)
     return figure
 
@@ -150,12 +152,12 @@ def validation_figure(conditions: Sequence[Condition]) -> Figure | None:
             axes.plot([entry["step"] for entry in entries], [entry[metric] for entry in entries], **series.style)
             if best := series.model.get("best"):
                 axes.axvline(best["step"], color=series.style["color"], linestyle=":", linewidth=1)
-        axes.set_title(_literal(split) if metric == metrics[0] else "", fontsize=10)
+        axes.set_title(_escape_math(split) if metric == metrics[0] else "", fontsize=10)
         axes.set(xlabel="step", ylabel="point F1" if metric == "f1" else metric.replace("_", " "))
         if metric != "mean_absolute_error":
             axes.set_ylim(-0.03, 1.03)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        _tidy(axes)
+        _style_axes(axes)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.label_outer()
     _legend(figure)
@@ -168,15 +170,15 @@ def png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def _series(shown: Sequence[Condition], among: Sequence[Condition] | None) -> Iterator[_Series]:
-    """Colour tells the modes apart or, `among` several conditions, the conditions."""
-    modes = {mode for condition in among or shown for mode in condition.runs[0].models}
-    for condition in shown:
+def _series(conditions: Sequence[Condition], among: Sequence[Condition] | None) -> Iterator[_Series]:
+    """A line style for each model. Colour shows the mode or, if `among` lists several conditions, the condition."""
+    modes = {mode for condition in among or conditions for mode in condition.runs[0].models}
+    for condition in conditions:
         run = condition.pooled()
         for mode in run.models:
             style: dict[str, Any] = {"label": _MODE_NAMES[mode], "color": _COLORS[mode]}
             if among:
-                style["label"] = _literal(condition.name) + f": {_MODE_NAMES[mode]}" * (len(modes) > 1)
+                style["label"] = _escape_math(condition.name) + (f": {_MODE_NAMES[mode]}" if len(modes) > 1 else "")
                 style["color"] = _CONDITION_COLORS[among.index(condition) % len(_CONDITION_COLORS)]
                 style["linestyle"] = "--" if mode == "direct" else "-"
             if run.underfit_result(mode) is not None:
@@ -184,8 +186,8 @@ def _series(shown: Sequence[Condition], among: Sequence[Condition] | None) -> It
             yield _Series(run, mode, style | _MARKERS[mode])
 
 
-def _literal(text: str) -> str:
-    """A dollar sign would start matplotlib's mathematics."""
+def _escape_math(text: str) -> str:
+    """Escape dollar signs, which would start matplotlib's math mode."""
     return text.replace("$", r"\$")
 
 
@@ -195,14 +197,14 @@ def _panels(runs: Sequence[Results]) -> list[list[str]]:
         for entry in run.entries:
             counts.setdefault(entry["split"], set()).update(entry["by_count"])
     panels: list[list[str]] = []
-    for split, own in counts.items():
-        if not panels or any(own & counts[other] for other in panels[-1]):
+    for split, split_counts in counts.items():
+        if not panels or any(split_counts & counts[other] for other in panels[-1]):
             panels.append([])
         panels[-1].append(split)
     return panels
 
 
-def _tidy(axes: Any) -> None:
+def _style_axes(axes: Any) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -1,4 +1,4 @@
-"""Replies with their points drawn on: a few right and wrong ones of generated scenes, or the worst of photos."""
+"""The examples shown in a report: some correct and incorrect replies on generated scenes, or the worst photos."""
 
 import heapq
 import io
@@ -15,7 +15,7 @@ from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.matching import match_points
 from pointing.traces.reply import Reply
 
-PER_KIND = 2
+EXAMPLES_PER_OUTCOME = 2
 WORST_PHOTOS = 6
 
 _PHOTO_SIDE, _SCENE_SIDE = 640, 336
@@ -23,11 +23,11 @@ _PHOTO_SIDE, _SCENE_SIDE = 640, 336
 
 @dataclass(frozen=True)
 class ScoredReply:
-    """A reply beside the truth. `strays` indexes the points that hit nothing."""
+    """A reply matched against its labels. `false_positives` indexes the points that match no object."""
 
     example: Example
     reply: Reply
-    strays: set[int]
+    false_positives: set[int]
     missed: list[SceneObject]
 
     @classmethod
@@ -44,17 +44,17 @@ class ScoredReply:
     def verdict(self) -> str:
         if not self.reply.is_correct(self.example.answer):
             return "Wrong"
-        return "Right answer, wrong points" if self.strays or self.missed else "Right"
+        return "Right answer, wrong points" if self.false_positives or self.missed else "Right"
 
     @property
     def mistakes(self) -> tuple[int, int]:
         """The count error, and then the points that are wrong or missing."""
-        return abs((self.reply.answer or 0) - self.example.answer), len(self.strays) + len(self.missed)
+        return abs((self.reply.answer or 0) - self.example.answer), len(self.false_positives) + len(self.missed)
 
 
 @dataclass(frozen=True)
 class GalleryItem:
-    judged: ScoredReply
+    scored: ScoredReply
     jpeg: bytes
 
 
@@ -66,8 +66,8 @@ def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
     replies: defaultdict[tuple[str, str], dict[str, Reply]] = defaultdict(dict)
     for line in read_predictions(run.folder / PREDICTIONS_NAME):
         replies[line["mode"], line["split"]][line["id"]] = Reply.from_json(line)
-    chosen = {(mode, split): _choose(run, dataset, mode, split, own) for (mode, split), own in replies.items()}
-    wanted = {judged.example.id for group in chosen.values() for judged in group}
+    chosen = {(mode, split): _choose(run, dataset, mode, split, by_id) for (mode, split), by_id in replies.items()}
+    wanted = {scored.example.id for group in chosen.values() for scored in group}
     images = {
         example.id: example.image
         for split, rows in run.evaluation["rows"].items()
@@ -75,35 +75,35 @@ def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
         if example.id in wanted
     }
     return {
-        (mode, split): [_draw(run, mode, judged, image) for judged in group if (image := images[judged.example.id])]
+        (mode, split): [_draw(run, mode, scored, image) for scored in group if (image := images[scored.example.id])]
         for (mode, split), group in chosen.items()
     }
 
 
 def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict[str, Reply]) -> list[ScoredReply]:
-    """Of photos, the worst. Of generated scenes, the first right answers and then the first wrong ones."""
+    """For photos, the largest errors. For generated scenes, the first correct and the first incorrect replies."""
     rows = list(dataset.examples(split, run.evaluation["rows"][split], images=False))
 
-    def judged(examples: list[Example]) -> Iterator[ScoredReply]:
+    def scored(examples: list[Example]) -> Iterator[ScoredReply]:
         return (ScoredReply.of(run, mode, example, replies[example.id]) for example in examples)
 
     if run.photos:
-        return heapq.nlargest(WORST_PHOTOS, judged(rows), key=lambda it: it.mistakes)
+        return heapq.nlargest(WORST_PHOTOS, scored(rows), key=lambda scored: scored.mistakes)
     kinds = ([row for row in rows if replies[row.id].is_correct(row.answer) == right] for right in (True, False))
-    return list(judged([row for kind in kinds for row in kind[:PER_KIND]]))
+    return list(scored([row for kind in kinds for row in kind[:EXAMPLES_PER_OUTCOME]]))
 
 
-def _draw(run: Results, mode: str, judged: ScoredReply, image: bytes) -> GalleryItem:
+def _draw(run: Results, mode: str, scored: ScoredReply, image: bytes) -> GalleryItem:
     # Merged points are in no order that the model chose.
     numbered = run.models[mode].get("counted_by") != "points"
     picture = draw_points(
-        decode_image(image, judged.example.id),
-        judged.reply.points,
-        strays=judged.strays,
-        missed=judged.missed,
+        decode_image(image, scored.example.id),
+        scored.reply.points,
+        false_positives=scored.false_positives,
+        missed=scored.missed,
         numbered=numbered,
         side=_PHOTO_SIDE if run.photos else _SCENE_SIDE,
     )
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=88, subsampling=0)
-    return GalleryItem(judged, file.getvalue())
+    return GalleryItem(scored, file.getvalue())

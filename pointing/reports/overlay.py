@@ -28,12 +28,13 @@ def draw_points(
     points: Sequence[Point],
     *,
     side: int = 336,
-    strays: Collection[int] = (),
+    false_positives: Collection[int] = (),
     missed: Sequence[SceneObject] = (),
     numbered: bool = True,
 ) -> Image.Image:
-    """`image` scaled to a longer side of `side`. `strays` indexes points that hit nothing; `missed` get a square.
+    """Draw points on `image`, scaled to a longer side of `side`. `missed` objects get a square.
 
+    `false_positives` indexes the points that match no object, which get another colour.
     With `numbered`, a few points are numbered in order. Numbers on many would cover the image.
     """
     picture, scale = resize_longer_side(image, side), side / max(image.size)
@@ -44,7 +45,7 @@ def draw_points(
             draw.rectangle((x - reach, y - reach, x + reach, y + reach), outline=color, width=width)
     for index, point in enumerate(points):
         x, y = min(point.x * scale, picture.width), min(point.y * scale, picture.height)
-        color = MISS if index in strays else HIT
+        color = MISS if index in false_positives else HIT
         _draw_ring(draw, (x, y), radius, color)
         if numbered and len(points) <= _MAX_NUMBERED:
             size = round(12 * max(1, side / 640))
@@ -82,13 +83,13 @@ def draw_labels(image: Image.Image, replies: Mapping[str, Reply], side: int) -> 
 
 
 def _ring_radius(marked: Sequence[Point | SceneObject], scale: float, side: int) -> float:
-    """Small enough that most rings keep clear of their neighbours."""
-    least, greatest = _RADII[0], _RADII[1] * max(1, side / 640)
+    """A radius that is small enough for most rings not to touch their neighbours."""
+    smallest, largest = _RADII[0], _RADII[1] * max(1, side / 640)
     if len(marked) < 2:
-        return greatest
+        return largest
     positions = np.array([(item.x, item.y) for item in marked]) * scale
     spacing = np.median(KDTree(positions).query(positions, k=[2])[0])
-    return float(np.clip(0.4 * spacing, least, greatest))
+    return float(np.clip(0.4 * spacing, smallest, largest))
 
 
 def _draw_ring(draw: ImageDraw.ImageDraw, centre: tuple[float, float], radius: float, color: str) -> None:

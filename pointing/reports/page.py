@@ -1,4 +1,4 @@
-"""`report.html`: one file that needs nothing beside it."""
+"""`report.html`, a self-contained page."""
 
 import base64
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from pointing.reports.gallery import gallery
 from pointing.reports.photos import label_table, photo_notes, predicted_counts, verdicts
 from pointing.reports.table import caveats, named_runs, table
 
-AIDS = {
+AUXILIARY_SIGNALS = {
     "text_replay": "Text replay: part of each batch is text only: the dataset's own text if it has any, or else a "
     "list of points to total or, for a search, "
     "1-4 described objects to search. No text asks for a target that is held out for the test.",
@@ -43,7 +43,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_report(conditions: Sequence[Condition], path: Path) -> None:
-    """Of each condition, the first seed's models, losses and examples are shown."""
+    """Write the report. Models, losses and examples are shown for the first seed of each condition."""
     finished = [condition for condition in conditions if condition.runs]
     runs = [condition.runs[0] for condition in finished]
     loss, validation = loss_figure(finished), validation_figure(finished)
@@ -51,8 +51,13 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
     page = render(
         "report.html.jinja",
         runs=[
-            {"name": it.name, "models": it.runs[0].models, "photos": it.runs[0].photos, "gallery": gallery(it.runs[0])}
-            for it in finished
+            {
+                "name": condition.name,
+                "models": condition.runs[0].models,
+                "photos": condition.runs[0].photos,
+                "gallery": gallery(condition.runs[0]),
+            }
+            for condition in finished
         ],
         photos=_photo_section(finished),
         notes=photo_notes(named_runs(finished)),
@@ -60,17 +65,19 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
         accuracy=png(accuracy_figure(finished)),
         loss=loss and png(loss),
         validation=validation and png(validation),
-        seeds=seed_table(finished) if any(len(it.runs) > 1 for it in finished) else None,
+        seeds=seed_table(finished) if any(len(condition.runs) > 1 for condition in finished) else None,
         paired=paired_table(finished),
         summary=table(finished),
         by_count=table(finished, by="count"),
         by_label=table(finished, by="label"),
         caveats=caveats(conditions),
         baselines=[
-            text for name, text in BASELINES.items() if any(it["mode"] == name for run in runs for it in run.baselines)
+            text
+            for name, text in BASELINES.items()
+            if any(entry["mode"] == name for run in runs for entry in run.baselines)
         ],
         search=is_search(runs),
-        aids=[text for aid, text in AIDS.items() if aid in used],
+        aids=[text for aid, text in AUXILIARY_SIGNALS.items() if aid in used],
     )
     write_text(path, page)
 

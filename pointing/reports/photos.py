@@ -1,4 +1,4 @@
-"""What someone who counts photos needs to know: whether the model beats a blind guess, and on which labels."""
+"""The report's section on photos: whether the model beats the mean-count baseline, overall and for each label."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class Verdict:
 
 
 def verdicts(runs: NamedRuns) -> list[Verdict]:
-    """One for each model and split that has the mean-count baseline beside it."""
+    """A verdict for each model and split that has a mean-count baseline."""
     found = []
     for name, run, entry, baseline in _entries(runs):
         if baseline is None:
@@ -36,10 +36,10 @@ def verdicts(runs: NamedRuns) -> list[Verdict]:
             f"On {entry['split']}, the {entry['mode']} model{f' of {name}' if len(runs) > 1 else ''} {outcome} always "
             f"answering the mean count: it is off by {error:.2f} on average, against {guess:.2f}."
         )
-        weak = [label for label, own in entry["by_label"].items() if not _beats(own, baseline["by_label"][label])]
+        weak = [label for label, scores in entry["by_label"].items() if not _beats(scores, baseline["by_label"][label])]
         if good and weak:
             text += f" It does not clearly beat it for {', '.join(weak[:10])}{', ...' if len(weak) > 10 else ''}."
-        if (photos := max(own["n"] for own in entry["by_label"].values() or [entry])) < FEW_PHOTOS:
+        if (photos := max(scores["n"] for scores in entry["by_label"].values() or [entry])) < FEW_PHOTOS:
             text += f" With only {photos} photo{'s' if photos > 1 else ''} to test on, this is a rough guide."
         if run.models[entry["mode"]].get("thresholds_chosen_on") == entry["split"]:
             text += " Its confidence threshold was chosen on this split, so expect more error on new photos."

@@ -26,20 +26,24 @@ _ONLY_IN_FULL = ("precision", "recall", "shape_accuracy", "color_accuracy")
 
 
 def named_runs(conditions: Sequence[Condition]) -> list[tuple[str, Results]]:
-    return [(it.name + f", seed {run.seed}" * (len(it.runs) > 1), run) for it in conditions for run in it.runs]
+    return [
+        (f"{condition.name}, seed {run.seed}" if len(condition.runs) > 1 else condition.name, run)
+        for condition in conditions
+        for run in condition.runs
+    ]
 
 
 def table(conditions: Sequence[Condition], *, by: str | None = None, full: bool = True) -> list[list[str]]:
     """Headings, then a row for each mode and split, or `by` count or label. Columns that never apply are left out."""
     runs = named_runs(conditions)
     entries = [(name, entry) for name, run in runs for entry in run.entries + run.baselines]
-    measures = [
-        measure
-        for measure in _HEADINGS
-        if (full or measure not in _ONLY_IN_FULL) and any(entry.get(measure) is not None for _, entry in entries)
+    metrics = [
+        metric
+        for metric in _HEADINGS
+        if (full or metric not in _ONLY_IN_FULL) and any(entry.get(metric) is not None for _, entry in entries)
     ]
     rows = [
-        ["run", "mode", "split", by or "counts", "n", "accuracy", "95% interval", *map(_HEADINGS.__getitem__, measures)]
+        ["run", "mode", "split", by or "counts", "n", "accuracy", "95% interval", *map(_HEADINGS.__getitem__, metrics)]
     ]
     for name, entry in entries:
         counts = list(entry["by_count"])
@@ -47,7 +51,7 @@ def table(conditions: Sequence[Condition], *, by: str | None = None, full: bool 
         for group, scores in groups.items():
             interval = "{:.1%}-{:.1%}".format(*scores["interval"]).replace("%", "", 1)
             numbers = [str(scores["n"]), f"{scores['accuracy']:.1%}", interval]
-            numbers += [_cell(measure, scores.get(measure)) for measure in measures]
+            numbers += [_cell(metric, scores.get(metric)) for metric in metrics]
             rows.append([name, entry["mode"], entry["split"], group, *numbers])
     return rows if len(runs) > 1 else [row[1:] for row in rows]
 
@@ -56,13 +60,13 @@ def caveats(conditions: Sequence[Condition]) -> list[str]:
     """A sentence for each model that has not learnt its task, and for each cell of a sweep that is left out."""
     runs = named_runs(conditions)
     return [
-        f"The {mode} model{f' of {name}' * (len(runs) > 1)} has not learnt the task "
+        f"The {mode} model{f' of {name}' if len(runs) > 1 else ''} has not learnt the task "
         f"({entry['accuracy']:.1%} on {entry['split']}), "
         "so its other splits say nothing about generalisation."
         for name, run in runs
         for mode in run.models
         if (entry := run.underfit_result(mode)) is not None
-    ] + [f"{cell} is left out: {reason}" for it in conditions for cell, reason in it.missing.items()]
+    ] + [f"{cell} is left out: {reason}" for condition in conditions for cell, reason in condition.missing.items()]
 
 
 def terminal_report(conditions: Sequence[Condition]) -> str:
@@ -74,11 +78,11 @@ def terminal_report(conditions: Sequence[Condition]) -> str:
     if len(named_runs(conditions)) > 1 and len(tests := paired_table(conditions)) > 1:
         tables.append(format_table(tests, words=3))
     runs = named_runs(conditions)
-    verdict = [verdict.text for verdict in verdicts(runs)]
-    return "\n".join([*verdict, *[""] * bool(verdict), "\n\n".join(tables), *caveats(conditions), *photo_notes(runs)])
+    verdict = "\n".join(verdict.text for verdict in verdicts(runs))
+    return "\n".join(["\n\n".join(filter(None, [verdict, *tables])), *caveats(conditions), *photo_notes(runs)])
 
 
-def _cell(measure: str, value: Any) -> str:
+def _cell(metric: str, value: Any) -> str:
     if value is None:
         return "-"
-    return f"{value:.2f}" if measure == "mean_absolute_error" else f"{value:.1%}"
+    return f"{value:.2f}" if metric == "mean_absolute_error" else f"{value:.1%}"

@@ -30,18 +30,18 @@ _COLOR_TOLERANCE = 16
 
 class TrainingData(Settings):
     source: dict[str, Any]
-    """As in the dataset's card."""
+    """How the dataset was made, as in its card."""
     images: int
     rows: int
     min_count: int
     max_count: int
     labels: list[str]
-    """The most frequent first."""
+    """The labels, the most frequent first."""
     sizes: list[Size]
     backdrop: tuple[list[int], list[int]]
     """The lowest and highest `backdrop` values. They and `sizes` come from the first training images."""
     text_counts: tuple[int, int] | None = None
-    """The least and the greatest count in the dataset's own text-only training rows."""
+    """The smallest and the largest count in the dataset's text-only training split."""
 
     @classmethod
     def of(cls, dataset: Dataset, labels: Counter[str], split: str = "train") -> "TrainingData":
@@ -116,18 +116,18 @@ class CheckpointInfo(Settings):
     frame: str | None
     prompt: str
     max_pixels: int | None
-    """The pixel budget of an image. None: the processor's own."""
+    """Images are scaled down to at most this many pixels. None means the processor's own limit."""
     dtype: str
     batch_size: int
     max_new_tokens: int
     seed: int
     base_model: str | None
-    """None for a model trained from scratch."""
+    """The model that training started from, or None for a model trained from scratch."""
     aids: dict[str, float]
     """The auxiliary training signals, each with its strength."""
     training_data: TrainingData
     crops: CropSettings | None = None
-    """None for a model that was trained on whole images."""
+    """How photos are cropped, or None for a model that was trained on whole images."""
     min_confidence: dict[str, float] | None = None
     """For each label, the confidence threshold that did best on the validation split."""
 
@@ -142,7 +142,7 @@ class CheckpointInfo(Settings):
 
 
 def read_info(model: str | Path) -> CheckpointInfo | None:
-    """The settings in a checkpoint folder, or None for a model that Pointing did not train."""
+    """Read a checkpoint's `pointing.json`. Returns None for a model that Pointing did not train."""
     path = Path(model, INFO_NAME)
     return validate_as(CheckpointInfo, read_versioned_json(path), path) if path.is_file() else None
 

@@ -1,4 +1,4 @@
-"""`predictions.jsonl` and `results.json`, as a run or an evaluation leaves them."""
+"""`predictions.jsonl` and `results.json`, which a run or an evaluation writes."""
 
 import json
 import os
@@ -62,7 +62,7 @@ def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> st
 
 
 def read_predictions(path: Path) -> Iterator[dict[str, Any]]:
-    """Whole lines only: the last one is cut short if its writer was killed."""
+    """Read the complete lines. The last one is cut short if its writer was killed."""
     with path.open(encoding="utf-8") as lines:
         yield from (json.loads(line) for line in lines if line.endswith("\n"))
 
@@ -74,13 +74,13 @@ class Results:
     folder: Path
     dataset: Path
     evaluation: dict[str, Any]
-    """What was tested and how. The same evaluation gives the same results."""
+    """The dataset, examples and models that were evaluated, which together determine the results."""
     models: dict[str, dict[str, Any]]
     """By mode: the trace, the prompt, the auxiliary signals and the training curves, as far as they are known."""
     entries: list[dict[str, Any]]
     """The metrics of each mode and split."""
     baselines: list[dict[str, Any]] = field(default_factory=list)
-    """Entries of the same kind, for answering without looking at the image."""
+    """Entries of the same form for baselines that do not look at the image."""
     hit_rule: HitRule = DEFAULT_RULE
     """How points were matched with objects. Results that do not record it used the default."""
     photos: bool = False
@@ -118,7 +118,7 @@ class Results:
         return self.entries[0]["seed"]
 
     def open_dataset(self) -> Dataset | None:
-        """None if it has been moved or changed since."""
+        """The evaluated dataset, or None if it has since been moved or changed."""
         try:
             dataset = Dataset(self.dataset)
         except UserError:
@@ -126,7 +126,7 @@ class Results:
         return dataset if dataset.card.content_hash == self.evaluation["dataset"] else None
 
     def underfit_result(self, mode: str) -> dict[str, Any] | None:
-        """The model's entry for generated scenes like its training ones, if it is too poor to have learnt them.
+        """The model's in-distribution result on generated scenes, if its accuracy is below `MIN_ID_ACCURACY`.
 
         Its other splits then say nothing about generalisation.
         """

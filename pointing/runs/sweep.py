@@ -36,7 +36,7 @@ def write_sweep(
     datasets: Mapping[str, str],
     failures: Mapping[str, str] | None = None,
 ) -> None:
-    """`cells` has each one's condition, panel and run. A dataset that is no longer named stays on record."""
+    """Write `sweep.json`, given each cell's condition, panel and run. Datasets of earlier attempts stay listed."""
     earlier = read_record(folder).datasets if (folder / SWEEP_NAME).exists() else {}
     lines = [
         RecordedCell(condition=name, panel=panel, run=run, failure=(failures or {}).get(run))

@@ -1,4 +1,4 @@
-"""What a model must beat to have learnt anything from the images."""
+"""Baselines that answer without looking at the image."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping

@@ -111,9 +111,12 @@ def _independent_groups(point: np.ndarray, item: np.ndarray) -> list[np.ndarray]
 def _cheapest_pairs(point: np.ndarray, item: np.ndarray, distance: np.ndarray) -> list[tuple[int, int]]:
     (points, rows), (items, columns) = (np.unique(axis, return_inverse=True) for axis in (point, item))
     # Each point may also take a column of its own, which costs more than any sum of distances: one more hit wins.
-    own = np.arange(len(points))
+    unmatched = np.arange(len(points))
     costs = 1 + np.concatenate([distance, np.full(len(points), 1 + len(points) * distance.max())])
-    cells = np.concatenate([rows, own]).astype(np.int32), np.concatenate([columns, len(items) + own]).astype(np.int32)
+    cells = (
+        np.concatenate([rows, unmatched]).astype(np.int32),
+        np.concatenate([columns, len(items) + unmatched]).astype(np.int32),
+    )
     pairs = zip(
         *scipy.sparse.csgraph.min_weight_full_bipartite_matching(scipy.sparse.csr_array((costs, cells))), strict=True
     )

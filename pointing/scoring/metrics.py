@@ -1,4 +1,4 @@
-"""The measures of a split. A malformed or truncated reply stays in every denominator."""
+"""The metrics of a split. A malformed or truncated reply stays in every denominator."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -17,19 +17,19 @@ MAX_LABELS = 100
 def score_split(
     answered: Iterable[tuple[Example, Reply]], trace_format: TraceFormat, rule: HitRule = DEFAULT_RULE
 ) -> dict[str, Any]:
-    """The measures over all rows, and the same for each true count and each label. None: does not apply.
+    """The metrics over all examples, and for each true count and each label. One that does not apply is None.
 
     `by_label` is empty if there is one label, or more than `MAX_LABELS`.
     """
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for example, reply in answered:
-        tally = _tally(example, reply, trace_format, rule)
-        counts[example.count].update(tally)
-        labels[example.query].update(tally)
-    return _measures(sum(counts.values(), Counter())) | {
-        "by_count": {str(count): _measures(counts[count]) for count in sorted(counts)},
-        "by_label": {label: _measures(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MAX_LABELS},
+        totals = _count_outcomes(example, reply, trace_format, rule)
+        counts[example.count].update(totals)
+        labels[example.query].update(totals)
+    return _metrics(sum(counts.values(), Counter())) | {
+        "by_count": {str(count): _metrics(counts[count]) for count in sorted(counts)},
+        "by_label": {label: _metrics(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MAX_LABELS},
     }
 
 
@@ -39,33 +39,35 @@ def wilson_interval(successes: int, trials: int) -> list[float]:
     return [round(float(bound), 9) for bound in interval]
 
 
-def _tally(example: Example, reply: Reply, trace_format: TraceFormat, rule: HitRule) -> Counter[str]:
-    tally = Counter({"n": 1, reply.status: 1, "correct": int(reply.is_correct(example.answer))})
+def _count_outcomes(example: Example, reply: Reply, trace_format: TraceFormat, rule: HitRule) -> Counter[str]:
+    totals = Counter({"n": 1, reply.status: 1, "correct": int(reply.is_correct(example.answer))})
     if example.is_search:
-        tally.update(searches=1, said_true=int(reply.answer is True))
+        totals.update(searches=1, said_true=int(reply.answer is True))
     else:
         # A reply with no answer is taken to have found nothing.
-        tally.update(counts=1, error=abs((reply.answer or 0) - example.answer))
+        totals.update(counts=1, error=abs((reply.answer or 0) - example.answer))
     if not trace_format.has_points:
-        return tally
+        return totals
     route = example.route
     expected = example.count if example.objects is None else len(route)
-    tally.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == expected))
+    totals.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == expected))
     if example.objects is None:
-        return tally
+        return totals
     pairs = match_points(reply.points, route, example.size, rule)
-    tally.update(points=len(reply.points), objects=len(route), hits=len(pairs))
+    totals.update(points=len(reply.points), objects=len(route), hits=len(pairs))
     for point, item in pairs if trace_format.describes else ():
-        tally.update(_description_tally(reply.points[point], route[item], example.objects))
-    return tally
+        totals.update(_count_descriptions(reply.points[point], route[item], example.objects))
+    return totals
 
 
-def _description_tally(said: Point, item: SceneObject, scene: tuple[SceneObject, ...]) -> dict[str, int]:
-    """A binding error is a wrong description made only of features that the scene does hold."""
+def _count_descriptions(predicted: Point, item: SceneObject, scene: tuple[SceneObject, ...]) -> dict[str, int]:
+    """Score a point's description. A binding error is a wrong one whose shape and colour both occur in the scene."""
     if item.shape is None or item.color is None:
         return {}
-    shape, color = said.shape == item.shape, said.color == item.color
-    borrowed = any(other.shape == said.shape for other in scene) and any(other.color == said.color for other in scene)
+    shape, color = predicted.shape == item.shape, predicted.color == item.color
+    borrowed = any(other.shape == predicted.shape for other in scene) and any(
+        other.color == predicted.color for other in scene
+    )
     return {
         "described": 1,
         "shape": int(shape),
@@ -74,24 +76,24 @@ def _description_tally(said: Point, item: SceneObject, scene: tuple[SceneObject,
     }
 
 
-def _measures(tally: Counter[str]) -> dict[str, Any]:
-    def share(part: int, whole: int) -> float | None:
+def _metrics(totals: Counter[str]) -> dict[str, Any]:
+    def ratio(part: int, whole: int) -> float | None:
         return part / whole if whole else None
 
-    rows, hits = tally["n"], tally["hits"]
+    rows, hits = totals["n"], totals["hits"]
     return {
         "n": rows,
-        "accuracy": tally["correct"] / rows,
-        "interval": wilson_interval(tally["correct"], rows),
-        "mean_absolute_error": share(tally["error"], tally["counts"]),
-        "answered_true": share(tally["said_true"], tally["searches"]),
-        "point_count_accuracy": share(tally["right_number"], tally["pointing"]),
-        "precision": share(hits, tally["points"]),
-        "recall": share(hits, tally["objects"]),
-        "f1": share(2 * hits, tally["points"] + tally["objects"]),
-        "shape_accuracy": share(tally["shape"], tally["described"]),
-        "color_accuracy": share(tally["color"], tally["described"]),
-        "binding_errors": share(tally["misbound"], tally["described"]),
-        "malformed": tally["malformed"] / rows,
-        "truncated": tally["truncated"] / rows,
+        "accuracy": totals["correct"] / rows,
+        "interval": wilson_interval(totals["correct"], rows),
+        "mean_absolute_error": ratio(totals["error"], totals["counts"]),
+        "answered_true": ratio(totals["said_true"], totals["searches"]),
+        "point_count_accuracy": ratio(totals["right_number"], totals["pointing"]),
+        "precision": ratio(hits, totals["points"]),
+        "recall": ratio(hits, totals["objects"]),
+        "f1": ratio(2 * hits, totals["points"] + totals["objects"]),
+        "shape_accuracy": ratio(totals["shape"], totals["described"]),
+        "color_accuracy": ratio(totals["color"], totals["described"]),
+        "binding_errors": ratio(totals["misbound"], totals["described"]),
+        "malformed": totals["malformed"] / rows,
+        "truncated": totals["truncated"] / rows,
     }

@@ -1,4 +1,4 @@
-"""Whether two models differ, from their answers about the same scenes."""
+"""Paired significance tests between two models that answered the same scenes."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,7 +15,7 @@ class PairedTest:
     difference: float
     """In accuracy, as a mean over the seeds."""
     p_scenes: float
-    """McNemar's exact test: whether these very models differ."""
+    """The p-value of McNemar's exact test, which compares these particular trained models."""
     p_seeds: float | None
     """A paired t-test over seeds: whether other seeds would differ too. None for one seed, or with no spread."""
 
@@ -26,9 +26,9 @@ def paired_test(differences: Sequence[Mapping[Hashable, int]]) -> PairedTest:
     A scene that several seeds were asked about counts once, by the sign of its sum.
     """
     pooled: Counter[Hashable] = Counter()
-    for own in differences:
-        pooled.update(own)
-    means = np.array([sum(own.values()) / len(own) for own in differences])
+    for by_scene in differences:
+        pooled.update(by_scene)
+    means = np.array([sum(by_scene.values()) / len(by_scene) for by_scene in differences])
     wins, losses = (sum(sign * total > 0 for total in pooled.values()) for sign in (1, -1))
     return PairedTest(
         len(means),

@@ -17,7 +17,7 @@ _COUNT_ERROR_WEIGHT = 0.5
 
 
 def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rule: HitRule) -> float:
-    """The threshold with the best point F1, less half of the relative count error.
+    """The threshold that maximises point F1 minus half of the relative count error.
 
     The curve is smoothed, and the choice is pulled towards `DEFAULT_THRESHOLD` when there are few objects to go by.
     """

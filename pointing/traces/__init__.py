@@ -29,10 +29,10 @@ TRACE_CHOICES = f"{', '.join(TRACE_FORMATS)}, or your own FILE.py"
 
 
 def trace_format(name: str) -> TraceFormat:
-    """A format of ours by name, or the one in a user's Python file."""
+    """A built-in format by name, or the one that a user's Python file defines."""
     if not is_plugin(name):
         return look_up("trace format", name, TRACE_FORMATS)
-    own = plugin_class(name, TraceFormat)()
-    if getattr(own, "frame", "") not in (None, *get_args(Frame)) or not hasattr(own, "prompt"):
+    custom = plugin_class(name, TraceFormat)()
+    if getattr(custom, "frame", "") not in (None, *get_args(Frame)) or not hasattr(custom, "prompt"):
         raise UserError(f"{name}: a trace format needs a `prompt`, and a `frame`: {', '.join(get_args(Frame))} or None")
-    return own
+    return custom

@@ -28,7 +28,7 @@ def parse_answer(text: str, start: int = 0) -> Answer | None:
 
 
 class BracketedPoints(TraceFormat):
-    """A subclass says how one point is written and read."""
+    """The base of formats with points. A subclass defines how one point is written and parsed."""
 
     frame = "percent"
     pattern: re.Pattern[str]
@@ -60,9 +60,13 @@ class BracketedPoints(TraceFormat):
 
     def parse_point(self, match: re.Match[str], canvas: Canvas) -> Point:
         across, down = canvas.scale("percent")
-        said = match.groupdict()
+        fields = match.groupdict()
         return Point(
-            float(said["x"]) / across, float(said["y"]) / down, said.get("shape"), said.get("color"), match.span()
+            float(fields["x"]) / across,
+            float(fields["y"]) / down,
+            fields.get("shape"),
+            fields.get("color"),
+            match.span(),
         )
 
 

@@ -1,4 +1,4 @@
-"""What a trace is, and what every trace format provides."""
+"""`Trace`, the points and answer of one reply, and `TraceFormat`, which converts it to and from text."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ Frame = Literal["percent", "thousandths", "resized_pixels"]
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """A place in pixels of the original image. Once parsed, `text[slice(*span)]` is what stated it."""
+    """A position in pixels of the original image. For a parsed point, `text[slice(*span)]` is its source text."""
 
     x: float
     y: float
@@ -28,7 +28,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """Points in the order in which they are spoken, numbered from `first`, and then the answer."""
+    """Points in the order in which they are written, numbered from `first`, and the final answer."""
 
     points: tuple[Point, ...]
     answer: Answer
@@ -37,7 +37,7 @@ class Trace:
 
     @classmethod
     def of(cls, example: Example) -> "Trace":
-        """The trace to learn."""
+        """The target trace of a labelled example."""
         points = tuple(Point(item.x, item.y, item.shape, item.color) for item in example.route)
         return cls(points, example.answer, example.query)
 
@@ -62,7 +62,7 @@ class Canvas:
 
 
 class TraceFormat(ABC):
-    """`render` and `parse` as a pair, in one declared coordinate frame."""
+    """Converts between a `Trace` and text. Subclass it to add a format, and declare its coordinate `frame`."""
 
     frame: Frame | None
     """None for a format without points."""
@@ -73,9 +73,9 @@ class TraceFormat(ABC):
     states_total: bool = True
     """Whether the text states the answer. If not, the answer is the number of points."""
     needs_own_prompt: bool = False
-    """Whether a model writes this format only when `prompt` asks for it, so that a dataset's prompt will not do."""
+    """Whether a model writes this format only when `prompt` asks for it, so that a dataset's prompt is not used."""
     free_tokens: int = 32
-    """Room in a reply for what `render` does not write."""
+    """Tokens to allow in a reply beyond those that `render` writes."""
 
     @abstractmethod
     def render(self, trace: Trace, canvas: Canvas) -> str: ...
@@ -96,13 +96,13 @@ class TraceFormat(ABC):
 def sort_points(
     points: Sequence[Point], order: PointOrder, rng: np.random.Generator, column_width: float = 1.0
 ) -> list[Point]:
-    """`xy` is the binding paper's: by x, and then by y. `raster` is by y and then x, as image tokens lie.
+    """Sort points. `xy` is by x and then y, as in the binding paper. `raster` is by y and then x.
 
     `columns` goes down each column of `column_width` pixels in turn. Unlike `xy`, it does not swap two distant points
     when one of them moves by a pixel, unless that crosses into another column.
     """
     if order == "shuffled":
-        return [points[at] for at in rng.permutation(len(points))]
+        return [points[index] for index in rng.permutation(len(points))]
     if order == "columns":
         return sorted(points, key=lambda point: (point.x // column_width, point.y, point.x))
     return sorted(points, key=lambda point: (point.x, point.y) if order == "xy" else (point.y, point.x))

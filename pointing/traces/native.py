@@ -1,4 +1,4 @@
-"""What pretrained models' own point syntaxes share: they state no total, so the answer is the number of points."""
+"""The base of pretrained models' own point formats. They state no total, so the answer is the number of points."""
 
 import re
 from abc import abstractmethod

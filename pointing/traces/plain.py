@@ -57,6 +57,6 @@ class Verified(TraceFormat):
         return f"FINAL_ANSWER: {trace.answer}"
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
-        """The last marker counts, as a model may correct itself."""
+        """Use the last marker, because a model may correct itself."""
         answers = _FINAL.findall(text)
         return Trace((), int(answers[-1])) if answers else None

@@ -44,17 +44,17 @@ def _entries(text: str) -> list[tuple[Any, tuple[int, int]]]:
     """The values of the first JSON list, or the one object that stands in its place, each with its span."""
     if (start := _START.search(text)) is None:
         raise ValueError("no JSON")
-    entries, at = [], start.end()
-    while not text.startswith("]", at):
-        entry, end = _DECODER.raw_decode(text, at)
-        entries.append((entry, (at, end)))
+    entries, position = [], start.end()
+    while not text.startswith("]", position):
+        entry, end = _DECODER.raw_decode(text, position)
+        entries.append((entry, (position, end)))
         if start["list"] is None:
-            at = end
+            position = end
             break
         if (gap := _AFTER_ENTRY.match(text, end)) is None:
             raise ValueError("the list is not closed")
-        at = gap.end()
-    if _KEY in text[: start.start()] or _KEY in text[at:]:
+        position = gap.end()
+    if _KEY in text[: start.start()] or _KEY in text[position:]:
         raise ValueError("points outside the list")
     return entries
 

@@ -1,4 +1,4 @@
-"""What a model said, and what it means."""
+"""`Reply`: a model's output text, with the answer and the points parsed from it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,19 +12,19 @@ COUNTED_BY = {
     "points": "the number of points, and not a total that the model stated",
     "tile totals": "the sum of the totals that the model stated for each tile, added up outside the model",
 }
-"""What an answer is, where it is not the model's own `stated total`."""
+"""A description of each source of an answer other than `stated total`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """Unless the status is `ok`, the answer is None and there are no points."""
+    """A model's reply to one question. Unless `status` is `ok`, `answer` is None and there are no `points`."""
 
     text: str
     status: Status
     answer: Answer | None = None
     points: tuple[Point, ...] = ()
     tokens: tuple[int, ...] = field(default=(), compare=False, repr=False)
-    """The text as the model generated it. They are not stored."""
+    """The generated token ids. They are not saved with predictions."""
     failed_tiles: int = 0
     """How many tiles of the image were malformed or truncated, and so had no vote."""
 

@@ -33,22 +33,22 @@ def describe_run(prepared: PreparedData) -> str:
     lengths = [["tokens", "min", "median", "mean", "95%", "max"]]
     for mode in config.modes:
         first = prepared.training_set(mode).get(0)
-        sections.append(f"{mode}, row {first.id}:\n{_marked(chat, first)}")
+        sections.append(f"{mode}, row {first.id}:\n{_show_supervision(chat, first)}")
         for name, counts in (("all", summary.lengths[mode].totals), ("supervised", summary.lengths[mode].answers)):
             column = np.repeat(list(counts), list(counts.values()))
             figures = column.min(), np.median(column), column.mean(), np.percentile(column, 95), column.max()
             lengths.append([f"{mode}, {name}", *(f"{figure:.0f}" for figure in figures)])
     longest = max(map(prepared.longest, config.modes), key=lambda example: len(example.ids))
-    return "\n\n".join([*sections, format_table(lengths), _needs(prepared, chat, longest)])
+    return "\n\n".join([*sections, format_table(lengths), _resource_estimates(prepared, chat, longest)])
 
 
-def _marked(chat: Chat, row: TokenizedExample) -> str:
+def _show_supervision(chat: Chat, row: TokenizedExample) -> str:
     prompt, answer = (chat.family.tokenizer.decode(ids) for ids in np.split(row.ids, [row.prompt_length]))
     prompt = re.sub(r"(<[^<>]+>)\1{3,}", lambda run: f"{run[1]} x {len(run[0]) // len(run[1])} ", prompt)
     return f"  no loss:    {prompt!r}\n  supervised: {answer!r}"
 
 
-def _needs(prepared: PreparedData, chat: Chat, longest: TokenizedExample) -> str:
+def _resource_estimates(prepared: PreparedData, chat: Chat, longest: TokenizedExample) -> str:
     config, family = prepared.config, chat.family
     estimate = MemoryEstimate.of(config, family.config)
     checkpointed = should_checkpoint_activations(config, family, longest)

@@ -143,7 +143,10 @@ def _build_collator(
         return example.load_image()
 
     # The blank is cached too: under ZeRO, gradients must arrive in the same order on every rank.
-    cache, keys = FeatureCache(prepared.folder / "features"), sorted(index_of) + [BLANK_KEY] * always_an_image
+    cache, keys = (
+        FeatureCache(prepared.folder / "features"),
+        sorted(index_of) + ([BLANK_KEY] if always_an_image else []),
+    )
     with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
         filled = cache.fill(model.to(args.device), family, keys, load_image)
     return PackedCollator(examples, always_an_image, cache if filled else None)

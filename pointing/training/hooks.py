@@ -1,4 +1,4 @@
-"""How an unmodified model is set up for packed batches."""
+"""Forward hooks that let an unmodified model take packed batches."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from pointing.models import Family
 
 
 def accept_packed_batches(model: Any, family: Family) -> None:
-    """Teach the backbone two more arguments. Without them it behaves as before.
+    """Make the base model accept two more keyword arguments. Without them it behaves as before.
 
     `tower_features` stand in for pixels. `supervised` indexes the flattened tokens that have a label: only they go
     through the last MLP and on to the head, as nothing reads the others after the last attention.

@@ -1,4 +1,4 @@
-"""How much memory and disk a run needs, worked out from the model's shape with no weights loaded."""
+"""Estimates of a run's memory and disk use, computed from the model's config without loading weights."""
 
 import math
 import os
@@ -27,7 +27,7 @@ _LORA_SHARE = 0.01
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """What training holds however small the batch: weights, gradients and AdamW's state. Sizes are in bytes."""
+    """The memory needed for weights, gradients and optimiser state, whatever the batch size. Sizes are in bytes."""
 
     parameters: int
     trainable: int
@@ -82,7 +82,7 @@ class MemoryEstimate:
 
 
 def device_memory(device: torch.device) -> float:
-    """What one rank can have."""
+    """The memory available to one rank, in bytes."""
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else _host_memory()
 
 
@@ -125,7 +125,7 @@ def insufficient_memory_message(estimate: MemoryEstimate, device: torch.device) 
 
 
 def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExample, checkpointed: bool) -> float:
-    """What the backward pass keeps for a device batch of the longest row."""
+    """The activations kept for the backward pass, for a per-device batch of the longest example."""
     text = family.config.get_text_config()
     towers = [
         (len(longest.ids), text.num_hidden_layers, text.hidden_size, 12 * text.hidden_size + 4 * text.intermediate_size)
@@ -147,7 +147,7 @@ def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExampl
 
 
 def should_checkpoint_activations(config: RunConfig, family: Family, longest: TokenizedExample) -> bool:
-    """As the user asked, or else only if memory calls for it: recomputing activations costs a third more time."""
+    """Follow the config or, by default, checkpoint only if memory is short, since it costs a third more time."""
     for requested in (config.activation_checkpointing, config.gradient_checkpointing):
         if requested is not None:
             return requested

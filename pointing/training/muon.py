@@ -19,7 +19,7 @@ _ADAMW_RMS = 0.2
 def hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
     """The weights of the linear and convolutional layers, without a language model's head."""
     head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
-    return {it.weight for it in model.modules() if isinstance(it, nn.Linear | nn.Conv2d) and it is not head}  # type: ignore[misc]
+    return {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d) and layer is not head}  # type: ignore[misc]
 
 
 def orthogonalize(matrix: torch.Tensor) -> torch.Tensor:

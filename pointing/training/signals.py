@@ -14,7 +14,7 @@ SIGTERM_EXIT_CODE = 143
 
 @contextmanager
 def catch_sigterm() -> Iterator[threading.Event]:
-    """Set the event, and go on, when SIGTERM arrives."""
+    """Within the block, SIGTERM sets the yielded event instead of ending the process."""
     received = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield received
@@ -27,7 +27,7 @@ def catch_sigterm() -> Iterator[threading.Event]:
 
 
 def leave_sigterm_to_parent() -> None:
-    """In a data-loading worker, obey SIGTERM only from the trainer: a worker's death would stop it before it saves."""
+    """In a data-loading worker, ignore SIGTERM unless the trainer sent it, so that the trainer can still save."""
     if get_worker_info() is None or sys.platform != "linux":
         return
     if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}):

@@ -15,7 +15,7 @@ _SAMPLE_IMAGES = 100
 
 @without_progress_bars()
 def build_untrained_model(folder: Path, config: RunConfig, conversations: Conversations) -> None:
-    """The vocabulary covers both modes, so a mode starts from the same weights whether or not the other is run."""
+    """Build a new model. Its vocabulary covers both modes, so a mode's weights do not depend on `modes`."""
     architecture, source = config.architecture or Architecture(), conversations.source
     styles = [
         PromptStyle.from_config(config, mode) for mode in (config.modes if source[0].example.objects is None else MODES)
@@ -32,11 +32,15 @@ def build_untrained_model(folder: Path, config: RunConfig, conversations: Conver
         save_untrained_compact(folder, architecture, image_size, corpus, words, config.seed)
     else:
         corpus = [text for item in sample for style in styles for text in item.render(style)]
-        loaders = (item.shown.load_image for item in sample[:_SAMPLE_IMAGES] if item.shown and item.shown.load_image)
+        loaders = (
+            item.augmented.load_image
+            for item in sample[:_SAMPLE_IMAGES]
+            if item.augmented and item.augmented.load_image
+        )
         save_untrained_model(folder, architecture, corpus, (load_image() for load_image in loaders), config.seed)
 
 
 def _without_positions(conversation: Conversation) -> Conversation:
-    """The compact model has its own coordinate tokens, so a sample's positions must not add more."""
+    """Zero the coordinates, which would otherwise add tokens beside the compact model's own coordinate tokens."""
     points = tuple(replace(point, x=0, y=0) for point in conversation.trace.points)
     return replace(conversation, trace=replace(conversation.trace, points=points))

@@ -13,7 +13,7 @@ from pointing.training.arguments import build_model_config
 
 
 def frozen_parts(config: RunConfig, family: Family) -> list[Part]:
-    """Those that the settings name, and a tower that the family leaves frozen by default."""
+    """The parts that the config freezes, and the vision tower if the family freezes it by default."""
     by_default = family.freezes_vision and config.vision_learning_rate is None and len(config.freeze) < len(PARTS) - 1
     return [*config.freeze, "vision"] if by_default else config.freeze
 

@@ -78,7 +78,7 @@ def sweep(argv: list[str]) -> None:
 
 
 def _refuse_changes(folder: Path, cells: Sequence["Cell"], datasets: dict[str, str]) -> None:
-    """A sweep may gain or lose cells, but what it has already made keeps its meaning."""
+    """Refuse a change to finished datasets or started cells. Adding and removing cells is allowed."""
     if not (folder / SWEEP_NAME).exists():
         return
     for name, words in read_record(folder).datasets.items():

@@ -1,4 +1,4 @@
-"""Commands in processes of their own, a few at a time, so that one that fails or is killed leaves the rest alone."""
+"""Running commands as parallel subprocesses, so that one that fails or is killed does not affect the others."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""A sweep's file, as the runs that it stands for."""
+"""Expanding a sweep's file into the runs that it describes."""
 
 import importlib
 import itertools
@@ -60,7 +60,7 @@ class SweepFile(Settings):
     format_version: int = FORMAT_VERSION
     recipe: str | None = None
     settings: Values = Field(default_factory=dict)
-    """What every cell shares. `config` names the preset or the file that the rest is laid over."""
+    """The settings that all cells share. `config` names the preset or the file that they override."""
     variants: dict[Name, Values | None] = Field(default_factory=dict)
     """Each may also have its own `recipe`, and a `panel` of the figure."""
     grid: dict[str, Annotated[list[Any], BeforeValidator(_choices), Field(min_length=1)]] = Field(default_factory=dict)
@@ -81,7 +81,7 @@ class Cell:
 
     @property
     def path(self) -> str:
-        """Of its run, inside the sweep's folder."""
+        """The path of the cell's run, inside the sweep's folder."""
         return f"{self.condition}/seed-{self.seed}"
 
 
@@ -99,14 +99,18 @@ def plan(sweep: SweepFile, path: Path, folder: Path) -> list[Cell]:
     """Every cell, checked as its recipe would check it. All conditions get one seed before any gets the next."""
     points = [dict(zip(sweep.grid, point, strict=True)) for point in itertools.product(*sweep.grid.values())]
     cells = []
-    for seed, (variant, own), point in itertools.product(sweep.seeds, (sweep.variants or {"": {}}).items(), points):
-        parts = [variant] * bool(variant) + [f"{key}={_short(value)}" for key, value in point.items()]
-        condition, own = ",".join(parts) or "all", dict(own or {})
+    for seed, (variant, overrides), point in itertools.product(
+        sweep.seeds, (sweep.variants or {"": {}}).items(), points
+    ):
+        parts = ([variant] if variant else []) + [f"{key}={_short(value)}" for key, value in point.items()]
+        condition, overrides = ",".join(parts) or "all", dict(overrides or {})
         try:
-            recipe, panel = own.pop("recipe", sweep.recipe), own.pop("panel", None)
-            if twice := [key for key in own if key.replace("-", "_") in {it.replace("-", "_") for it in point}]:
+            recipe, panel = overrides.pop("recipe", sweep.recipe), overrides.pop("panel", None)
+            if twice := [
+                key for key in overrides if key.replace("-", "_") in {name.replace("-", "_") for name in point}
+            ]:
                 raise UserError(f"{twice[0]} is set by both the variant and the grid")
-            values = _merged([sweep.settings, own, point]) | {"seed": seed}
+            values = _merged([sweep.settings, overrides, point]) | {"seed": seed}
             for key in values.keys() & {"dataset", "ood_dataset"}:
                 values[key] = _dataset_path(values[key], sweep, folder)
             cells.append(Cell(condition, panel and str(panel), str(recipe), seed, *_checked(recipe, values, path)))
@@ -129,7 +133,7 @@ def _dataset_path(name: Any, sweep: SweepFile, folder: Path) -> Any:
 
 
 def _merged(layers: list[Values]) -> Values:
-    """A key such as `scenes.gradient` sets one value inside a mapping, after any layer has set the whole."""
+    """Merge layers of settings. A dotted key such as `scenes.gradient` applies after all plain keys."""
     settings = []
     for key, value in sorted((item for layer in layers for item in layer.items()), key=lambda item: "." in item[0]):
         name, *inner = key.split(".")
@@ -145,7 +149,7 @@ def _merged(layers: list[Values]) -> Values:
 
 
 def _checked(recipe: Any, values: Values, path: Path) -> tuple[Values, bool]:
-    """The values with their files found from `path`, and whether they use DeepSpeed."""
+    """Validate a cell's settings. Returns them with paths resolved from `path`, and whether they use DeepSpeed."""
     if recipe is None:
         raise UserError(f"there is no `recipe`; choose from {', '.join(RECIPES)}")
     look_up("recipe", str(recipe), RECIPES)

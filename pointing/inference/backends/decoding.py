@@ -151,7 +151,7 @@ def prompt_inputs(
     images: Sequence[Image.Image | None],
     features: list[torch.Tensor] | None = None,
 ) -> dict[str, Any]:
-    """The backbone's arguments. Padding on the right needs no mask: under causal attention no real token sees it.
+    """The base model's inputs. Right padding needs no mask, because causal attention hides it from real tokens.
 
     `features` are the images' `Family.tower_features`, if they are already known.
     """
@@ -172,7 +172,7 @@ def prompt_inputs(
 
 
 def _shared_features(model: Any, family: Family, images: list[Image.Image]) -> list[torch.Tensor] | None:
-    """An image that is asked about several labels goes through the vision tower once."""
+    """Run the vision tower once for an image that occurs several times. Returns None if there is nothing to share."""
     distinct = {id(image): image for image in images}
     if len(distinct) == len(images) or not family.caches_tower:
         return None

@@ -1,4 +1,4 @@
-"""A key-value cache whose rows come and go independently."""
+"""Key-value caches for continuous batching."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from transformers import Cache, DynamicCache
 _GROWTH = 1.5
 
 CacheRow = tuple[int, int, int]
-"""A request's index, its tokens before this pass, and its tokens in this pass. Taps find their rows by these."""
+"""A request's index, its cached tokens, and its tokens in this forward pass. Taps use it to identify a row."""
 
 
 class PrefillCache(DynamicCache):
@@ -20,7 +20,7 @@ class PrefillCache(DynamicCache):
 
 
 class KVCachePool(Cache):
-    """Up to `capacity` sequences, each starting at column 0. The first `len(lengths)` take part in a step."""
+    """A preallocated cache for up to `capacity` sequences, which are added and removed independently."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__(layers=[])
@@ -29,7 +29,7 @@ class KVCachePool(Cache):
         """(layers, 2, slots, heads, tokens, width)"""
 
     def fill(self, slot: int, states: torch.Tensor) -> None:
-        """Put a prompt's (layers, 2, heads, tokens, width) in a slot."""
+        """Copy a prompt's keys and values, (layers, 2, heads, tokens, width), into a slot."""
         layers, _, heads, tokens, width = states.shape
         if not len(self._states):
             self._states = states.new_zeros(layers, 2, self._capacity, heads, tokens, width)
@@ -40,7 +40,7 @@ class KVCachePool(Cache):
         self._states[:, :, target, :, :tokens] = self._states[:, :, source, :, :tokens]
 
     def next_step(self, lengths: list[int], requests: list[int]) -> torch.Tensor:
-        """Get ready to add one token to each row. Returns the attention mask, (rows, 1, 1, tokens)."""
+        """Prepare to append one token to the first `len(lengths)` slots. Returns the (rows, 1, 1, tokens) mask."""
         self.rows: list[CacheRow] = [(request, length, 1) for request, length in zip(requests, lengths, strict=True)]
         device, self._longest = self._states.device, max(lengths) + 1
         self._make_room(self._longest)

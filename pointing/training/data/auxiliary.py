@@ -1,4 +1,4 @@
-"""Two aids that stand in for a language prior when a model is trained from scratch.
+"""Text replay and counting on: auxiliary signals that replace a language prior in a model trained from scratch.
 
 For counting, both teach the higher numbers, which a pretrained model already knows. For a search, text replay
 teaches that colour words and shape words combine freely. Neither shows an image that the training split lacks.
@@ -38,8 +38,8 @@ class CountingOn:
     fillers: int
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, most: int, fillers_per_count: float) -> "CountingOn":
-        return cls(int(rng.integers(1, most + 1)), int(rng.integers(round(fillers_per_count * most) + 1)))
+    def draw(cls, rng: np.random.Generator, max_counted: int, fillers_per_count: float) -> "CountingOn":
+        return cls(int(rng.integers(1, max_counted + 1)), int(rng.integers(round(fillers_per_count * max_counted) + 1)))
 
     def prompt(self, prompt: str) -> str:
         return f"{prompt} Counted: {self.counted}" + " ." * self.fillers
@@ -67,11 +67,11 @@ def text_search(
     """A text-only scene: a list of described `places`. Half hold `target`; the rest share one feature with it."""
     near = [kind for kind in kinds if (kind.shape == target.shape) != (kind.color == target.color)] or kinds
     points = _some_of(rng, places, length)
-    chosen = [near[at] for at in rng.integers(len(near), size=len(points))]
+    chosen = [near[index] for index in rng.integers(len(near), size=len(points))]
     if rng.random() < 0.5:
         chosen[rng.integers(len(chosen))] = target
     points = [Point(point.x, point.y, kind.shape, kind.color) for point, kind in zip(points, chosen, strict=True)]
-    listed = [f'{_listed(it, canvas)}, "shape": "{it.shape}", "color": "{it.color}"' for it in points]
+    listed = [f'{_listed(point, canvas)}, "shape": "{point.shape}", "color": "{point.color}"' for point in points]
     found = target in chosen
     return listed, Trace(tuple(points[: chosen.index(target) + 1] if found else points), found, target.label)
 

@@ -1,4 +1,4 @@
-"""Tokenized examples as a batch. Both collators give the same loss; the packed one gives it sooner."""
+"""Collators that turn tokenized examples into a batch. Both give the same loss, and the packed one is faster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ class StockCollator(Collator):
 
 @dataclass
 class PackedCollator(Collator):
-    """All examples in one row, each with its own positions, and labels only where there is something to learn.
+    """Packs all examples into one sequence, each with its own position ids, and computes only supervised logits.
 
     A family that cannot pack gets a padded batch. `supervised` indexes the flattened tokens that predict
     `shift_labels`; see `pointing.training.hooks`.

@@ -45,7 +45,7 @@ class Conversation:
     id: str
     trace: Trace
     canvas: Canvas
-    shown: SourceExample | None
+    augmented: SourceExample | None
     """The example after augmentation. None for a list that text replay made up."""
     question: Callable[[str], str]
     """Makes the prompt from a mode's template."""
@@ -53,7 +53,7 @@ class Conversation:
     def render(self, style: PromptStyle) -> tuple[str, str]:
         """The prompt and the answer."""
         try:
-            if style.format.has_points and self.shown and self.shown.example.objects is None:
+            if style.format.has_points and self.augmented and self.augmented.example.objects is None:
                 raise UserError("it has a count but no points to learn from; train with --modes direct")
             return self.question(style.prompt), style.format.render(self.trace, self.canvas)
         except UserError as error:
@@ -62,12 +62,12 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Conversations:
-    """Indices below `len(source)` are its examples, and those above are text replay."""
+    """The conversations of a run. Indices below `len(source)` are its examples, and those above are text replay."""
 
     dataset: Dataset
     source: Source
     text_source: Source | None
-    """The dataset's own text-only rows. Without them, text replay makes up lists."""
+    """The dataset's own text-only examples. Without them, text replay generates lists."""
     seed: int
     signals: AuxiliarySignals
     augmentation: Augmentation
@@ -111,7 +111,9 @@ class Conversations:
         example, family = item.example, self.family if item.load_image else None
         trace, counting_on = Trace.of(example), None
         if family and family.coordinate_tokens:
-            trace = replace(trace, points=tuple(family.coordinate_tokens.snap(it, example.size) for it in trace.points))
+            trace = replace(
+                trace, points=tuple(family.coordinate_tokens.snap(point, example.size) for point in trace.points)
+            )
         if self.order != "xy":
             if example.is_search or example.text:
                 raise UserError(
@@ -126,7 +128,7 @@ class Conversations:
         ):
             if example.is_search:
                 raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
-            counting_on = CountingOn.draw(draws, self._most_already_counted, self.signals.fillers)
+            counting_on = CountingOn.draw(draws, self._max_already_counted, self.signals.fillers)
 
         def question(template: str) -> str:
             prompt = fill_prompt(template, example.query, example.text)
@@ -150,7 +152,7 @@ class Conversations:
         return Conversation(f"text-replay-{number}", trace, canvas, None, question)
 
     def _list_length(self, number: int) -> int:
-        """The lengths take turns. They do not depend on the epoch, so a curriculum can select by them."""
+        """The length of a generated list. It does not depend on the epoch, so a curriculum can select by it."""
         *_, targets = self._text_material
         return 1 + number % (LONGEST_SEARCH if targets else self._count_to)
 
@@ -167,13 +169,13 @@ class Conversations:
 
     @property
     def _count_to(self) -> int:
-        """The highest number that the aids teach."""
+        """The largest count that text replay and counting on use."""
         splits = self.dataset.card.splits
         usual = splits[TEXT_SPLIT].max_count if TEXT_SPLIT in splits else 2 * splits["train"].max_count
         return self.signals.count_to or max(1, usual)
 
     @property
-    def _most_already_counted(self) -> int:
+    def _max_already_counted(self) -> int:
         return max(1, self._count_to - self.dataset.card.splits["train"].max_count)
 
     def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:

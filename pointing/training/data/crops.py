@@ -58,9 +58,13 @@ class ObjectSizes:
             photo_sides.append(max(example.size))
         largest = _LARGEST_GUESS * float(np.median(photo_sides))
         spaced = _SIZE_PER_SPACING * float(np.percentile(distances, _SPACING_PERCENTILE)) if distances else math.inf
-        by_label = {label: float(np.median(own)) if own else min(spaced, largest) for label, own in sides.items()}
+        by_label = {
+            label: float(np.median(widths)) if widths else min(spaced, largest) for label, widths in sides.items()
+        }
         present = [label for label in by_label if counts[label]] or list(by_label)
-        overall = np.median(np.repeat([by_label[it] for it in present], [counts[it] or 1 for it in present]))
+        overall = np.median(
+            np.repeat([by_label[label] for label in present], [counts[label] or 1 for label in present])
+        )
         has_boxes = all(sides[label] for label in present)
         method = "boxes" if has_boxes else "point spacing" if spaced < 2 * largest else "photo size"
         return cls({label: round(by_label[label], 2) for label in present}, float(overall), method)

@@ -1,4 +1,4 @@
-"""What a frozen vision tower makes of each training image, computed once and kept on disk."""
+"""An on-disk cache of a frozen vision tower's features for each training image."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ class FeatureCache:
 
     @torch.no_grad()
     def fill(self, model: Any, family: Family, images: Sequence[int], load: Callable[[int], Image.Image]) -> bool:
-        """Compute what is missing, each rank a share. Returns False, early, if the disk would not hold it."""
+        """Compute the missing features, shared between the ranks. Returns False if the disk has too little room."""
         self.folder.mkdir(parents=True, exist_ok=True)
         missing = distributed.on_rank_zero(lambda: [image for image in images if not self._path(image).exists()])
         share, full = missing[distributed.rank() :: distributed.world_size()], False

@@ -55,7 +55,7 @@ class Source(Protocol):
 
 
 class Sampler(Protocol):
-    """Generates any row of a training split on demand, so that a million rows take no disk and no waiting."""
+    """Generates any example of a training split on demand, so that a million examples need no disk space."""
 
     def rows(self, split: str) -> int: ...
 
@@ -209,7 +209,10 @@ def _windows(file: bytes, rows: list[Example], crops: CropSettings) -> Iterator[
     objects: dict[tuple[int, ...], list[SceneObject]] = {}
     for number, row in enumerate(rows):
         for item in row.objects or ():
-            cell = (int(np.searchsorted(e[1:-1], at, "right")) for e, at in zip(edges, (item.x, item.y), strict=True))
+            cell = (
+                int(np.searchsorted(axis[1:-1], position, "right"))
+                for axis, position in zip(edges, (item.x, item.y), strict=True)
+            )
             objects.setdefault((number, *cell), []).append(item)
     for (column, (left, right)), (line, (top, bottom)) in itertools.product(
         *(enumerate(itertools.pairwise(axis.tolist())) for axis in edges)

@@ -46,17 +46,17 @@ class SoftTargets:
             self._ids[ids] = torch.from_numpy(ids[neighbours.clip(0, bins - 1)])
             self._weights[ids] = torch.from_numpy(weights / weights.sum(1, keepdims=True)).float()
 
-    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, shown: SourceExample) -> None:
+    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, augmented: SourceExample) -> None:
         """Write each image token's labels into `targets`. An object that is not asked about has no x or y."""
-        if not self._image_weight or shown.example.objects is None:
+        if not self._image_weight or augmented.example.objects is None:
             return
-        family, example = self._chat.family, shown.example
+        family, example = self._chat.family, augmented.example
         first = int((ids == family.image_token_id).argmax()) + 1
         side = round(example.width / family.token_width(example.size))
         targets[first : first + side**2] = self._empty
         x_ids, y_ids = self._coordinates.ids
         asked = [(item, True) for item in example.objects or ()]
-        for item, is_asked in [*((item, False) for item in shown.other_objects), *asked]:
+        for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
             row, column = y * side // self._coordinates.bins, x * side // self._coordinates.bins
             label = self._chat.encode((example.query if is_asked and not example.is_search else item.label) or " ")[0]

@@ -25,7 +25,7 @@ BLANK_KEY, BLANK_SIZE = -1, (56, 56)
 
 @dataclass(frozen=True, slots=True)
 class TokenizedExample:
-    """`ids[prompt_length:]` is the answer and its terminator. `size` and `load_image` are None for text alone."""
+    """A tokenized example. `ids[prompt_length:]` is the answer. `size` and `load_image` are None without an image."""
 
     id: str
     prompt: str
@@ -42,7 +42,7 @@ class TokenizedExample:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """One mode's examples. `get(index, epoch)` depends on nothing else but the seed, so any rank can compute any."""
+    """One mode's examples. `get(index, epoch)` is a pure function given the seed, so any rank can compute any one."""
 
     conversations: Conversations
     style: PromptStyle
@@ -59,8 +59,8 @@ class TrainingSet:
         return self.tokenize(self.conversations.get(index, epoch), key)
 
     def tokenize(self, conversation: Conversation, image_key: int = BLANK_KEY) -> TokenizedExample:
-        shown = conversation.shown
-        load_image = shown.load_image if shown else None
+        augmented = conversation.augmented
+        load_image = augmented.load_image if augmented else None
         size = conversation.canvas.size if load_image else None
         prompt, answer = conversation.render(self.style)
         try:
@@ -75,8 +75,8 @@ class TrainingSet:
                 "parts of each photo with --crops true"
             )
         targets = self._targets(ids, len(prompt_ids))
-        if self.soft_targets and shown and load_image:
-            self.soft_targets.label_image_tokens(targets, ids, shown)
+        if self.soft_targets and augmented and load_image:
+            self.soft_targets.label_image_tokens(targets, ids, augmented)
         return TokenizedExample(
             conversation.id, prompt, answer, ids, len(prompt_ids), targets, size, load_image, image_key
         )
@@ -115,11 +115,11 @@ def check_examples(sets: Mapping[str, TrainingSet], indices: np.ndarray, epochs:
     """Tokenize these draws in every mode, without decoding their images. A faulty one raises `UserError`."""
     conversations = next(iter(sets.values())).conversations
     lengths = np.zeros((len(sets), len(indices), 2), dtype=np.int32)
-    for number in progress(range(len(indices)), "check examples", unit="rows"):
+    for number in progress(range(len(indices)), "check examples", unit="examples"):
         conversation = conversations.get(indices[number].item(), epochs[number].item())
-        for own, examples in zip(lengths, sets.values(), strict=True):
+        for mode_lengths, examples in zip(lengths, sets.values(), strict=True):
             example = examples.tokenize(conversation)
-            own[number] = len(example.ids), len(example.ids) - example.prompt_length
+            mode_lengths[number] = len(example.ids), len(example.ids) - example.prompt_length
     return {
         mode: Lengths(
             totals=Counter(totals.tolist()),
