@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from pointing.training.settings import RunSettings
 from transformers import AutoProcessor
 
 from pointing import UserError
+from pointing.config.run import RunConfig
 from pointing.dataset import write_dataset
 from pointing.images import decode_image
 from pointing.inference.backends.decoding import Request, decode
@@ -59,7 +59,7 @@ def flags(checkpoint, dataset, folder, **more):
 
 
 def configured(checkpoint, dataset, folder, **more):
-    return read_arguments("real_count", "", RunSettings, flags(checkpoint, dataset, folder, **more))
+    return read_arguments("real_count", "", RunConfig, flags(checkpoint, dataset, folder, **more))
 
 
 @pytest.fixture(scope="module")

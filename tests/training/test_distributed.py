@@ -12,7 +12,8 @@ import torch
 
 from pointing import load_run
 from pointing.training.fit import build_trainer
-from tests.samples import as_flags, draws, losses, prepared_for, read_lines, run_recipe, weights
+from pointing.training.presets import PRESETS
+from tests.samples import COMPACT, as_flags, draws, losses, prepared_for, read_lines, run_recipe, weights
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
 
@@ -140,3 +141,14 @@ def test_fine_tuning_under_deepspeed_matches_one_process(options, settings, pret
         assert {name: weight.shape for name, weight in weights(sharded).items()} == {
             name: weight.shape for name, weight in weights(plain).items()
         }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"deepspeed": "zero2", "muon": False}], ids=["data parallel", "zero2"])
+def test_the_compact_model_on_two_ranks_matches_one_process(options, photos, tmp_path):
+    settings = {"config": PRESETS / "real_count/compact.yaml", "dataset": photos.folder, "views": 1, **COMPACT}
+    settings |= {"max_steps": 4, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 4, **VALIDATION, **options}
+    launcher = {} if options else {"launcher": ("torch.distributed.run", "--nproc-per-node", "2")}
+    assert len(launch(tmp_path / "two", **launcher, **settings)) == 2
+    run_recipe(tmp_path / "one", **settings | {"deepspeed": "none"})
+    assert losses(tmp_path / "two/point") == pytest.approx(losses(tmp_path / "one/point"), rel=1e-3)

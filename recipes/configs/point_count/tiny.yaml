@@ -3,7 +3,7 @@ base: null
 scenes: tiny
 trace: numbered
 
-# The aids that stand in for a language prior. The third, a background gradient, is in the scenes.
+# The auxiliary signals that stand in for a language prior. The third, a background gradient, is in the scenes.
 text_replay: 0.125
 counting_on: 0.5
 # As many as a point has tokens, so that the answer gets as far from the image as it will in the longest trace.

@@ -1,4 +1,4 @@
-# Any supported pretrained model, on the paper's scenes, with no from-scratch aids.
+# Any supported pretrained model, on the paper's scenes, with no from-scratch auxiliary signals.
 base: null
 scenes: paper
 trace: described
