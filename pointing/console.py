@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -16,10 +15,14 @@ _bars: "WeakSet[tqdm]" = WeakSet()
 
 
 KNOWN_LOG_MESSAGES = {
+    # Accelerate imports DeepSpeed whenever it is installed.
     "DeepSpeed": "Setting accelerator to CPU",
+    # On resuming, `build_trainer` has already loaded the weights whose keys transformers renamed on saving.
+    "transformers.trainer": "There were (missing|unexpected) keys in the checkpoint model loaded",
+    # Decoding sets its own stop tokens.
+    "transformers.trainer_utils": "The tokenizer has new PAD/BOS/EOS tokens",
 }
 """Library messages that do not apply to Pointing, as a pattern for each logger."""
-KNOWN_WARNINGS: tuple[str, ...] = ()
 
 
 @contextmanager
@@ -31,9 +34,6 @@ def hide_known_warnings() -> Iterator[None]:
 
     with ExitStack() as stack:
         if not is_verbose():
-            stack.enter_context(warnings.catch_warnings())
-            for message in KNOWN_WARNINGS:
-                warnings.filterwarnings("ignore", message)
             for logger in map(logging.getLogger, KNOWN_LOG_MESSAGES):
                 logger.addFilter(is_unknown)
                 stack.callback(logger.removeFilter, is_unknown)

@@ -104,7 +104,12 @@ def _check_example(example: Example) -> None:
         raise UserError(f"row {example.id}: the answer must be a count, True or False, not {example.answer!r}")
     if example.objects is None:
         return
-    if example.answer != (example.count > 0 if example.is_search else example.count):
+    if example.is_search:
+        # Other yes-or-no tasks, such as `comparison`, do not ask whether a target is present.
+        contradicts = example.task == "search" and example.answer != (example.count > 0)
+    else:
+        contradicts = example.answer != example.count
+    if contradicts:
         found = f"{example.count} labelled {example.query!r}" if example.is_search else example.count
         raise UserError(
             f"row {example.id}: the answer is {example.answer}, but its objects number {found}; "

@@ -1,9 +1,13 @@
 """A point's confidence, from the probabilities of the tokens that stated it.
 
-It is the probability that the model would state a point here, or within `TOLERANCE` of here, given its text so far.
+It is the probability that the model writes another point at all, times the geometric mean of the probabilities that
+its x and y are within `TOLERANCE` of those written. Their product would undervalue objects in a clump, where the next
+position is ambiguous but the existence of an object is not.
+
 It needs only each token's most likely alternatives, so it works for any tokenizer and any trace format.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +26,7 @@ _DIGITS = "0123456789."
 def with_confidences(
     points: Sequence[Point], completion: Completion, trace_format: TraceFormat, canvas: Canvas
 ) -> tuple[Point, ...]:
-    """Give each point the product, over its tokens, of the probability of an equivalent token.
+    """Give each point its confidence, as a product over its tokens.
 
     A point's tokens start where the previous point ended, so they include the decision to go on.
 
@@ -47,18 +51,20 @@ def with_confidences(
             before, after = text[max(0, start - 12) : start], text[end : end + 12]
             before, after = before[len(before.rstrip(_DIGITS)) :], after[: len(after) - len(after.lstrip(_DIGITS))]
             chosen = before + text[start:end] + after
-            first, *others = alternatives[token]
-            near = (share for piece, share in others if _is_near(chosen, before + piece + after, reach))
-            confidence *= min(1.0, first[1] + sum(near))
+            (_, probability), *others = alternatives[token]
+            distances = [(_distance(chosen, before + piece + after), other) for piece, other in others]
+            is_a_point = 1 - sum(other for distance, other in distances if distance == math.inf)
+            is_near = probability + sum(other for distance, other in distances if distance <= reach)
+            confidence *= math.sqrt(max(0.0, is_a_point) * min(1.0, is_near))
             token += 1
         scored.append(replace(point, confidence=confidence) if point.span else point)
     return tuple(scored)
 
 
 @lru_cache(maxsize=65536)
-def _is_near(chosen: str, other: str, reach: float) -> bool:
-    """Whether two texts differ only in their numbers, and in none by more than `reach`."""
+def _distance(chosen: str, other: str) -> float:
+    """The largest difference between two texts' numbers, or infinity if they differ in anything but numbers."""
     if _NUMBER.split(chosen.strip()) != _NUMBER.split(other.strip()):
-        return False
+        return math.inf
     pairs = zip(_NUMBER.findall(chosen), _NUMBER.findall(other), strict=True)
-    return all(abs(float(first) - float(second)) <= reach for first, second in pairs)
+    return max((abs(float(first) - float(second)) for first, second in pairs), default=0.0)

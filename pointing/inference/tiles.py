@@ -42,7 +42,8 @@ class Tiling:
     views: int = 1
     flips: Flips = "none"
     overlap: float = OVERLAP
-    """With 0, the tiles of a view partition the photo, so that their totals can be added up."""
+    """With 0, the tiles of a view partition the photo, so that their totals can be added up. They are then
+    stretched or squeezed to fit it, because a model that cannot point miscounts tiles that are mostly padding."""
 
     @property
     def scale(self) -> float:
@@ -59,7 +60,9 @@ class Tiling:
         self.check(size)
         extent = self._extent(size)
         horizontal, vertical = ([False, True][: 1 + allowed] for allowed in mirror_axes(self.flips))
-        mirrors = itertools.cycle([(across, down) for down in vertical for across in horizontal])
+        distinct = [(across, down) for down in vertical for across in horizontal]
+        # A partition is not shifted, so it has only as many different views as mirrors.
+        mirrors = itertools.cycle(distinct) if self.overlap else distinct
         return [
             Tile(view, (x, y), extent, mirror)
             for view, mirror in zip(range(self.views), mirrors, strict=False)
@@ -71,13 +74,13 @@ class Tiling:
         """The pixels of each tile, resampled as training crops are."""
         smaller = shrink(image, self.scale)
         size = self.picture_size(image.size)
-        warps = (Warp.around(tile.centre, size, self.scale, mirror=tile.mirror) for tile in tiles)
+        warps = (Warp.around(tile.centre, size, np.divide(size, tile.extent), mirror=tile.mirror) for tile in tiles)
         return (warp.image(smaller, image.size) for warp in warps)
 
     def picture_size(self, size: Size) -> Size:
         """The size of what `cut` makes of each tile of a photo of `size`."""
         width, height = self._extent(size)
-        return round(width * self.scale), round(height * self.scale)
+        return (self.resolution, self.resolution) if self.resolution else (round(width), round(height))
 
     def to_photo(self, tile: Tile, positions: np.ndarray) -> np.ndarray:
         """Map (points, 2) positions in a tile's picture to the photo."""
@@ -85,17 +88,21 @@ class Tiling:
         return tile.centre + np.where(tile.mirror, -offsets, offsets)
 
     def _extent(self, size: Size) -> tuple[float, float]:
-        if self.side and self.resolution:
-            return self.side, self.side
-        return min(self.side or size[0], size[0]), min(self.side or size[1], size[1])
+        def along(length: int) -> float:
+            side = self.side or length
+            if length <= side:
+                return side if self.resolution else length
+            return side if self.overlap else length / round(length / side)
+
+        return along(size[0]), along(size[1])
 
     def _centres(self, length: int, extent: float, view: int) -> list[float]:
         if length <= extent:
             return [length / 2]
+        if not self.overlap:
+            return [(index + 0.5) * extent for index in range(round(length / extent))]
         # Later views hang further over the edges, by amounts that spread evenly however many there are.
         before, after = (view * step % 1 * OVERLAP * extent for step in (_GOLDEN, _GOLDEN**2))
-        if not self.overlap:
-            return (np.arange(-before, length - 1e-6, extent) + extent / 2).tolist()
         first, last = extent / 2 - before / 2, length - extent / 2 + after / 2
         return np.linspace(first, last, 1 + math.ceil((last - first) / ((1 - self.overlap) * extent))).tolist()
 

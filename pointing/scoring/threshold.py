@@ -10,7 +10,7 @@ from pointing.example import Example
 from pointing.scoring.matching import HitRule, match_points
 from pointing.traces import Point
 
-DEFAULT_THRESHOLD = 0.2
+DEFAULT_THRESHOLD = 0.25
 THRESHOLDS = np.arange(0, 0.905, 0.01).round(2)
 
 _COUNT_ERROR_WEIGHT = 0.5

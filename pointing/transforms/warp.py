@@ -29,7 +29,7 @@ class Warp:
         cls,
         centre: Sequence[float],
         size: Size,
-        scale: float = 1.0,
+        scale: float | np.ndarray = 1.0,
         degrees: float = 0.0,
         mirror: tuple[bool, bool] = (False, False),
     ) -> "Warp":

@@ -63,7 +63,10 @@ def test_an_image_with_many_rows_is_stored_once(tmp_path):
         ),
         ({"train": [replace(dotted("a"), answer=1, objects=(SceneObject(5, float("nan")),))]}, "is outside"),
         ({"train": [replace(dotted("a"), answer=3)]}, "the answer is 3, but its objects number 2"),
-        ({"train": [replace(dotted("a"), answer=False)]}, "the answer is False, but its objects number 2 labelled"),
+        (
+            {"train": [replace(dotted("a"), task="search", answer=False)]},
+            "the answer is False, but its objects number 2 labelled",
+        ),
         ({"train": [replace(dotted("a"), answer=-1, objects=None)]}, "must be a count"),
         ({"train": [replace(dotted("a"), answer="2")]}, "must be a count"),
         ({"train": [dotted("a"), replace(dotted("b"), answer=True)]}, "row b: the split train mixes counts with True"),

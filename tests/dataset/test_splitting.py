@@ -17,7 +17,7 @@ def test_no_image_is_on_both_sides(tmp_path):
     copy = replace(copied, id="copy", image_id="copy", answer=1, objects=copied.objects[:1])
     train = [dotted("none", count=0), dotted("low", count=3), mixed, few, copy, dotted("crowd", count=9)]
     source = write_dataset(tmp_path / "source", {"train": train, "val": [dotted("held", count=2), copied]})
-    assert ids(split_by_count(source, tmp_path / "out", range(1, 4), most=8)) == {
+    assert ids(split_by_count(source, tmp_path / "out", range(1, 4), max_test_count=8)) == {
         "train": ["low"],
         "test_id": ["held"],
         "test_ood": ["mixed", "copied"],
@@ -28,8 +28,10 @@ def test_a_second_dataset_adds_only_higher_counts_on_new_images(tmp_path):
     rows = [dotted(f"row-{index}", count=2) for index in range(60)]
     source = write_dataset(tmp_path / "source", {"train": rows})
     shared = replace(rows[0], id="shared", image_id="shared", answer=7, objects=None)
-    more = write_dataset(tmp_path / "more", {"train": [shared, dotted("row-1", count=7), dotted("low", count=1)]})
-    split = ids(split_by_count(source, tmp_path / "out", range(4), more=more))
+    ood_dataset = write_dataset(
+        tmp_path / "more", {"train": [shared, dotted("row-1", count=7), dotted("low", count=1)]}
+    )
+    split = ids(split_by_count(source, tmp_path / "out", range(4), ood_dataset=ood_dataset))
     assert split["test_ood"] == ["more/row-1"]
     assert 0 < len(split["test_id"]) < 15
     assert sorted(split["train"] + split["test_id"]) == sorted(row.id for row in rows)

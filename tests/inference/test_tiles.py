@@ -60,10 +60,10 @@ def test_every_object_is_found_once_where_it_is(size, side, resolution, views, s
 
 @given(sizes, st.floats(16, 130), st.integers(1, 4), st.integers(0, 99))
 def test_tiles_without_overlap_partition_the_photo_in_every_view(size, side, views, seed):
-    tiles = Tiling(side, 64, views, overlap=0).tiles(size)
+    tiles = Tiling(side, 64, views, "both", overlap=0).tiles(size)
     places = np.random.default_rng(seed).uniform(0, size, (50, 1, 2))
-    inside = (np.abs(places - [tile.centre for tile in tiles]) < side / 2).all(-1)
-    assert inside.sum(1).tolist() == [views] * 50
+    inside = (np.abs(places - [tile.centre for tile in tiles]) < np.divide(tiles[0].extent, 2)).all(-1)
+    assert inside.sum(1).tolist() == [min(views, 4)] * 50
 
 
 def test_the_number_of_tiles_grows_with_the_area():
@@ -99,9 +99,9 @@ def test_a_failed_tile_has_no_vote_and_many_leave_no_answer():
 
 
 def test_a_direct_models_tile_totals_are_added_and_its_views_averaged():
-    tiling = Tiling(50, 50, views=2, overlap=0)
+    tiling = Tiling(50, 50, views=2, flips="horizontal", overlap=0)
     tiles = tiling.tiles((100, 50))
-    totals = [[2, 3], [4, 4, 1]]
+    totals = [[2, 3], [5, 4]]
     replies = [(tile, Reply("", "ok", totals[tile.view].pop())) for tile in tiles]
     assert combine_replies(replies, tiling, trace_format("direct"), Canvas((100, 50)), "dots", 5, None).text == "[7]"
 
@@ -139,7 +139,7 @@ def test_bad_settings_are_named(pretrained, options):
                 [("10.0)", 0.5), ("5.0)", 0.25)],
                 [(". [2]", 0.1)],
             ],
-            [0.8 * 0.8 * 0.9, 0.6 * 0.75],
+            [0.8 * 0.8**0.5 * 0.9, 0.6 * 0.75**0.5],
         ),
         (
             # One digit a token: another first digit moves the point by 10, and another last one by under 1.
@@ -151,7 +151,7 @@ def test_bad_settings_are_named(pretrained, options):
                 [("0", 0.3), ("7", 0.3)],
                 [(", 5.0). [1]", 1.0)],
             ],
-            [0.5 * 0.6],
+            [(0.5 * 0.6) ** 0.5],
         ),
     ],
 )
@@ -161,3 +161,11 @@ def test_a_points_confidence_sums_the_tokens_that_say_nearly_the_same(tokens, ex
     completion = Completion(0, text, False, (), edges, tokens)
     points = with_confidences(form.parse(text, canvas).points, completion, form, canvas)
     assert [point.confidence for point in points] == pytest.approx(expected)
+
+
+@given(st.tuples(st.integers(41, 300), st.integers(41, 300)), st.sampled_from([None, 24]))
+def test_a_direct_models_tiles_hold_no_padding(size, resolution):
+    tiling, image = Tiling(40, resolution, views=3, flips="horizontal", overlap=0), Image.new("RGB", size, "white")
+    tiles = tiling.tiles(size)
+    assert [tile.mirror for tile in tiles if tile.centre == tiles[0].centre] == [(False, False), (True, False)]
+    assert all(np.asarray(picture).min() == 255 for picture in tiling.cut(image, tiles))

@@ -74,7 +74,7 @@ def test_a_shipped_sweep_can_be_built_on(tmp_path):
     ("text", "cause"),
     [
         ("grid: {learning_rat: [1]}", "did you mean learning_rate"),
-        ("grid: {point_order: [xy, zigzag]}", "point_order=zigzag: unknown point order"),
+        ("grid: {point_order: [xy, zigzag]}", "point_order=zigzag: point_order: Input should be"),
         ("grid: {scenes.gradeint: [true]}", "gradeint: unknown key"),
         ("grid: {seed: [1, 2]}", "under `seeds`"),
         ("grid: {trace: []}", "grid.trace"),
