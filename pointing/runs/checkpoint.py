@@ -2,26 +2,21 @@
 
 import os
 from collections import Counter
-from pointing.errors import UserError
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-
-from pointing.config import Settings
-from pointing.dataset import Dataset
-from pointing.dataset.reading import TEXT_SPLIT
-from pointing.example import Size
-from pointing.images import decode_image
-
-from pathlib import Path
-
 from pydantic import PositiveFloat, PositiveInt
 
 from pointing.atomic import write_json
-from pointing.config import FORMAT_VERSION, Settings, validate_as, read_versioned_json
+from pointing.config import FORMAT_VERSION, Settings, read_versioned_json, validate_as
 from pointing.config.run import MODES, Flips, PointOrder
-
+from pointing.dataset import Dataset
+from pointing.dataset.reading import TEXT_SPLIT
+from pointing.errors import UserError
+from pointing.example import Size
+from pointing.images import decode_image
 
 _SAMPLE = 100
 _MAX_LABELS = 1000

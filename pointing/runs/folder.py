@@ -5,14 +5,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pointing.atomic import lock_folder, remove, write_text
-from pointing.runs.checkpoint import LOG_NAME, find_checkpoints
 from pointing.config import FORMAT_VERSION, check_version, dump_yaml, read_json, read_yaml
 from pointing.errors import UserError
+from pointing.runs.checkpoint import LOG_NAME, find_checkpoints
 from pointing.runs.results import RESULTS_NAME, Results, validation_history
 from pointing.scoring.scores import Breakdown, frame_as_html
 
@@ -92,7 +92,9 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
         raise UserError(f"a run must be a folder, not {type(folder).__name__}")
     run = Run(Path(folder).expanduser())
     if not (run.folder / RESULTS_NAME).is_file() and "format_version" not in run.config:
-        raise UserError(f"{run.folder} is not a run: it has no {RESULTS_NAME}, and no {CONFIG_NAME} that Pointing wrote")
+        raise UserError(
+            f"{run.folder} is not a run: it has no {RESULTS_NAME}, and no {CONFIG_NAME} that Pointing wrote"
+        )
     return run
 
 

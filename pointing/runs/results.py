@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pointing.atomic import write_json
-from pointing.config import FORMAT_VERSION, validate_as, read_versioned_json
+from pointing.config import FORMAT_VERSION, read_versioned_json, validate_as
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example
-from pointing.traces.reply import Reply
 from pointing.scoring.baseline import MEAN_COUNT
 from pointing.scoring.matching import DEFAULT_RULE, HitRule
 from pointing.scoring.scores import Breakdown, frame_as_html, frame_as_text, metrics_frame
+from pointing.traces.reply import Reply
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +46,9 @@ def validation_history(log: list[dict[str, Any]]) -> list[dict[str, Any]]:
             entry = entries.setdefault((line["step"], match[1]), {"step": line["step"], "split": match[1]})
             entry[match[2]] = line[match[0]]
     # A resumed trainer has sorted the keys of its earlier lines.
-    return sorted(entries.values(), key=lambda entry: (entry["step"], entry["split"] != VALIDATION_SPLIT, entry["split"]))
+    return sorted(
+        entries.values(), key=lambda entry: (entry["step"], entry["split"] != VALIDATION_SPLIT, entry["split"])
+    )
 
 
 def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> str:
@@ -131,7 +133,9 @@ class Results:
         Its other splits then say nothing about generalisation.
         """
         entries = (entry for entry in self.entries if entry["mode"] == mode and self.models[mode].get("generated_data"))
-        return next((entry for entry in entries if entry["split"].endswith("_id") and entry["accuracy"] < MIN_ID_ACCURACY), None)
+        return next(
+            (entry for entry in entries if entry["split"].endswith("_id") and entry["accuracy"] < MIN_ID_ACCURACY), None
+        )
 
     def save(self) -> None:
         dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())

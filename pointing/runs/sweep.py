@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from pointing.atomic import write_json
-from pointing.config import FORMAT_VERSION, Settings, validate_as, read_versioned_json
+from pointing.config import FORMAT_VERSION, Settings, read_versioned_json, validate_as
 
 SWEEP_NAME = "sweep.json"
 DATA_FOLDER = "data"

@@ -153,7 +153,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, monkeypatch, capsys,
 def test_the_command_ends_with_a_summary_and_needs_no_torch(tmp_path):
     write(tmp_path, PETS | {"pets.csv": PETS["pets.csv"] + "gone.png,1,2,cat"})
     script = (
-        "import sys; from pointing.cli import main; import data_gen.importers.download\n"
+        "import sys; from pointing.cli import main; import data_gen.importers.hub.download\n"
         "main(['import', '.', '--out', 'd', '--skip_missing', '--format', 'CSV']); assert 'torch' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True, text=True)
