@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -63,12 +63,26 @@ def place_freely(rng: np.random.Generator, count: int, canvas: Size, size: int, 
     raise ValueError(f"{count} objects of {size} px do not fit on {canvas[0]}x{canvas[1]} px")
 
 
-def place_densely(rng: np.random.Generator, count: int, canvas: Size, size: int, spacing: int = 0) -> list[Centre]:
-    """Like `place_freely`, but within a random region of the canvas that is just large enough."""
-    regions = ((min(side, canvas[0]), min(side, canvas[1])) for side in range(size, max(canvas)))
-    region = next((region for region in regions if free_capacity(region, size, spacing) >= count), canvas)
+def place_densely(
+    rng: np.random.Generator, count: int, canvas: Size, size: int, spacing: int = 0, max_aspect: float = 1
+) -> list[Centre]:
+    """Like `place_freely`, but within a random region of the canvas that is just large enough.
+
+    The region is up to `max_aspect` times as wide as it is tall, or as tall as it is wide, where the canvas allows.
+    """
+    aspect = max_aspect ** round(rng.uniform(-1, 1), 1) if max_aspect > 1 else 1
+    region = _smallest_region(count, canvas, size, spacing, aspect)
     left, top = rng.integers(np.subtract(canvas, region) + 1).tolist()
     return [(left + x, top + y) for x, y in place_freely(rng, count, region, size, spacing)]
+
+
+@lru_cache(maxsize=4096)
+def _smallest_region(count: int, canvas: Size, size: int, spacing: int, aspect: float) -> Size:
+    regions = (
+        (min(round(side * max(aspect, 1)), canvas[0]), min(round(side / min(aspect, 1)), canvas[1]))
+        for side in range(size, max(canvas))
+    )
+    return next((region for region in regions if free_capacity(region, size, spacing) >= count), canvas)
 
 
 @cache

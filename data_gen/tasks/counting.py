@@ -43,6 +43,8 @@ class CountingSplit(Split):
     diversity: Diversity | None = None
     distractors: Counts | None = None
     dense: Probability | None = None
+    overhang: Probability = Field(0, exclude_if=lambda share: share == 0)
+    """Fraction of scenes whose border may cut objects, as a tile's does. Only those with their centre inside count."""
 
 
 class Counting(SceneTask):
@@ -73,7 +75,9 @@ class Counting(SceneTask):
                 kinds.append(group[rng.integers(len(group))])
             # Shuffle, because objects that are placed first have more free space, which would give the targets away.
             kinds = [kinds[position] for position in rng.permutation(len(kinds))]
-        return self.example(f"{split}-{seed}-{index}", self.arrange(rng, kinds, settings.dense), label, count)
+        scene = self.arrange(rng, kinds, settings.dense, settings.overhang > 0 and rng.random() < settings.overhang)
+        answer = sum(item.label == label for item in self.on_canvas(scene))
+        return self.example(f"{split}-{seed}-{index}", scene, label, answer)
 
     def _make_kind(self, label: str, shape: str, color: str) -> Kind:
         return Kind(label, shape, None if shape in self.sprites else color)
@@ -108,6 +112,8 @@ class Counting(SceneTask):
         for (name, split), (label, target) in itertools.product(self.splits.items(), self.targets.items()):
             max_count, distractors = max(split.counts), max(split.distractors or self.distractors)
             self.check_capacity(name, max_count + distractors)
+            if split.overhang and self.grid:
+                raise ValueError(f"split {name}: objects on a grid cannot overhang the border; set `grid: null`")
             if distractors and not self._distractor_groups(target):
                 raise ValueError(f"there can be no distractors, as every object is one of the {label}: set `targets`")
             diversity, shapes = split.diversity or self.diversity, self._allowed_shapes(target)

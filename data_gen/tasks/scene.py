@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -75,6 +76,7 @@ class SceneTask(Task):
             this value is.
         grid: Number of cells along each side, with objects at cell centres. If None, objects are placed freely.
         dense: Fraction of scenes whose objects are packed into a small region of the canvas.
+        dense_aspect: Largest ratio between the sides of that region, for freely placed objects.
         background: Colour of the canvas.
         gradient: Whether the background has a colour gradient.
         shapes: Named shapes, single characters or sprite names to choose from.
@@ -103,9 +105,11 @@ class SceneTask(Task):
     shapes: Shapes = tuple(SHAPES)
     colors: Colors = COLORS
     sprites: dict[str, Path] = Field(default_factory=dict)
+    # Left out of saved settings at its default, so that a run saved without it is still the same run.
+    dense_aspect: float = Field(1, ge=1, le=100, exclude_if=lambda aspect: aspect == 1)
 
     def arrange(
-        self, rng: np.random.Generator, kinds: Sequence[Kind], dense: float | None = None
+        self, rng: np.random.Generator, kinds: Sequence[Kind], dense: float | None = None, overhang: bool = False
     ) -> tuple[SceneObject, ...]:
         """Place one object for each entry of `kinds`, without overlaps.
 
@@ -113,6 +117,7 @@ class SceneTask(Task):
             rng: The scene's generator, from `scene_rng`.
             kinds: The label, shape and colour of each object.
             dense: If given, overrides the task's `dense` setting.
+            overhang: Whether freely placed objects may hang over the border, even with their centres.
 
         Returns:
             The placed objects, in the order of `kinds`.
@@ -123,8 +128,10 @@ class SceneTask(Task):
         if self.grid:
             centres = place_on_grid(rng, len(kinds), self.canvas, self.grid, is_dense)
         else:
-            place = place_densely if is_dense else place_freely
-            centres = place(rng, len(kinds), self.canvas, max_size, self.spacing)
+            margin = max_size - 1 if overhang else 0
+            place = partial(place_densely, max_aspect=self.dense_aspect) if is_dense else place_freely
+            area = self.canvas[0] + 2 * margin, self.canvas[1] + 2 * margin
+            centres = [(x - margin, y - margin) for x, y in place(rng, len(kinds), area, max_size, self.spacing)]
         half_sizes = (rng.integers(min_size, max_size + 1, len(kinds)) / 2).tolist()
         return tuple(
             SceneObject(x, y, label, (x - half, y - half, x + half, y + half), shape, color)
@@ -139,14 +146,18 @@ class SceneTask(Task):
             scene: The objects to draw.
             query: The label that the question asks about.
             answer: A count, or a boolean for a search. For a count, the example keeps only the objects whose label
-                is `query`.
+                is `query`. An object whose centre is outside the canvas is drawn, but not kept.
 
         Returns:
             The example, with its image encoded as PNG.
         """
         image = draw_scene(scene, blank_canvas(self.canvas, self.background, self.gradient), self.sprites)
-        objects = tuple(item for item in scene if isinstance(answer, bool) or item.label == query)
+        objects = tuple(item for item in self.on_canvas(scene) if isinstance(answer, bool) or item.label == query)
         return Example(name, name, encode_png(image), *self.canvas, self.name, query, answer, objects)
+
+    def on_canvas(self, scene: Sequence[SceneObject]) -> list[SceneObject]:
+        """Return the objects whose centres are on the canvas."""
+        return [item for item in scene if 0 <= item.x < self.canvas[0] and 0 <= item.y < self.canvas[1]]
 
     def check_capacity(self, split: str, num_objects: int) -> None:
         """Raise a `ValueError` if `num_objects` objects do not fit on the canvas."""

@@ -19,26 +19,27 @@ _MODEL_FLAGS: dict[str, dict[str, Any]] = {
     "max_pixels": {"type": positive, "metavar": "N", "help": "scale images down to at most this many pixels"},
     "fast_path": {"type": boolean, "default": True, "metavar": "BOOL", "help": "false: transformers' own `generate`"},
 }
-_TILE_FLAGS: dict[str, dict[str, Any]] = {
+_PREDICTION_FLAGS: dict[str, dict[str, Any]] = {
     "tile": {"metavar": "auto|off|PIXELS", "help": "a tile's side in the original image; auto: as in training"},
     "views": {"type": positive, "metavar": "N", "help": "mirrored and shifted views that vote on each point"},
     "min_confidence": {"type": float, "metavar": "P", "help": "drop points below this confidence, from 0 to 1"},
+    "window": {"type": int, "metavar": "N", "help": "the most points that the context holds; 0: no sliding window"},
 }
 
 
 def add_model_flags(parser: CommandParser, tiles: bool = True) -> None:
-    """Without `tiles`, the command shows each image to the model whole."""
+    """Without `tiles`, the command shows each image to the model whole, and uses no sliding window."""
     parser.add_argument("model", metavar="MODEL", help="a checkpoint folder, a run folder or a Hub name")
     group = parser.add_argument_group("model settings (default: the checkpoint's own)")
-    for name, options in (_MODEL_FLAGS | _TILE_FLAGS if tiles else _MODEL_FLAGS).items():
+    for name, options in (_MODEL_FLAGS | _PREDICTION_FLAGS if tiles else _MODEL_FLAGS).items():
         group.add_argument("--" + name.replace("_", "-"), **options)
     if not tiles:
-        parser.set_defaults(tile="off", views=None, min_confidence=None)
+        parser.set_defaults(tile="off", views=None, min_confidence=None, window=0)
 
 
 def model_settings(flags: Any) -> dict[str, Any]:
     """The model flags as arguments of `Pointer`."""
-    return {name: getattr(flags, name) for name in _MODEL_FLAGS | _TILE_FLAGS}
+    return {name: getattr(flags, name) for name in _MODEL_FLAGS | _PREDICTION_FLAGS}
 
 
 def load_pointer(model: str | Path, flags: Any) -> "Pointer":

@@ -32,7 +32,7 @@ MAX_VIEWS = 32
 
 
 class Architecture(Settings):
-    """The shape of a model that is trained from scratch. The defaults are the demo's."""
+    """The shape of a model that is trained from scratch. The defaults are the `tiny` preset's."""
 
     family: Literal["qwen2_vl", "toy_vlm", "compact"] = "qwen2_vl"
     tokens: Literal["pieces", "words"] = "pieces"
@@ -106,6 +106,8 @@ class RunConfig(Settings):
     """The answer format of the direct model: a trace format without points."""
     point_order: PointOrder = "xy"
     """The order of the points in a training trace: xy, raster, columns or shuffled."""
+    window: NonNegativeInt = 0
+    """A sliding window over the trace: the most points that the context holds in decoding. 0 turns it off."""
     prompt: Prompt | None = None
     """The pointing model's prompt. {label} stands for what is counted."""
     direct_prompt: Prompt | None = None
@@ -139,7 +141,7 @@ class RunConfig(Settings):
     counting_on: Fraction = 0.0
     """The fraction of image prompts that continue from an earlier count."""
     count_to: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Largest count used by --text_replay and --counting_on. By default, twice the largest in training."""
+    """Largest count used by --text_replay, --counting_on and --window. By default, twice the largest in training."""
     fillers: Annotated[float, Field(ge=0, le=100)] = 1.4
     """With --counting_on, the maximum number of filler tokens in the prompt for each object already counted."""
     curriculum: dict[str, CurriculumStage] | None = None
@@ -290,6 +292,7 @@ class RunConfig(Settings):
         strengths = {
             "text_replay": self.text_replay,
             "counting_on": self.counting_on,
+            "window": self.window,
             "coordinate_smoothing": self.coordinate_smoothing,
             "image_token_labels": self.image_token_labels,
             "curriculum": round(sum(stage.share for stage in self.curriculum_stages), 6),

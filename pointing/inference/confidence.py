@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from pointing.inference.backends import Completion
+from pointing.inference.backends import Alternatives, Completion
 from pointing.traces import Canvas, Point, TraceFormat
 
 TOLERANCE = 0.09
@@ -46,19 +46,25 @@ def with_confidences(
     for point in points:
         confidence = 1.0
         while point.span and token < len(alternatives) and starts[token] < point.span[1]:
-            start, end = starts[token], starts[token + 1]
-            # A number may be spread over several tokens.
-            before, after = text[max(0, start - 12) : start], text[end : end + 12]
-            before, after = before[len(before.rstrip(_DIGITS)) :], after[: len(after) - len(after.lstrip(_DIGITS))]
-            chosen = before + text[start:end] + after
-            (_, probability), *others = alternatives[token]
-            distances = [(_distance(chosen, before + piece + after), other) for piece, other in others]
-            is_a_point = 1 - sum(other for distance, other in distances if distance == math.inf)
-            is_near = probability + sum(other for distance, other in distances if distance <= reach)
-            confidence *= math.sqrt(max(0.0, is_a_point) * min(1.0, is_near))
+            confidence *= _token_confidence(text, starts[token], starts[token + 1], alternatives[token], reach)
             token += 1
         scored.append(replace(point, confidence=confidence) if point.span else point)
     return tuple(scored)
+
+
+def _token_confidence(text: str, start: int, end: int, alternatives: Alternatives, reach: float) -> float:
+    """The factor of the token `text[start:end]`. An alternative within `reach` of it states the same point."""
+    (_, probability), *others = alternatives
+    if not others:
+        return math.sqrt(probability)
+    # A number may be spread over several tokens.
+    before, after = text[max(0, start - 12) : start], text[end : end + 12]
+    before, after = before[len(before.rstrip(_DIGITS)) :], after[: len(after) - len(after.lstrip(_DIGITS))]
+    chosen = before + text[start:end] + after
+    distances = [(_distance(chosen, before + piece + after), other) for piece, other in others]
+    is_a_point = 1 - sum(other for distance, other in distances if distance == math.inf)
+    is_near = probability + sum(other for distance, other in distances if distance <= reach)
+    return math.sqrt(max(0.0, is_a_point) * min(1.0, is_near))
 
 
 @lru_cache(maxsize=65536)

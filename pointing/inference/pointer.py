@@ -26,6 +26,7 @@ from pointing.prompts import check_prompt, fill_prompt
 from pointing.runs.checkpoint import resolve_checkpoint
 from pointing.traces import Canvas, trace_format
 from pointing.traces.reply import Reply, parse_reply
+from pointing.traces.window import SlidingWindow
 
 Key = TypeVar("Key")
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -70,6 +71,7 @@ class Pointer:
         tile: A tile's side in pixels of the original image, `off`, or `auto` to tile as in training.
         views: The number of mirrored and shifted views that vote on each point.
         min_confidence: Points with a lower confidence are dropped.
+        window: The most points that the context holds in decoding. 0 turns the sliding window off.
 
     Example:
         >>> [reply] = Pointer("runs/cells").predict("smear.jpg", label="RBC")
@@ -91,6 +93,7 @@ class Pointer:
         tile: int | str | None = "auto",
         views: int | None = None,
         min_confidence: float | None = None,
+        window: int | None = None,
     ) -> None:
         self.model = resolve_checkpoint(model)
         self.info = info = load_info(self.model)
@@ -121,6 +124,8 @@ class Pointer:
         self.tiling = choose_tiling(self.crops, tile, views, min_confidence, self.format.has_points)
         """None if each image is shown whole, and the reply is the model's own text."""
         self.min_confidence = min_confidence
+        window = as_trained.window if as_trained and window is None else window
+        self.window = SlidingWindow(self.format, window) if window and self.format.has_points else None
 
     def predict(self, images: ImageInput | Iterable[ImageInput], label: str | None = None) -> list[Reply]:
         """Point at and count the objects of one label.
@@ -185,7 +190,7 @@ class Pointer:
                     for number, prompt in prompts.items():
                         yield (number, index), picture, prompt, picture.size if picture else photo.size
 
-        for (number, index), reply in self.stream(requests()):
+        for (number, index), reply in self.stream(requests(), self.window):
             question, size, tiles, replies = pending[number]
             replies[index] = reply
             if len(replies) >= len(tiles):
@@ -193,10 +198,13 @@ class Pointer:
                 answered = [(tile, replies[index]) for index, tile in enumerate(tiles)]
                 yield question.key, self._merge(answered, size, question.label) if tiles else reply
 
-    def stream(self, questions: Iterable[tuple[Key, Image.Image | None, str, Size]]) -> Iterator[tuple[Key, Reply]]:
+    def stream(
+        self, questions: Iterable[tuple[Key, Image.Image | None, str, Size]], window: SlidingWindow | None = None
+    ) -> Iterator[tuple[Key, Reply]]:
         """Generate and parse a reply to each (key, RGB image, prompt, size), lazily and without tiling.
 
         Each reply is yielded with its key when it is ready. Points are in pixels of `size`, even without an image.
+        Without a `window` the model attends to its whole trace, as the analyses require.
         """
         pending = {}
 
@@ -205,7 +213,7 @@ class Pointer:
                 pending[index] = key, Canvas.of(size, self.backend.input_size(size) if image else None)
                 yield Request(prompt, image)
 
-        for completion in self.backend.generate(requests(), self.max_new_tokens):
+        for completion in self.backend.generate(requests(), self.max_new_tokens, window.keep_from if window else None):
             key, canvas = pending.pop(completion.index)
             reply = parse_reply(completion.text, completion.truncated, self.format, canvas)
             points = with_confidences(reply.points, completion, self.format, canvas)
@@ -244,6 +252,8 @@ class Pointer:
         if self.tiling:
             thresholds = self.info.min_confidence if self.info and self.min_confidence is None else self.min_confidence
             settings |= {"tiling": asdict(self.tiling), "min_confidence": thresholds}
+        if self.window:
+            settings["window"] = self.window.points
         return self.backend.fingerprint() | settings
 
     def unload(self) -> None:

@@ -1,5 +1,7 @@
 """Prompts and answers as token ids, exactly as a model's chat template and processor would make them."""
 
+import bisect
+import itertools
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -37,9 +39,7 @@ class Chat:
         self._special = re.compile("|".join(map(re.escape, [*special, family.image_token])))
         self._without_control_tokens(system or "")
         self.prompt_ids = lru_cache(maxsize=1024)(self._prompt_ids)
-        self.piece = lru_cache(maxsize=4096)(
-            lambda token: self._tokenizer.decode([token], clean_up_tokenization_spaces=False)
-        )
+        self.piece = lru_cache(maxsize=4096)(lambda token: self.verbatim([token]))
         """The text of one token."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +76,11 @@ class Chat:
         return self.encode(self.answer_text(answer))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False).strip()
+        return self.verbatim(ids).strip()
+
+    def verbatim(self, ids: Sequence[int]) -> str:
+        """The text of `ids`, with any space around it."""
+        return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
     def token_offsets(self, ids: Sequence[int]) -> np.ndarray:
         """(tokens + 1,): where each token starts in `decode(ids)`, and where the last one ends."""
@@ -85,13 +89,20 @@ class Chat:
         text = "".join(pieces)
         return np.cumsum([len(text.lstrip()) - len(text), *map(len, pieces)])
 
+    def token_at(self, ids: Sequence[int], offset: int) -> int:
+        """The index of the token whose `piece` holds the character at `offset` of all the pieces joined."""
+        return bisect.bisect_right(list(itertools.accumulate(len(self.piece(token)) for token in ids)), offset)
+
     def token_budget(self, trace_format: TraceFormat, max_objects: int) -> int:
         """The default `max_new_tokens`: enough for a trace of twice `max_objects` points, and of at least 50."""
         return self.trace_tokens(trace_format, max(50, 2 * max_objects)) + trace_format.free_tokens
 
     def trace_tokens(self, trace_format: TraceFormat, count: int) -> int:
         """An upper estimate of the number of tokens in a trace of `count` points."""
-        trace = Trace((Point(888.8, 888.8, "right-arrow", "saddlebrown"),) * count, count, "brown right-arrows")
+        point = Point(888.8, 888.8, "right-arrow", "saddlebrown")
+        if self.family.coordinate_tokens:
+            point = self.family.coordinate_tokens.snap(point, (1000, 1000))
+        trace = Trace((point,) * count, count, "brown right-arrows")
         # Resized pixels can take four digits.
         return len(self.answer_ids(trace_format.render(trace, Canvas((1000, 1000), (4000, 4000)))))
 

@@ -38,6 +38,11 @@ _CHAT_TEMPLATE = (
 )
 
 
+def numeral_pieces(number: int) -> list[str]:
+    """The tokens that state a number as a running index, and as a total."""
+    return [f", {number}:(", f"[{number}]"]
+
+
 def save_untrained_compact(
     folder: Path, size: Architecture, image_size: int, corpus: Iterable[str], words: Iterable[str], seed: int
 ) -> None:
@@ -54,7 +59,7 @@ def save_untrained_compact(
     if image_size % size.patch_size:
         raise UserError(f"the compact model's input of {image_size} px must be a multiple of {size.patch_size} px")
     bins = image_size // BIN_PIXELS
-    numerals = [piece for number in range(_NUMBERS + 1) for piece in (f", {number}:(", f"[{number}]")]
+    numerals = [piece for number in range(_NUMBERS + 1) for piece in numeral_pieces(number)]
     x_pieces, y_pieces = coordinate_pieces(bins)
     tokenizer = build_tokenizer(corpus, always=[*x_pieces, *y_pieces, "1:(", ". ", *numerals, *words])
     tower, weights, normalisation = _tower(size, image_size)

@@ -21,6 +21,8 @@ AUXILIARY_SIGNALS = {
     "list of points to total or, for a search, "
     "1-4 described objects to search. No text asks for a target that is held out for the test.",
     "counting_on": "Counting on: some training prompts say that some objects are already counted.",
+    "window": "Sliding window: half of the training traces start from a given point with a random running index, and "
+    "in decoding the context keeps only the latest points. A direct model is told the earlier count in its prompt.",
     "curriculum": "Curriculum: the first steps use only rows with few objects, and may use only text.",
     "coordinate_smoothing": "Coordinate smoothing: a coordinate's target is spread over its neighbouring bins.",
     "image_token_labels": "Image-token labels: each image token also learns the position and label of the object in "

@@ -60,8 +60,8 @@ class TrainingData(Settings):
         found = []
         if self.sizes and image.size not in self.sizes:
             found.append("the image is {}x{}, not {}x{}".format(*image.size, *self.sizes[0]))
-        low, high = np.array(self.backdrop)
-        if self.sizes and np.abs(backdrop(image) - backdrop(image).clip(low, high)).max() > _COLOR_TOLERANCE:
+        colors, (low, high) = backdrop(image), np.array(self.backdrop)
+        if self.sizes and np.abs(colors - colors.clip(low, high)).max() > _COLOR_TOLERANCE:
             found.append("the background differs")
         return found
 
@@ -69,7 +69,9 @@ class TrainingData(Settings):
 def backdrop(image: Image.Image) -> np.ndarray:
     """The median red, green and blue of each quarter of the image: its background, unless objects crowd it out."""
     pixels = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST))
-    return np.median(pixels.reshape(2, 32, 2, 32, 3), axis=(1, 3)).astype(int).ravel()
+    quarters = pixels.reshape(2, 32, 2, 32, 3).transpose(0, 2, 4, 1, 3).reshape(12, 1024)
+    # A stable sort of bytes is a radix sort, which is several times as fast as `np.median`.
+    return np.sort(quarters, kind="stable")[:, 511:513].sum(1, dtype=int) // 2
 
 
 INFO_NAME = "pointing.json"
@@ -129,6 +131,8 @@ class CheckpointInfo(Settings):
     model_type: str | None = None
     point_order: PointOrder | None = None
     """The model's type and the order of its points. Checkpoints of the first release record neither."""
+    window: int = 0
+    """The most points that the context holds in decoding, or 0 for no sliding window."""
     best: BestCheckpoint | None = None
     """Set if these weights were selected on the validation split."""
 

@@ -31,6 +31,7 @@ class BracketedPoints(TraceFormat):
     """The base of formats with points. A subclass defines how one point is written and parsed."""
 
     frame = "percent"
+    supports_window = True
     pattern: re.Pattern[str]
     """One point, with the groups `x` and `y`, and perhaps `index`, `shape` and `color`."""
 
@@ -57,6 +58,9 @@ class BracketedPoints(TraceFormat):
             return None
         points = tuple(self.parse_point(match, canvas) for match in matches)
         return Trace(points, answer, first=int(matches[0].groupdict().get("index", 1)) if matches else 1)
+
+    def point_spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in self.pattern.finditer(text)]
 
     def parse_point(self, match: re.Match[str], canvas: Canvas) -> Point:
         across, down = canvas.scale("percent")

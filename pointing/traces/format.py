@@ -76,6 +76,8 @@ class TraceFormat(ABC):
     """Whether a model writes this format only when `prompt` asks for it, so that a dataset's prompt is not used."""
     free_tokens: int = 32
     """Tokens to allow in a reply beyond those that `render` writes."""
+    supports_window: bool = False
+    """Whether a trace can be continued from one point alone. If so, the format must implement `point_spans`."""
 
     @abstractmethod
     def render(self, trace: Trace, canvas: Canvas) -> str: ...
@@ -83,6 +85,10 @@ class TraceFormat(ABC):
     @abstractmethod
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
         """The trace that `text` states, or None if it is malformed. Never raises."""
+
+    def point_spans(self, text: str) -> list[tuple[int, int]]:
+        """Where each complete point starts and ends in `text`, which may be any part of a trace."""
+        raise NotImplementedError
 
     @property
     def has_points(self) -> bool:

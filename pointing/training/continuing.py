@@ -56,8 +56,8 @@ def _trace_settings(info: CheckpointInfo, given: Values) -> Values:
     if Path(given.get(trace_key, info.trace)).name != info.trace:
         # The prompt asks for the old format.
         return {trace_key: info.trace}
-    order = {"point_order": info.point_order} if mode == "point" and info.point_order else {}
-    return {trace_key: info.trace, prompt_key: info.prompt} | order
+    pointing = {"point_order": info.point_order, "window": info.window} if mode == "point" else {}
+    return {trace_key: info.trace, prompt_key: info.prompt} | {key: value for key, value in pointing.items() if value}
 
 
 def _image_settings(info: CheckpointInfo, given: Values) -> Values:

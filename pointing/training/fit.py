@@ -183,6 +183,9 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
         budget += style.format.free_tokens
     else:
         budget = max(budget, prepared.chat.token_budget(style.format, summary.training_data.max_count))
+    if config.window:
+        longest = prepared.chat.trace_tokens(style.format, prepared.conversations.count_to)
+        budget = max(budget, longest + style.format.free_tokens)
     return CheckpointInfo(
         trace=Path(config.trace_for(mode)).name,
         frame=style.format.frame,
@@ -198,4 +201,5 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
         crops=prepared.crops,
         model_type=prepared.chat.family.config.model_type,
         point_order=config.point_order,
+        window=config.window if style.format.has_points else 0,
     )

@@ -95,7 +95,7 @@ class PreparedData:
             self._source(self.split.name),
             self._source(TEXT_SPLIT) if TEXT_SPLIT in dataset.splits else None,
             config.seed,
-            AuxiliarySignals(config.counting_on, config.count_to, config.fillers),
+            AuxiliarySignals(config.counting_on, config.count_to, config.fillers, config.window),
             augmentation,
             config.point_order,
             family=None,
@@ -199,7 +199,7 @@ def _check_training_examples(prepared: PreparedData) -> dict[str, Lengths]:
     texts = min(texts, prepared.checked_examples) if sampler else texts
     indices = np.concatenate([np.arange(prepared.checked_examples), first_text + np.arange(texts)])
     lengths = check_examples(sets, indices, np.zeros_like(indices))
-    draws_differ = config.counting_on or config.text_replay or config.uses_crops or sampler
+    draws_differ = config.counting_on or config.window or config.text_replay or config.uses_crops or sampler
     longest = max(max(mode_lengths.totals) for mode_lengths in lengths.values())
     if draws_differ and config.max_length and 2 * longest > config.max_length:
         return check_examples(sets, prepared.order.ravel(), epoch_numbers(prepared.order).ravel())

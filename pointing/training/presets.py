@@ -31,6 +31,7 @@ from pointing.config.trl_settings import UNSUPPORTED, trl_fields, trl_setting_na
 from pointing.errors import UserError, did_you_mean
 from pointing.runs.checkpoint import CheckpointInfo
 from pointing.traces import trace_format
+from pointing.traces.window import SlidingWindow
 from pointing.training.continuing import inherited_settings, starting_checkpoints
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -81,6 +82,8 @@ def resolve_config(recipe: str, config_class: type[Config], values: Mapping[str,
         raise UserError(f"the {config.trace} trace has no points; for direct answers alone, use --modes direct")
     if trace_format(config.direct_trace).has_points:
         raise UserError(f"direct_trace must have no points, and {config.direct_trace} has")
+    if config.window and "point" in config.modes:
+        SlidingWindow(trace_format(config.trace), config.window)
     return config
 
 

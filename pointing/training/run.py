@@ -118,6 +118,7 @@ class TrainingRun:
             curriculum=None,
             text_replay=0,
             counting_on=0,
+            window=0,
             eval_strategy="no",
             load_best_model_at_end=False,
             **settings,

@@ -14,7 +14,7 @@ from pointing import UserError
 from pointing.config.run import RunConfig
 from pointing.dataset import write_dataset
 from pointing.images import decode_image
-from pointing.inference.backends.decoding import Request, decode
+from pointing.inference.backends.decoding import DecodingRules, Request, decode, stop_token_ids
 from pointing.inference.backends.local import decode_with_generate
 from pointing.inference.pointer import Pointer
 from pointing.models import FAMILIES
@@ -172,7 +172,8 @@ def test_fast_decoding_writes_what_generate_writes(checkpoint, chat):
     requests = [Request("How many?", size and noise(size)) for size in sizes]
 
     def texts(method, model, batch_size):
-        return {done.index: done.text for done in method(model, chat, requests, batch_size, 8)}
+        rules = DecodingRules(chat, stop_token_ids(model, chat), 8, None)
+        return {done.index: done.text for done in method(model, rules, requests, batch_size)}
 
     model = load_weights(checkpoint, "float32", attention="sdpa")
     expected = texts(decode_with_generate, model, 1)

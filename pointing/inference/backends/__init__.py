@@ -1,7 +1,7 @@
 """Backends turn prompts and images into text and token probabilities. They know nothing about points."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from pointing.example import Size
 
 Alternatives = Sequence[tuple[str, float]]
 """The most likely tokens at one position, each with its probability, starting with the generated one."""
+KeepFrom = Callable[[str], int | None]
+"""Given the generated text that is in the context, the offset before which it is to be dropped, or None."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,14 @@ class Backend(ABC):
     """Something that generates text: the interface between `Pointer` and a model."""
 
     @abstractmethod
-    def generate(self, requests: Iterable[Request], max_new_tokens: int) -> Iterator[Completion]:
-        """Decode greedily. Requests are read lazily, and completions are yielded as they finish, in any order."""
+    def generate(
+        self, requests: Iterable[Request], max_new_tokens: int, keep_from: KeepFrom | None = None
+    ) -> Iterator[Completion]:
+        """Decode greedily. Requests are read lazily, and completions are yielded as they finish, in any order.
+
+        `keep_from` is asked after each token. The model then continues as if the text that is kept came straight
+        after the prompt. A completion always has the whole text.
+        """
 
     @abstractmethod
     def input_size(self, size: Size) -> Size | None:

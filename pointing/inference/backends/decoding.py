@@ -4,14 +4,14 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from pointing.inference.backends import Alternatives, Completion, Request
+from pointing.inference.backends import Alternatives, Completion, KeepFrom, Request
 from pointing.inference.backends.kv_cache import KVCachePool, PrefillCache
 from pointing.models.chat import Chat, pad_sequences
 from pointing.models.family import Family
@@ -23,14 +23,70 @@ Choices = list[tuple[int, float]]
 """Token ids with their probabilities, starting with the one that was chosen."""
 
 
+@dataclass(frozen=True)
+class DecodingRules:
+    """When a sequence ends, and when its context is cut."""
+
+    chat: Chat
+    stop_ids: set[int]
+    max_new_tokens: int
+    keep_from: KeepFrom | None
+
+
+@dataclass
+class Generation:
+    """The tokens that have been generated for one request."""
+
+    index: int
+    rules: DecodingRules
+    choices: list[Choices] = field(default_factory=list)
+    context: list[int] = field(default_factory=list)
+    """Those that the model can still attend to."""
+
+    @property
+    def is_done(self) -> bool:
+        return self.context[-1] in self.rules.stop_ids or len(self.choices) >= self.rules.max_new_tokens
+
+    def add(self, choices: Choices) -> bool:
+        """Append the chosen token, and return whether that cut the context."""
+        self.choices.append(choices)
+        self.context.append(choices[0][0])
+        chat, keep_from = self.rules.chat, self.rules.keep_from
+        if keep_from is None or (offset := keep_from("".join(map(chat.piece, self.context)))) is None:
+            return False
+        del self.context[: chat.token_at(self.context, offset)]
+        return True
+
+    def completion(self) -> Completion:
+        chat, truncated = self.rules.chat, self.context[-1] not in self.rules.stop_ids
+        kept = self.choices if truncated else self.choices[:-1]
+        ids = [step[0][0] for step in kept]
+        alternatives: list[Alternatives] = [
+            [(chat.piece(token), probability) for token, probability in step] for step in kept
+        ]
+        return Completion(self.index, chat.decode(ids), truncated, tuple(ids), chat.token_offsets(ids), alternatives)
+
+
 @dataclass
 class _Sequence:
-    index: int
-    length: int
-    """Tokens in the cache."""
-    position: int
-    """The position id of the next token to be read."""
-    choices: list[Choices]
+    """A generation's place in the cache."""
+
+    generation: Generation
+    prompt_length: int
+    first_position: int
+    """The position id of the first token after the prompt."""
+    cached: int = 0
+    """How many tokens of the generation's context are in the cache."""
+
+    @property
+    def length(self) -> int:
+        return self.prompt_length + self.cached
+
+    def advance(self, choices: Choices) -> None:
+        """Record one forward pass. After a cut, the kept tokens are read again before a new one is chosen."""
+        self.cached += 1
+        if self.cached == len(self.generation.context) and self.generation.add(choices):
+            self.cached = 0
 
 
 def stop_token_ids(model: Any, chat: Chat) -> set[int]:
@@ -50,60 +106,44 @@ def top_tokens(logits: torch.Tensor) -> list[Choices]:
     return [list(zip(tokens[:count], row_probabilities, strict=False)) for tokens, row_probabilities, count in rows]
 
 
-def to_completion(index: int, choices: list[Choices], stop_ids: set[int], chat: Chat) -> Completion:
-    kept = list(itertools.takewhile(lambda step: step[0][0] not in stop_ids, choices))
-    answer = [step[0][0] for step in kept]
-    alternatives: list[Alternatives] = [
-        [(chat.piece(token), probability) for token, probability in step] for step in kept
-    ]
-    truncated = len(kept) == len(choices)
-    return Completion(index, chat.decode(answer), truncated, tuple(answer), chat.token_offsets(answer), alternatives)
-
-
 @torch.inference_mode()
-def decode(
-    model: Any, chat: Chat, requests: Iterable[Request], batch_size: int, max_new_tokens: int
-) -> Iterator[Completion]:
+def decode(model: Any, rules: DecodingRules, requests: Iterable[Request], batch_size: int) -> Iterator[Completion]:
     """Yield completions in the order in which they finish. The model must have been through `Family.speed_up`."""
-    stop_ids, decoder, head = stop_token_ids(model, chat), chat.family.decoder(model), model.get_output_embeddings()
+    decoder, head = rules.chat.family.decoder(model), model.get_output_embeddings()
     numbered = enumerate(requests)
     pool = KVCachePool(batch_size)
     active: list[_Sequence] = []
     waiting: deque[tuple[_Sequence, torch.Tensor]] = deque()
 
-    def is_done(row: _Sequence) -> bool:
-        return row.choices[-1][0][0] in stop_ids or len(row.choices) >= max_new_tokens
-
     while True:
         while len(active) < batch_size:
             if not waiting:
-                waiting.extend(_prefill(model, chat, _next_prompts(numbered, batch_size)))
+                waiting.extend(_prefill(model, rules, _next_prompts(numbered, batch_size)))
             if not waiting:
                 break
             row, states = waiting.popleft()
-            if is_done(row):
-                yield to_completion(row.index, row.choices, stop_ids, chat)
+            if row.generation.is_done:
+                yield row.generation.completion()
             else:
                 pool.fill(len(active), states)
                 active.append(row)
         if not active:
             return
 
-        mask = pool.next_step([row.length for row in active], [row.index for row in active])
+        mask = pool.next_step([row.length for row in active], [row.generation.index for row in active])
         tokens, positions = torch.tensor(
-            [(row.choices[-1][0][0], row.position) for row in active], device=model.device
+            [(row.generation.context[row.cached], row.first_position + row.cached) for row in active],
+            device=model.device,
         ).T
         hidden = decoder(
             input_ids=tokens[:, None], position_ids=positions[:, None], attention_mask=mask, cache=pool, use_cache=True
         ).last_hidden_state
         for row, choices in zip(active, top_tokens(head(hidden[:, 0])), strict=True):
-            row.choices.append(choices)
-            row.length += 1
-            row.position += 1
+            row.advance(choices)
 
         for slot in reversed(range(len(active))):
-            if is_done(row := active[slot]):
-                yield to_completion(row.index, row.choices, stop_ids, chat)
+            if (row := active[slot]).generation.is_done:
+                yield row.generation.completion()
                 last = active.pop()
                 if last is not row:
                     pool.move(len(active), slot, last.length)
@@ -121,10 +161,13 @@ def _next_prompts(requests: Iterator[tuple[int, Request]], max_requests: int) ->
     return batch
 
 
-def _prefill(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> list[tuple[_Sequence, torch.Tensor]]:
+def _prefill(
+    model: Any, rules: DecodingRules, batch: list[tuple[int, Request]]
+) -> list[tuple[_Sequence, torch.Tensor]]:
     """Run the prompts. Returns each one's first token, and its keys and values as (layers, 2, heads, tokens, width)."""
     if not batch:
         return []
+    chat = rules.chat
     ids = [chat.prompt_ids(request.prompt, request.size) for _, request in batch]
     inputs = prompt_inputs(model, chat, ids, [request.image for _, request in batch])
     last_positions = inputs["position_ids"].transpose(0, -2).flatten(1).amax(1).tolist()
@@ -135,13 +178,12 @@ def _prefill(model: Any, chat: Chat, batch: list[tuple[int, Request]]) -> list[t
     states = torch.stack([tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]).unflatten(
         0, (-1, 2)
     )
-    return [
-        (
-            _Sequence(index, len(ids[row]), last_positions[row] + 1, [first_choices[row]]),
-            states[:, :, row, :, : len(ids[row])],
-        )
-        for row, (index, _) in enumerate(batch)
-    ]
+    sequences = []
+    for row, (index, _) in enumerate(batch):
+        generation, length = Generation(index, rules), len(ids[row])
+        generation.add(first_choices[row])
+        sequences.append((_Sequence(generation, length, last_positions[row] + 1), states[:, :, row, :, :length]))
+    return sequences
 
 
 def prompt_inputs(

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, LogitsProcessor
+from transformers import GenerationConfig, StoppingCriteria
 
 from pointing.distributed import best_device
 from pointing.errors import UserError
 from pointing.example import Size
-from pointing.inference.backends import Backend, Completion, Request
-from pointing.inference.backends.decoding import Choices, decode, stop_token_ids, to_completion, top_tokens
+from pointing.inference.backends import Backend, Completion, KeepFrom, Request
+from pointing.inference.backends.decoding import DecodingRules, Generation, decode, stop_token_ids, top_tokens
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
 
@@ -57,9 +57,12 @@ class LocalBackend(Backend):
             self.chat.family.speed_up(network)
         return network
 
-    def generate(self, requests: Iterable[Request], max_new_tokens: int) -> Iterator[Completion]:
+    def generate(
+        self, requests: Iterable[Request], max_new_tokens: int, keep_from: KeepFrom | None = None
+    ) -> Iterator[Completion]:
+        rules = DecodingRules(self.chat, stop_token_ids(self.network, self.chat), max_new_tokens, keep_from)
         decoder = decode if self.fast_path else decode_with_generate
-        return decoder(self.network, self.chat, requests, self.batch_size, max_new_tokens)
+        return decoder(self.network, rules, requests, self.batch_size)
 
     def input_size(self, size: Size) -> Size | None:
         return self.chat.family.resized(size)
@@ -96,38 +99,53 @@ def _available_device(name: str | None) -> torch.device:
         raise UserError(f"device {name!r} is not available here; try {best_device()}") from None
 
 
-class _ChoiceRecorder(LogitsProcessor):
-    """Records the most likely tokens of each step, without changing the logits."""
+class _Recorder(StoppingCriteria):
+    """Adds each step of `generate` to the generations, and stops a row when it is done or its context is cut."""
 
-    def __init__(self) -> None:
-        self.steps: list[list[Choices]] = []
+    def __init__(self, generations: list[Generation]) -> None:
+        self._generations, self._stopped = generations, [False] * len(generations)
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        self.steps.append(top_tokens(scores))
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+        return torch.tensor(self._stopped, device=input_ids.device)
+
+    def record(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """A logits processor that changes nothing."""
+        for row, (generation, choices) in enumerate(zip(self._generations, top_tokens(scores), strict=True)):
+            self._stopped[row] = self._stopped[row] or generation.add(choices) or generation.is_done
         return scores
 
 
 def decode_with_generate(
-    model: Any, chat: Chat, requests: Iterable[Request], batch_size: int, max_new_tokens: int
+    model: Any, rules: DecodingRules, requests: Iterable[Request], batch_size: int
 ) -> Iterator[Completion]:
     """Greedy decoding through the processor and `generate`, which the fast path is tested against."""
-    stop_ids = stop_token_ids(model, chat)
+    chat = rules.chat
     # Replaced, not passed: `generate` fills gaps from the checkpoint's own sampling settings and penalties.
     model.generation_config = GenerationConfig(
-        do_sample=False, eos_token_id=sorted(stop_ids), pad_token_id=chat.end_of_turn_id
+        do_sample=False, eos_token_id=sorted(rules.stop_ids), pad_token_id=chat.end_of_turn_id
     )
-    numbered = enumerate(requests)
-    while batch := list(itertools.islice(numbered, batch_size)):
-        images = [request.image for _, request in batch if request.image is not None]
+    waiting = ((request, Generation(index, rules)) for index, request in enumerate(requests))
+    batch: list[tuple[Request, Generation]] = []
+    while batch := batch + list(itertools.islice(waiting, batch_size - len(batch))):
+        images = [request.image for request, _ in batch if request.image is not None]
         inputs = chat.family.processor(
-            text=[chat.prompt_text(request.prompt, request.image is not None) for _, request in batch],
+            text=[
+                chat.prompt_text(request.prompt, request.image is not None) + chat.verbatim(generation.context)
+                for request, generation in batch
+            ],
             **({"images": images} if images else {}),
             padding=True,
             padding_side="left",
             add_special_tokens=False,
             return_tensors="pt",
         ).to(model.device)
-        recorder = _ChoiceRecorder()
-        model.generate(**inputs, max_new_tokens=max_new_tokens, use_cache=True, logits_processor=[recorder])
-        for (index, _), choices in zip(batch, zip(*recorder.steps, strict=True), strict=True):
-            yield to_completion(index, list(choices), stop_ids, chat)
+        recorder = _Recorder([generation for _, generation in batch])
+        model.generate(
+            **inputs,
+            max_new_tokens=rules.max_new_tokens,
+            use_cache=True,
+            logits_processor=[recorder.record],
+            stopping_criteria=[recorder],
+        )
+        yield from (generation.completion() for _, generation in batch if generation.is_done)
+        batch = [(request, generation) for request, generation in batch if not generation.is_done]

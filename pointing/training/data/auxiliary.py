@@ -25,6 +25,7 @@ class AuxiliarySignals:
     counting_on: float
     count_to: int | None
     fillers: float
+    window: int
 
 
 @dataclass(frozen=True)

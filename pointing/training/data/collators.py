@@ -42,20 +42,23 @@ class StockCollator(Collator):
 
     def collate(self, batch: list[TokenizedExample]) -> dict[str, Any]:
         chat = self.examples.chat
-        conversations = [
-            {
-                "prompt": chat.prompt_text(example.prompt, example.size is not None),
-                "completion": chat.answer_text(example.answer) if len(example.ids) > example.prompt_length else "",
-                "images": [example.load_image()] if example.load_image else [],
-            }
-            for example in batch
-        ]
+        conversations = [self._conversation(example) for example in batch]
         collator = DataCollatorForVisionLanguageModeling(chat.family.verbatim_processor, completion_only_loss=True)
         inputs = dict(collator(conversations))
         if soft_targets := self.examples.soft_targets:
             targets = pad_sequences([example.targets.T for example in batch], IGNORED).permute(1, 2, 0)
             inputs |= {"labels": targets[..., 0], **soft_targets.inputs(targets.roll(-1, 1), inputs["input_ids"])}
         return inputs
+
+    def _conversation(self, example: TokenizedExample) -> dict[str, Any]:
+        chat, split = self.examples.chat, example.prompt_length
+        prompt = chat.prompt_text(example.prompt, example.size is not None)
+        completion = chat.answer_text(example.answer) if len(example.ids) > split else ""
+        if example.context_length:
+            prompt += chat.verbatim(example.ids[split - example.context_length : split].tolist())
+            completion = chat.verbatim(example.ids[split:].tolist())
+        images = [example.load_image()] if example.load_image else []
+        return {"prompt": prompt, "completion": completion, "images": images}
 
 
 @dataclass

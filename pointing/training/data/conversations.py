@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from PIL import Image
@@ -22,7 +22,9 @@ from pointing.transforms import Augmentation
 
 _PLACES_FROM = 1000
 # Each kind of draw has its own random stream, so that changing one setting leaves the other draws as they were.
-_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER = range(1, 5)
+_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER, _WINDOW = range(1, 6)
+WINDOW_SHARE = 0.5
+"""With a sliding window, the share of training traces that start from a given point."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,21 @@ class Conversation:
     """The example after augmentation. None for a list that text replay made up."""
     question: Callable[[str], str]
     """Makes the prompt from a mode's template."""
+    counting_on: CountingOn | None = None
+    """Set if the numbering starts after an earlier count, which `trace` includes."""
+    given_point: int | None = None
+    """Set if a trace is to start at this one of its points, as it does after a sliding window has moved."""
 
     def render(self, style: PromptStyle) -> tuple[str, str]:
         """The prompt and the answer."""
         try:
             if style.format.has_points and self.augmented and self.augmented.example.objects is None:
                 raise UserError("it has a count but no points to learn from; train with --modes direct")
-            return self.question(style.prompt), style.format.render(self.trace, self.canvas)
+            prompt = self.question(style.prompt)
+            # The index of a given point states the earlier count. Without one, the prompt must.
+            if self.counting_on and (self.given_point is None or not style.format.has_points):
+                prompt = self.counting_on.prompt(prompt)
+            return prompt, style.format.render(self.trace, self.canvas)
         except UserError as error:
             raise UserError(f"row {self.id}: {error}") from None
 
@@ -109,7 +119,7 @@ class Conversations:
 
     def _conversation(self, item: SourceExample, rng: Callable[[int], np.random.Generator]) -> Conversation:
         example, family = item.example, self.family if item.load_image else None
-        trace, counting_on = Trace.of(example), None
+        trace = Trace.of(example)
         if family and family.coordinate_tokens:
             trace = replace(
                 trace, points=tuple(family.coordinate_tokens.snap(point, example.size) for point in trace.points)
@@ -121,21 +131,24 @@ class Conversations:
                 )
             width = family.token_width(example.size) if family and self.order == "columns" else 1.0
             trace = replace(trace, points=tuple(sort_points(trace.points, self.order, rng(_ORDER), width)))
-        if (
-            self.signals.counting_on
-            and item.load_image
-            and (draws := rng(_COUNTING_ON)).random() < self.signals.counting_on
-        ):
+        counting_on, given_point = self._starting_state(example, trace, rng) if item.load_image else (None, None)
+        question = partial(fill_prompt, label=example.query, text=example.text)
+        canvas = Canvas(example.size, family.resized(example.size) if family else None)
+        trace = counting_on.trace(trace) if counting_on else trace
+        return Conversation(example.id, trace, canvas, item, question, counting_on, given_point)
+
+    def _starting_state(
+        self, example: Example, trace: Trace, rng: Callable[[int], np.random.Generator]
+    ) -> tuple[CountingOn | None, int | None]:
+        """Draw the count that the numbering starts after, and the point that the trace starts at."""
+        if self.signals.window and trace.points and (draws := rng(_WINDOW)).random() < WINDOW_SHARE:
+            counted = 0 if example.is_search else int(draws.integers(self._max_already_counted + 1))
+            return CountingOn(counted, 0) if counted else None, int(draws.integers(len(trace.points)))
+        if self.signals.counting_on and (draws := rng(_COUNTING_ON)).random() < self.signals.counting_on:
             if example.is_search:
                 raise UserError("it is a search, which has no count to go on from; set --counting_on 0")
-            counting_on = CountingOn.draw(draws, self._max_already_counted, self.signals.fillers)
-
-        def question(template: str) -> str:
-            prompt = fill_prompt(template, example.query, example.text)
-            return counting_on.prompt(prompt) if counting_on else prompt
-
-        canvas = Canvas(example.size, family.resized(example.size) if family else None)
-        return Conversation(example.id, counting_on.trace(trace) if counting_on else trace, canvas, item, question)
+            return CountingOn.draw(draws, self._max_already_counted, self.signals.fillers), None
+        return None, None
 
     def _text_list(self, number: int, rng: np.random.Generator) -> Conversation:
         """A list of places from the first training scenes, to count or to search."""
@@ -154,7 +167,7 @@ class Conversations:
     def _list_length(self, number: int) -> int:
         """The length of a generated list. It does not depend on the epoch, so a curriculum can select by it."""
         *_, targets = self._text_material
-        return 1 + number % (LONGEST_SEARCH if targets else self._count_to)
+        return 1 + number % (LONGEST_SEARCH if targets else self.count_to)
 
     @cached_property
     def _text_material(self) -> tuple[Canvas, list[Point], list[SceneObject], list[SceneObject]]:
@@ -168,15 +181,15 @@ class Conversations:
         return Canvas(size, self.family.resized(size) if self.family else None), places, kinds, targets
 
     @property
-    def _count_to(self) -> int:
-        """The largest count that text replay and counting on use."""
+    def count_to(self) -> int:
+        """The largest count that text replay, counting on and a sliding window use."""
         splits = self.dataset.card.splits
         usual = splits[TEXT_SPLIT].max_count if TEXT_SPLIT in splits else 2 * splits["train"].max_count
         return self.signals.count_to or max(1, usual)
 
     @property
     def _max_already_counted(self) -> int:
-        return max(1, self._count_to - self.dataset.card.splits["train"].max_count)
+        return max(1, self.count_to - self.dataset.card.splits["train"].max_count)
 
     def _kinds_and_targets(self, examples: list[Example]) -> tuple[list[SceneObject], list[SceneObject]]:
         """An object of each label, and those that text may search for: all but what only a test split asks about."""

@@ -25,7 +25,7 @@ BLANK_KEY, BLANK_SIZE = -1, (56, 56)
 
 @dataclass(frozen=True, slots=True)
 class TokenizedExample:
-    """A tokenized example. `ids[prompt_length:]` is the answer. `size` and `load_image` are None without an image."""
+    """A tokenized example. `ids[prompt_length:]` is supervised. `size` and `load_image` are None without an image."""
 
     id: str
     prompt: str
@@ -38,6 +38,8 @@ class TokenizedExample:
     load_image: Callable[[], Image.Image] | None
     image_key: int
     """Examples with the same key have the same image before augmentation."""
+    context_length: int = 0
+    """How many of the tokens before `prompt_length` are a given point, which replaces the start of `answer`."""
 
 
 @dataclass(frozen=True)
@@ -64,21 +66,22 @@ class TrainingSet:
         size = conversation.canvas.size if load_image else None
         prompt, answer = conversation.render(self.style)
         try:
-            prompt_ids = self.chat.prompt_ids(prompt, size)
-            ids = np.concatenate([prompt_ids, self.chat.answer_ids(answer)])
+            prompt_ids, answer_ids = self.chat.prompt_ids(prompt, size), self.chat.answer_ids(answer)
         except UserError as error:
             raise UserError(f"row {conversation.id}: {error}") from None
+        start, end = self._given_tokens(answer_ids.tolist(), conversation.given_point)
+        ids, prompt_length = np.concatenate([prompt_ids, answer_ids[start:]]), len(prompt_ids) + end - start
         if len(ids) > self.max_length:
             raise UserError(
                 f"row {conversation.id} has {len(ids)} tokens in {self.style.format.mode} mode, over the limit of "
                 f"{self.max_length}, and examples are never cut: raise --max_length, lower --max_pixels, or train on "
                 "parts of each photo with --crops true"
             )
-        targets = self._targets(ids, len(prompt_ids))
+        targets = self._targets(ids, prompt_length)
         if self.soft_targets and augmented and load_image:
             self.soft_targets.label_image_tokens(targets, ids, augmented)
         return TokenizedExample(
-            conversation.id, prompt, answer, ids, len(prompt_ids), targets, size, load_image, image_key
+            conversation.id, prompt, answer, ids, prompt_length, targets, size, load_image, image_key, end - start
         )
 
     def blank(self) -> TokenizedExample:
@@ -90,6 +93,13 @@ class TrainingSet:
     @cached_property
     def image_keys(self) -> np.ndarray:
         return self.conversations.source.image_keys()
+
+    def _given_tokens(self, answer_ids: list[int], point: int | None) -> tuple[int, int]:
+        """The range of an answer's tokens that state one point: those that a sliding window would keep."""
+        if point is None or not self.style.format.has_points:
+            return 0, 0
+        start, end = self.style.format.point_spans("".join(map(self.chat.piece, answer_ids)))[point]
+        return self.chat.token_at(answer_ids, start), self.chat.token_at(answer_ids, end - 1) + 1
 
     def _targets(self, ids: np.ndarray, prompt_length: int) -> np.ndarray:
         targets = np.full((len(ids), SoftTargets.ALTERNATIVES if self.soft_targets else 1), IGNORED)
