@@ -220,7 +220,7 @@ def _internvl():
 
 def _compact():
     tokenizer = _tokenizer([*_CHAT_TOKENS, "<image>"], pad_token="<|endoftext|>", eos_token="<|im_end|>")
-    tokenizer.add_tokens([piece for pieces in coordinate_pieces(32) for piece in pieces])
+    tokenizer.add_tokens([piece for pieces in coordinate_pieces(32, (", ", ")")) for piece in pieces])
     images = transformers.SiglipImageProcessor(size={"height": 64, "width": 64})
     processor = transformers.LlavaProcessor(images, tokenizer, 8, "full", _chat_ml(_content("<image>")))
     config = CompactConfig(

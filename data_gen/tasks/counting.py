@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from data_gen.tasks.scene import Color, Kind, Probability, SceneTask
+from data_gen.tasks.scene import CanvasSize, Color, Kind, Probability, SceneTask
 from data_gen.tasks.task import Counts, Split, scene_rng
 from pointing.config import Settings
 from pointing.example import Example
@@ -45,6 +45,7 @@ class CountingSplit(Split):
     dense: Probability | None = None
     overhang: Probability = Field(0, exclude_if=lambda share: share == 0)
     """Fraction of scenes whose border may cut objects, as a tile's does. Only those with their centre inside count."""
+    canvas: CanvasSize | None = Field(None, exclude_if=lambda canvas: canvas is None)
 
 
 class Counting(SceneTask):
@@ -75,9 +76,13 @@ class Counting(SceneTask):
                 kinds.append(group[rng.integers(len(group))])
             # Shuffle, because objects that are placed first have more free space, which would give the targets away.
             kinds = [kinds[position] for position in rng.permutation(len(kinds))]
-        scene = self.arrange(rng, kinds, settings.dense, settings.overhang > 0 and rng.random() < settings.overhang)
-        answer = sum(item.label == label for item in self.on_canvas(scene))
-        return self.example(f"{split}-{seed}-{index}", scene, label, answer)
+        task = self._with_canvas_of(settings)
+        scene = task.arrange(rng, kinds, settings.dense, settings.overhang > 0 and rng.random() < settings.overhang)
+        answer = sum(item.label == label for item in task.on_canvas(scene))
+        return task.example(f"{split}-{seed}-{index}", scene, label, answer)
+
+    def _with_canvas_of(self, split: CountingSplit) -> Self:
+        return self.model_copy(update={"canvas": split.canvas}) if split.canvas else self
 
     def _make_kind(self, label: str, shape: str, color: str) -> Kind:
         return Kind(label, shape, None if shape in self.sprites else color)
@@ -111,9 +116,9 @@ class Counting(SceneTask):
     def _check_scenes_are_possible(self) -> Self:
         for (name, split), (label, target) in itertools.product(self.splits.items(), self.targets.items()):
             max_count, distractors = max(split.counts), max(split.distractors or self.distractors)
-            self.check_capacity(name, max_count + distractors)
-            if split.overhang and self.grid:
-                raise ValueError(f"split {name}: objects on a grid cannot overhang the border; set `grid: null`")
+            if self.grid and (split.overhang or split.canvas):
+                raise ValueError(f"split {name}: its `overhang` and `canvas` need free placement; set `grid: null`")
+            self._with_canvas_of(split).check_capacity(name, max_count + distractors)
             if distractors and not self._distractor_groups(target):
                 raise ValueError(f"there can be no distractors, as every object is one of the {label}: set `targets`")
             diversity, shapes = split.diversity or self.diversity, self._allowed_shapes(target)

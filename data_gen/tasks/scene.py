@@ -38,6 +38,7 @@ def _validate_color(name: str) -> str:
 
 
 CanvasSide = Annotated[int, Field(ge=8, le=4096)]
+CanvasSize = Annotated[tuple[CanvasSide, CanvasSide], _pair_validator("xX\N{MULTIPLICATION SIGN}")]
 ObjectSide = Annotated[int, Field(ge=3, le=4096)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Color = Annotated[str, AfterValidator(_validate_color)]
@@ -95,7 +96,7 @@ class SceneTask(Task):
         >>> task = Stars(splits={"train": Split(counts="1-5")})
     """
 
-    canvas: Annotated[tuple[CanvasSide, CanvasSide], _pair_validator("xX\N{MULTIPLICATION SIGN}")] = (256, 256)
+    canvas: CanvasSize = (256, 256)
     size: Annotated[tuple[ObjectSide, ObjectSide], _pair_validator("\N{EN DASH}-")] = (28, 28)
     spacing: int = Field(0, ge=0, le=4096)
     grid: int | None = Field(None, ge=1)

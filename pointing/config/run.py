@@ -29,6 +29,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 MODES: tuple[Mode, ...] = get_args(Mode)
 PARTS: tuple[Part, ...] = get_args(Part)
 MAX_VIEWS = 32
+MIN_TILE = 8
 
 
 class Architecture(Settings):
@@ -172,6 +173,8 @@ class RunConfig(Settings):
     """The splits to evaluate on. By default, all but the training splits."""
     eval_limit: PositiveInt | None = None
     """Evaluate on only this many examples of each split."""
+    tile: Annotated[int, Field(ge=MIN_TILE)] | None = None
+    """In evaluation, larger images are cut into tiles with this side, in pixels."""
     radius: PositiveFloat | None = None
     """In evaluation, a point matches an object within this many pixels of its centre."""
     max_new_tokens: PositiveInt | None = None

@@ -38,7 +38,7 @@ from pointing.runs.results import (
 from pointing.scoring import score_split
 from pointing.scoring.baseline import Baselines, default_baselines, score_baselines
 from pointing.scoring.matching import HitRule
-from pointing.traces.reply import Reply
+from pointing.traces.reply import COUNTED_BY, Reply
 
 PARTIAL_NAME = ".evaluating"
 _MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
@@ -175,10 +175,13 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
 
 
 def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) -> None:
-    first = next((row for split in rows for row in dataset.examples(split, 1) if row.image), None)
-    if first and first.image:
-        labels = sorted(set().union(*map(dataset.labels, rows))) if not first.is_search else []
-        DistributionShiftCheck(pointer).check(dataset.folder, decode_image(first.image, first.id), labels)
+    check = DistributionShiftCheck(pointer)
+    firsts = [row for split in rows for row in dataset.examples(split, 1) if row.image]
+    labels = sorted(set().union(*map(dataset.labels, rows))) if firsts and not firsts[0].is_search else []
+    # The first image of the dataset, and of each later split that has a size of its own.
+    for row in {row.size: row for row in reversed(firsts)}.values():
+        name = dataset.folder if row is firsts[0] else f"row {row.id}"
+        check.check(name, decode_image(row.image or b"", row.id), labels)
     if pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
         max_count = max(dataset.card.splits[split].max_count for split in rows)
         if pointer.chat.trace_tokens(pointer.format, max_count) > pointer.max_new_tokens:
@@ -202,6 +205,8 @@ def _score(
                 file.writelines(prediction_line(pointer.mode, split, *pair) for pair in answered)
                 seed = pointer.info.seed if pointer.info else None
                 names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
+                sources = (reply.counted_by for _, reply in answered if reply.counted_by in COUNTED_BY)
+                names["counted_by"] = next(sources, "stated total")
                 entries.append(names | score_split(answered, pointer.format, rule))
                 if failed := sum(reply.failed_tiles for _, reply in answered):
                     note(f"{pointer.mode}, {split}: {failed} tiles were malformed or truncated, and had no vote")
@@ -214,7 +219,6 @@ def _score(
 
 def _describe(pointer: Pointer) -> dict[str, Any]:
     described: dict[str, Any] = {"name": str(pointer.model), "trace": pointer.trace, "prompt": pointer.prompt}
-    described["counted_by"] = pointer.counted_by
     if (info := pointer.info) is None:
         return described
     log_file, data = Path(pointer.model, LOG_NAME), info.training_data

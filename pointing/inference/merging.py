@@ -15,17 +15,22 @@ from pointing.example import Size
 from pointing.inference.tiles import OVERLAP, Tile, Tiling
 from pointing.runs.checkpoint import CropSettings
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.traces.reply import Reply
+from pointing.traces.reply import CountedBy, Reply
 
 MAX_FAILED_SHARE = 0.2
 """If more of a photo's tiles than this are malformed or truncated, the photo has no answer."""
 _DEFAULT_RADIUS = 0.05
+_MIN_RADIUS_BINS = 3
+"""Keeps the points of one tile that are in adjacent coordinate bins within `_REPEAT_SHARE` of the radius."""
 
 
-def merging_radius(crops: CropSettings | None, label: str, tile: Tile) -> float:
-    """Half of an object's side, in pixels of the photo. Objects are taken to fill a tile as they did in training."""
+def merging_radius(crops: CropSettings | None, label: str, tile: Tile, bins: int | None = None) -> float:
+    """Half of an object's side, in pixels of the photo. Objects are taken to fill a tile as they did in training.
+
+    Without `crops` their size is unknown. `bins` is the number of values that the model can give a coordinate.
+    """
     if crops is None:
-        return _DEFAULT_RADIUS * max(tile.extent)
+        return max(_DEFAULT_RADIUS, _MIN_RADIUS_BINS / bins if bins else 0) * max(tile.extent)
     side = crops.object_sizes.get(label) or float(np.median(list(crops.object_sizes.values())))
     return side / 2 * max(tile.extent) / crops.tile
 
@@ -45,8 +50,9 @@ def combine_replies(
     """
     answered = [(tile, reply) for tile, reply in replies if reply.status == "ok"]
     failed = [reply for _, reply in replies if reply.status != "ok"]
+    counted_by: CountedBy = "points" if trace_format.has_points else "tile totals"
     if len(failed) > MAX_FAILED_SHARE * len(replies):
-        return replace(failed[0], tokens=(), failed_tiles=len(failed))
+        return replace(failed[0], tokens=(), failed_tiles=len(failed), counted_by=counted_by)
     if any(isinstance(reply.answer, bool) for _, reply in answered):
         raise UserError("the model answers True or False, and --tile, --views and --min-confidence are for counting")
     points: tuple[Point, ...] = ()
@@ -60,7 +66,7 @@ def combine_replies(
             totals[tile.view] += reply.answer or 0
         count = round(totals.total() / len(totals))
     text = trace_format.render(Trace(points, count, label), canvas)
-    return Reply(text, "ok", count, points, failed_tiles=len(failed))
+    return Reply(text, "ok", count, points, failed_tiles=len(failed), counted_by=counted_by)
 
 
 def _in_photo(points: Sequence[Point], tile: Tile, tiling: Tiling) -> list[Point]:

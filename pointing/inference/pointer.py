@@ -18,7 +18,7 @@ from pointing.inference.backends.local import LocalBackend
 from pointing.inference.confidence import with_confidences
 from pointing.inference.distribution_shift import DistributionShiftCheck
 from pointing.inference.merging import combine_replies, merging_radius
-from pointing.inference.tiles import Tile, choose_tiling
+from pointing.inference.tiles import Tile, Tiling, choose_tiling
 from pointing.models.chat import Chat
 from pointing.models.loading import load_info
 from pointing.plugins import is_plugin
@@ -122,7 +122,7 @@ class Pointer:
         )
         self.crops = info.crops if info else None
         self.tiling = choose_tiling(self.crops, tile, views, min_confidence, self.format.has_points)
-        """None if each image is shown whole, and the reply is the model's own text."""
+        """None if every image is shown whole."""
         self.min_confidence = min_confidence
         window = as_trained.window if as_trained and window is None else window
         self.window = SlidingWindow(self.format, window) if window and self.format.has_points else None
@@ -173,12 +173,12 @@ class Pointer:
 
     def answer(self, photos: Iterable[Photo[Key]]) -> Iterator[tuple[Key, Reply]]:
         """Answer every question, in tiles if `tiling` is set. Each reply is yielded with its key when it is ready."""
-        tiling = self.tiling
         pending: dict[int, tuple[Question[Key], Size, list[Tile], dict[int, Reply]]] = {}
 
         def requests() -> Iterator[tuple[tuple[int, int], Image.Image | None, str, Size]]:
             numbers = itertools.count()
             for photo in photos:
+                tiling = self._tiling_for(photo.size)
                 tiles = tiling.tiles(photo.size) if tiling and photo.image else []
                 pictures = tiling.cut(photo.image, tiles) if tiling and photo.image else [photo.image]
                 prompts = {}
@@ -219,12 +219,17 @@ class Pointer:
             points = with_confidences(reply.points, completion, self.format, canvas)
             yield key, replace(reply, points=points, tokens=completion.tokens)
 
+    def _tiling_for(self, size: Size) -> Tiling | None:
+        """None if an image of this size is shown whole, so that the reply is the model's own text."""
+        return None if self.tiling and self.min_confidence is None and self.tiling.leaves_whole(size) else self.tiling
+
     def _merge(self, replies: list[tuple[Tile, Reply]], size: Size, label: str) -> Reply:
         assert self.tiling
         threshold = self.min_confidence
         if threshold is None and self.info and self.info.min_confidence:
             threshold = self.info.min_confidence.get(label)
-        radius = merging_radius(self.crops, label, replies[0][0])
+        coordinates = self.chat.family.coordinate_tokens
+        radius = merging_radius(self.crops, label, replies[0][0], coordinates.bins if coordinates else None)
         return combine_replies(replies, self.tiling, self.format, Canvas(size), label, radius, threshold)
 
     def question(self, label: str, text: str | None = None) -> str:
@@ -272,13 +277,6 @@ class Pointer:
     @property
     def mode(self) -> str:
         return self.format.mode
-
-    @property
-    def counted_by(self) -> str:
-        """The source of an answer: `stated total`, `points` (their number), or `tile totals` (their sum)."""
-        if self.tiling and not self.format.has_points:
-            return "tile totals"
-        return "stated total" if self.format.states_total and not self.tiling else "points"
 
     @property
     def labels(self) -> list[str]:

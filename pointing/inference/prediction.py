@@ -73,12 +73,13 @@ def predict_files(
 def report_files(pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], folder: Path | None) -> None:
     """Print each reply as it comes. `folder` gets the overlays, the table of counts and the table of points."""
     results, unread = predict_files(pointer, paths, labels), 0
+    sources: set[str] = set()
     tracked = progress(results, "predict", total=len(paths), unit="images") if len(paths) > 1 else results
     with PredictionFolder(folder, labels, pointer.format.has_points) if folder else nullcontext() as output:
         for path, replies in tracked:
             for label, reply in replies.items():
-                line = {"image": str(path), "label": label} | reply.to_json() | {"counted_by": pointer.counted_by}
-                print(json.dumps(line), flush=True)
+                print(json.dumps({"image": str(path), "label": label} | reply.to_json()), flush=True)
+                sources.add(reply.counted_by)
                 if reply.failed_tiles and reply.status == "ok" and pointer.tiling and pointer.tiling.views == 1:
                     warn(f"{path}: {reply.failed_tiles} tiles had no readable reply for {label}; --views 2 covers them")
             unread += UNREADABLE in replies.values()
@@ -88,8 +89,8 @@ def report_files(pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str
         raise UserError(f"none of the {unread} images could be read")
     if unread:
         warn(f"{unread} of {len(paths)} images could not be read")
-    if pointer.counted_by in COUNTED_BY:
-        note(f"each count is {COUNTED_BY[pointer.counted_by]}")
+    for source in sources & COUNTED_BY.keys():
+        note(f"{'each count' if len(sources) == 1 else 'the count of a tiled image'} is {COUNTED_BY[source]}")
 
 
 def _images_in(folder: Path) -> Iterator[Path]:

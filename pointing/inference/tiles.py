@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from pointing.config.run import MAX_VIEWS, Flips
+from pointing.config.run import MAX_VIEWS, MIN_TILE, Flips
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.runs.checkpoint import CropSettings
@@ -16,7 +16,7 @@ from pointing.transforms import Warp, mirror_axes, shrink
 
 OVERLAP = 0.25
 """The least share of a tile's side that it has in common with its neighbour, when points are merged."""
-MIN_TILE, MAX_TILES = 8, 500_000
+MAX_TILES = 500_000
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -48,6 +48,10 @@ class Tiling:
     @property
     def scale(self) -> float:
         return self.resolution / self.side if self.resolution and self.side else 1.0
+
+    def leaves_whole(self, size: Size) -> bool:
+        """Whether the only tile of an image of this size is the image itself."""
+        return self.views == 1 and self.resolution is None and max(size) <= (self.side or math.inf)
 
     def check(self, size: Size) -> None:
         """Refuse an image that would make too many tiles."""

@@ -56,6 +56,8 @@ class CompactConfig(LlavaConfig):
     model_type = "compact"
 
     coordinate_bins: int = 32
+    coordinate_suffixes: list[str] | tuple[str, ...] = (", ", ")")
+    """The text that an x token ends in, and a y token."""
 
 
 class CompactTower(PreTrainedModel):
@@ -128,7 +130,7 @@ class Compact(Family):
 
     @cached_property
     def coordinate_tokens(self) -> CoordinateTokens:  # type: ignore[override]
-        return CoordinateTokens.of(self.tokenizer, self.config.coordinate_bins)
+        return CoordinateTokens.of(self.tokenizer, self.config.coordinate_bins, self.config.coordinate_suffixes)
 
     def limit_pixels(self, max_pixels: int) -> None:
         if max_pixels < self.image_size**2:

@@ -1,5 +1,6 @@
 """A vocabulary in which each coordinate is one token."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,10 +10,9 @@ from pointing.example import Size
 from pointing.traces import Point
 
 
-def coordinate_pieces(bins: int) -> tuple[list[str], list[str]]:
-    """The text of the x tokens and of the y tokens: each bin's centre in percent, as the `numbered` trace writes it."""
-    centres = [f"{100 * (index + 0.5) / bins:.1f}" for index in range(bins)]
-    return [f"{centre}, " for centre in centres], [f"{centre})" for centre in centres]
+def coordinate_pieces(bins: int, suffixes: Sequence[str]) -> list[list[str]]:
+    """The text of the x tokens and of the y tokens: each bin's centre in percent, and the suffix of its axis."""
+    return [[f"{100 * (index + 0.5) / bins:.1f}{suffix}" for index in range(bins)] for suffix in suffixes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +21,8 @@ class CoordinateTokens:
     """(2, bins): the token of each x bin, and of each y bin."""
 
     @classmethod
-    def of(cls, tokenizer: Any, bins: int) -> "CoordinateTokens":
-        return cls(np.array([tokenizer.convert_tokens_to_ids(pieces) for pieces in coordinate_pieces(bins)]))
+    def of(cls, tokenizer: Any, bins: int, suffixes: Sequence[str]) -> "CoordinateTokens":
+        return cls(np.array([tokenizer.convert_tokens_to_ids(pieces) for pieces in coordinate_pieces(bins, suffixes)]))
 
     @property
     def bins(self) -> int:

@@ -1,6 +1,7 @@
 """Building an untrained compact model, on a pretrained backbone if one is named and available."""
 
 import math
+import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -21,11 +22,11 @@ from pointing.errors import UserError
 from pointing.models.compact import TOWER_STRIDE, CompactConfig, CompactForConditionalGeneration, CompactTowerConfig
 from pointing.models.coordinates import CoordinateTokens, coordinate_pieces
 from pointing.models.scratch import build_tokenizer
+from pointing.traces import TraceFormat
 
 BIN_PIXELS = 2
 """Input pixels in one coordinate bin."""
-_NUMBERS = 64
-"""Running indices and totals up to this are single tokens. Higher ones are spelt out unless the corpus has them."""
+_MIN_COUNT_TO = 64
 _IMAGE_TOKEN = "<|image_pad|>"
 # The prompt comes before the image, so that each image token knows which label is asked about.
 _CHAT_TEMPLATE = (
@@ -38,13 +39,15 @@ _CHAT_TEMPLATE = (
 )
 
 
-def numeral_pieces(number: int) -> list[str]:
-    """The tokens that state a number as a running index, and as a total."""
-    return [f", {number}:(", f"[{number}]"]
-
-
 def save_untrained_compact(
-    folder: Path, size: Architecture, image_size: int, corpus: Iterable[str], words: Iterable[str], seed: int
+    folder: Path,
+    size: Architecture,
+    image_size: int,
+    trace: TraceFormat,
+    count_to: int,
+    corpus: Iterable[str],
+    words: Iterable[str],
+    seed: int,
 ) -> None:
     """Build the model and its processor.
 
@@ -52,16 +55,24 @@ def save_untrained_compact(
         folder: Where the checkpoint is saved.
         size: The decoder's size, the token size and the backbone.
         image_size: The side of the model's input, in pixels.
-        corpus: Sample prompts and answers, whose pieces join the vocabulary.
+        trace: The format whose coordinates and running indices are to be tokens.
+        count_to: Running indices and totals up to this, and at least to 64, are tokens.
+        corpus: Sample prompts and answers, whose pieces join the vocabulary. All their coordinates must be 0.
         words: Texts that are each to be one token, such as the labels.
         seed: Seeds the random weights.
     """
     if image_size % size.patch_size:
         raise UserError(f"the compact model's input of {image_size} px must be a multiple of {size.patch_size} px")
     bins = image_size // BIN_PIXELS
-    numerals = [piece for number in range(_NUMBERS + 1) for piece in numeral_pieces(number)]
-    x_pieces, y_pieces = coordinate_pieces(bins)
-    tokenizer = build_tokenizer(corpus, always=[*x_pieces, *y_pieces, "1:(", ". ", *numerals, *words])
+    numbers, suffixes = range(max(count_to, _MIN_COUNT_TO) + 1), trace.coordinate_suffixes
+    numerals = [piece for number in numbers for piece in (*trace.index_pieces(number), f"[{number}]")]
+    x_pieces, y_pieces = coordinate_pieces(bins, suffixes)
+    # A piece of the corpus that overlapped a coordinate token would compete with it.
+    coordinate = re.compile("|".join(re.escape(f"0.0{suffix}") for suffix in suffixes))
+    tokenizer = build_tokenizer(
+        (part for text in corpus for part in coordinate.split(text)),
+        always=[*x_pieces, *y_pieces, trace.index_pieces(1)[0].removeprefix(", "), ". ", *numerals, *words],
+    )
     tower, weights, normalisation = _tower(size, image_size)
     images = SiglipImageProcessor(size={"height": image_size, "width": image_size}, **normalisation)
     LlavaProcessor(
@@ -75,6 +86,7 @@ def save_untrained_compact(
         vision_feature_layer=-1,
         vision_feature_select_strategy="full",
         coordinate_bins=bins,
+        coordinate_suffixes=list(suffixes),
     )
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
@@ -85,7 +97,7 @@ def save_untrained_compact(
                 module.reset_parameters()
         if weights:
             model.model.vision_tower.layers.load_state_dict(weights)
-        _align_positions(model, CoordinateTokens.of(tokenizer, bins))
+        _align_positions(model, CoordinateTokens.of(tokenizer, bins, suffixes))
     model.save_pretrained(folder)
 
 

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pointing.reports.conditions import Condition
 from pointing.runs.results import Results
+from pointing.traces.reply import COUNTED_BY
 
 _COLORS = {"point": "#0072B2", "direct": "#D55E00"}
 _CONDITION_COLORS = (*_COLORS.values(), "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A51A3", "#8C564B", "#333333")
@@ -50,18 +51,27 @@ def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
     height = 0.8 + 3.2 * rows + (0.12 * len(conditions) if named else 0)
-    figure = Figure(figsize=(6.6 if columns == 1 else 5 * columns, height), layout="constrained")
+    # In a single row, a panel with one count needs little room.
+    widths = [1.9 if rows == 1 < columns and _has_one_count(series, splits) else 5 for _, series, splits in panels]
+    figure = Figure(figsize=(max(6.6, sum(widths[:columns])), height), layout="constrained")
+    grid = figure.add_gridspec(rows, columns, width_ratios=widths[:columns])
     for number, (title, series, splits) in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, number + 1)
+        axes = figure.add_subplot(grid[number])
         for line in series:
             _draw_accuracy(axes, line, splits)
         _mark_counts(axes, [line.run for line in series])
         axes.set_ylabel("" if number % columns else "accuracy")
-        axes.set_title(_escape_math((f"{title}\n" if title else "") + ", ".join(splits)), fontsize=10)
+        subtitle = ", ".join(splits) + (", in tiles" if _is_tiled([line.run for line in series], splits[0]) else "")
+        axes.set_title(_escape_math(f"{title}\n{subtitle}" if title else subtitle), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _style_axes(axes)
     _legend(figure)
     return figure
+
+
+def _has_one_count(series: Sequence[_Series], splits: Sequence[str]) -> bool:
+    entries = (entry for line in series for entry in line.run.entries if entry["split"] in splits)
+    return len({count for entry in entries for count in entry["by_count"]}) == 1
 
 
 def _mark_counts(axes: Any, runs: Sequence[Results]) -> None:
@@ -198,10 +208,21 @@ def _panels(runs: Sequence[Results]) -> list[list[str]]:
             counts.setdefault(entry["split"], set()).update(entry["by_count"])
     panels: list[list[str]] = []
     for split, split_counts in counts.items():
-        if not panels or any(split_counts & counts[other] for other in panels[-1]):
+        if not panels or any(
+            split_counts & counts[other] or _is_tiled(runs, split) != _is_tiled(runs, other) for other in panels[-1]
+        ):
             panels.append([])
         panels[-1].append(split)
     return panels
+
+
+def _is_tiled(runs: Sequence[Results], split: str) -> bool:
+    return any(
+        entry.get("counted_by") in COUNTED_BY and "tiling" in run.evaluation["models"][entry["mode"]]
+        for run in runs
+        for entry in run.entries
+        if entry["split"] == split
+    )
 
 
 def _style_axes(axes: Any) -> None:

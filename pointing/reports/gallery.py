@@ -75,7 +75,7 @@ def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
         if example.id in wanted
     }
     return {
-        (mode, split): [_draw(run, mode, scored, image) for scored in group if (image := images[scored.example.id])]
+        (mode, split): [_draw(run, scored, image) for scored in group if (image := images[scored.example.id])]
         for (mode, split), group in chosen.items()
     }
 
@@ -93,15 +93,14 @@ def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict
     return list(scored([row for kind in kinds for row in kind[:EXAMPLES_PER_OUTCOME]]))
 
 
-def _draw(run: Results, mode: str, scored: ScoredReply, image: bytes) -> GalleryItem:
-    # Merged points are in no order that the model chose.
-    numbered = run.models[mode].get("counted_by") != "points"
+def _draw(run: Results, scored: ScoredReply, image: bytes) -> GalleryItem:
     picture = draw_points(
         decode_image(image, scored.example.id),
         scored.reply.points,
         false_positives=scored.false_positives,
         missed=scored.missed,
-        numbered=numbered,
+        # Merged points are in no order that the model chose.
+        numbered=scored.reply.counted_by != "points",
         side=_PHOTO_SIDE if run.photos else _SCENE_SIDE,
     )
     file = io.BytesIO()

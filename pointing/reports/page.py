@@ -13,8 +13,8 @@ from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
 from pointing.reports.figures import accuracy_figure, count_figure, is_search, loss_figure, png, validation_figure
 from pointing.reports.gallery import gallery
-from pointing.reports.photos import label_table, photo_notes, predicted_counts, verdicts
-from pointing.reports.table import caveats, named_runs, table
+from pointing.reports.photos import label_table, predicted_counts, verdicts
+from pointing.reports.table import caveats, count_notes, named_runs, table
 
 AUXILIARY_SIGNALS = {
     "text_replay": "Text replay: part of each batch is text only: the dataset's own text if it has any, or else a "
@@ -62,7 +62,7 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
             for condition in finished
         ],
         photos=_photo_section(finished),
-        notes=photo_notes(named_runs(finished)),
+        notes=count_notes(named_runs(finished)),
         hit_rules=list(dict.fromkeys(run.hit_rule.describe() for run in runs if "point" in run.models)),
         accuracy=png(accuracy_figure(finished)),
         loss=loss and png(loss),

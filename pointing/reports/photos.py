@@ -7,7 +7,6 @@ from typing import Any
 
 from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.baseline import MEAN_COUNT
-from pointing.traces.reply import COUNTED_BY
 
 NamedRuns = Sequence[tuple[str, Results]]
 
@@ -72,12 +71,6 @@ def predicted_counts(runs: NamedRuns) -> dict[str, dict[str, list[tuple[int, int
             )
             objects[label] += line["expected"]
     return {label: pairs[label] for label, _ in objects.most_common(_MAX_PANELS)}
-
-
-def photo_notes(runs: NamedRuns) -> list[str]:
-    """A sentence for each mode whose answers are not totals that it stated."""
-    kinds = {(mode, model.get("counted_by")): None for _, run in runs for mode, model in run.models.items()}
-    return [f"The {mode} model's count is {COUNTED_BY[kind]}." for mode, kind in kinds if kind in COUNTED_BY]
 
 
 def _entries(runs: NamedRuns) -> Iterator[tuple[str, Results, dict[str, Any], dict[str, Any] | None]]:

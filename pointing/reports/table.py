@@ -6,8 +6,9 @@ from typing import Any
 from pointing.console import format_table
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
-from pointing.reports.photos import photo_notes, verdicts
+from pointing.reports.photos import NamedRuns, verdicts
 from pointing.runs.results import Results
+from pointing.traces.reply import COUNTED_BY
 
 _HEADINGS = {
     "mean_absolute_error": "MAE",
@@ -69,6 +70,20 @@ def caveats(conditions: Sequence[Condition]) -> list[str]:
     ] + [f"{cell} is left out: {reason}" for condition in conditions for cell, reason in condition.missing.items()]
 
 
+def count_notes(runs: NamedRuns) -> list[str]:
+    """A sentence for each mode whose answers, on some splits or on all, are not totals that it stated."""
+    splits: dict[str, dict[str, dict[str, None]]] = {}
+    for entry in (entry for _, run in runs for entry in run.entries):
+        splits.setdefault(entry["mode"], {}).setdefault(entry.get("counted_by", ""), {})[entry["split"]] = None
+    return [
+        ("The" if len(by_source) == 1 else f"On {', '.join(names)}, the")
+        + f" {mode} model's count is {COUNTED_BY[source]}."
+        for mode, by_source in splits.items()
+        for source, names in by_source.items()
+        if source in COUNTED_BY
+    ]
+
+
 def terminal_report(conditions: Sequence[Condition]) -> str:
     if any(len(condition.runs) > 1 for condition in conditions):
         tables = [format_table(seed_table(conditions), words=3)]
@@ -79,7 +94,7 @@ def terminal_report(conditions: Sequence[Condition]) -> str:
         tables.append(format_table(tests, words=3))
     runs = named_runs(conditions)
     verdict = "\n".join(verdict.text for verdict in verdicts(runs))
-    return "\n".join(["\n\n".join(filter(None, [verdict, *tables])), *caveats(conditions), *photo_notes(runs)])
+    return "\n".join(["\n\n".join(filter(None, [verdict, *tables])), *caveats(conditions), *count_notes(runs)])
 
 
 def _cell(metric: str, value: Any) -> str:

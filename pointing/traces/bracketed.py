@@ -108,6 +108,7 @@ class Unnumbered(Numbered):
     """Without the running index: `(30.6, 51.3), (49.2, 63.1). [2]`."""
 
     pattern = re.compile(_XY_PAIR)
+    supports_window = False
 
     def render_point(self, index: int, x: str, y: str, point: Point) -> str:
         return f"({x}, {y})"
@@ -122,6 +123,10 @@ class Undescribed(BracketedPoints):
 
     prompt = Numbered.prompt
     pattern = re.compile(_XY_ATTRIBUTES)
+    coordinate_suffixes = '", y', '"'
+
+    def index_pieces(self, index: int) -> list[str]:
+        return [f', x{index}="', f'{index}="']
 
     def render_point(self, index: int, x: str, y: str, point: Point) -> str:
         return f'x{index}="{x}", y{index}="{y}"'

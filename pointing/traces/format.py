@@ -78,6 +78,8 @@ class TraceFormat(ABC):
     """Tokens to allow in a reply beyond those that `render` writes."""
     supports_window: bool = False
     """Whether a trace can be continued from one point alone. If so, the format must implement `point_spans`."""
+    coordinate_suffixes: tuple[str, str] = ", ", ")"
+    """The text that follows a point's x, and its y. The compact model makes each one token with its coordinate."""
 
     @abstractmethod
     def render(self, trace: Trace, canvas: Canvas) -> str: ...
@@ -85,6 +87,10 @@ class TraceFormat(ABC):
     @abstractmethod
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
         """The trace that `text` states, or None if it is malformed. Never raises."""
+
+    def index_pieces(self, index: int) -> list[str]:
+        """The texts in a point that hold its running index. The compact model makes each one token."""
+        return [f", {index}:("]
 
     def point_spans(self, text: str) -> list[tuple[int, int]]:
         """Where each complete point starts and ends in `text`, which may be any part of a trace."""

@@ -7,6 +7,7 @@ from pointing.example import Answer
 from pointing.traces import Canvas, Point, TraceFormat
 
 Status = Literal["ok", "malformed", "truncated", "unreadable"]
+CountedBy = Literal["stated total", "points", "tile totals"]
 
 COUNTED_BY = {
     "points": "the number of points, and not a total that the model stated",
@@ -27,6 +28,8 @@ class Reply:
     """The generated token ids. They are not saved with predictions."""
     failed_tiles: int = 0
     """How many tiles of the image were malformed or truncated, and so had no vote."""
+    counted_by: CountedBy = field(default="stated total", compare=False)
+    """The source of `answer`: the model's own total, the number of points, or the sum of the tiles' totals."""
 
     def to_json(self) -> dict[str, Any]:
         points = [
@@ -39,12 +42,14 @@ class Reply:
             for point in self.points
         ]
         line = {"status": self.status, "answer": self.answer, "points": points, "text": self.text}
+        line["counted_by"] = self.counted_by
         return line | {"failed_tiles": self.failed_tiles} if self.failed_tiles else line
 
     @classmethod
     def from_json(cls, line: dict[str, Any]) -> "Reply":
         points = tuple(Point(**point) for point in line["points"])
-        return cls(line["text"], line["status"], line["answer"], points, failed_tiles=line.get("failed_tiles", 0))
+        optional = {name: line[name] for name in ("failed_tiles", "counted_by") if name in line}
+        return cls(line["text"], line["status"], line["answer"], points, **optional)
 
     def is_correct(self, expected: Answer) -> bool:
         # In Python, True == 1.
@@ -52,7 +57,7 @@ class Reply:
 
 
 def parse_reply(text: str, truncated: bool, trace_format: TraceFormat, canvas: Canvas) -> Reply:
-    if truncated:
-        return Reply(text, "truncated")
-    trace = trace_format.parse(text, canvas)
-    return Reply(text, "malformed") if trace is None else Reply(text, "ok", trace.answer, trace.points)
+    counted_by: CountedBy = "stated total" if trace_format.states_total else "points"
+    if truncated or (trace := trace_format.parse(text, canvas)) is None:
+        return Reply(text, "truncated" if truncated else "malformed", counted_by=counted_by)
+    return Reply(text, "ok", trace.answer, trace.points, counted_by=counted_by)

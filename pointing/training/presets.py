@@ -28,8 +28,10 @@ from pointing.config import (
 from pointing.config.merging import Layer
 from pointing.config.run import RunConfig
 from pointing.config.trl_settings import UNSUPPORTED, trl_fields, trl_setting_names
+from pointing.console import note
 from pointing.errors import UserError, did_you_mean
 from pointing.runs.checkpoint import CheckpointInfo
+from pointing.runs.folder import Run
 from pointing.traces import trace_format
 from pointing.traces.window import SlidingWindow
 from pointing.training.continuing import inherited_settings, starting_checkpoints
@@ -49,6 +51,7 @@ REPLACES = {
     "dataset": "dataset_weights",
 }
 _MAPPING_KEYS = (*NESTED_KEYS, "curriculum")
+_TINY_SETTINGS = ("dataset", "scenes", "architecture", "trace", "text_replay", "counting_on", "fillers", "curriculum")
 
 
 def resolve_config(recipe: str, config_class: type[Config], values: Mapping[str, Any], source: object = "") -> Config:
@@ -70,14 +73,18 @@ def resolve_config(recipe: str, config_class: type[Config], values: Mapping[str,
     )
     given = _merge(layers)
     checkpoints = starting_checkpoints(given.get("model_name_or_path"))
+    folder = given.get("output_dir") or f"runs/{recipe}"
     if "base" not in given:
-        layers = load_layers({"base": _default_preset(presets, given, checkpoints)}, presets, read) + layers
+        preset = _default_preset(presets, given, checkpoints, Path(folder).expanduser())
+        layers = load_layers({"base": preset}, presets, read) + layers
     preset_layers = [layer for layer in layers if layer.path and layer.path.parent == presets]
     user_layers = [layer for layer in layers if layer not in preset_layers]
-    inherited = Layer(inherited_settings(checkpoints, _merge(user_layers)))
-    merged = {"output_dir": f"runs/{recipe}"} | _merge([*preset_layers, inherited, *user_layers])
+    from_user = _merge(user_layers)
+    inherited = Layer(inherited_settings(checkpoints, from_user))
+    merged = {"output_dir": folder} | _merge([*preset_layers, inherited, *user_layers])
     merged.pop("base", None)
-    config = validate_as(config_class, _with_absolute_folders(_with_deepspeed_settings(_with_global_batch(merged))), "")
+    merged = _with_usable_optimizer(_with_deepspeed_settings(_with_global_batch(merged)), from_user)
+    config = validate_as(config_class, _with_absolute_folders(merged), "")
     if not trace_format(config.trace).has_points:
         raise UserError(f"the {config.trace} trace has no points; for direct answers alone, use --modes direct")
     if trace_format(config.direct_trace).has_points:
@@ -167,15 +174,39 @@ def _merge(layers: list[Layer]) -> Values:
     return merge((layer.values for layer in layers), NESTED_KEYS, REPLACES)
 
 
-def _default_preset(presets: Path, given: Values, checkpoints: list[CheckpointInfo]) -> str:
+def _default_preset(presets: Path, given: Values, checkpoints: list[CheckpointInfo], folder: Path) -> str:
     """The first of these presets that applies and that the recipe has."""
+    available = {path.stem for path in presets.glob("*.yaml")}
+    is_compact = any(info.model_type == "compact" for info in checkpoints)
     applies = {
-        "compact": any(info.model_type == "compact" for info in checkpoints),
-        "finetune": given.get("model_name_or_path"),
+        "compact": is_compact,
+        "finetune": given.get("model_name_or_path") and not (is_compact and "demo" in available),
         "tiny-point": "point" in given.get("modes", ()),
+        "demo": "demo" in available and (is_compact or not _asks_for_tiny(given, folder)),
     }
     names = [*(name for name in applies if applies[name]), "tiny", "compact", "finetune"]
-    return next(name for name in names if (presets / f"{name}.yaml").exists())
+    return next(name for name in names if name in available)
+
+
+def _asks_for_tiny(given: Values, folder: Path) -> bool:
+    """Whether the settings bring their own data or model, or resume a run of `tiny`. The demo suits neither."""
+    if given.get("model_name_or_path"):
+        return False
+    if keys := [key for key in _TINY_SETTINGS if key in given]:
+        note(f"{keys[0]} is set, so the preset is tiny; to vary the demo, add --config demo")
+        return True
+    saved = Run(folder).config
+    return "format_version" in saved and (saved.get("architecture") or {}).get("family") != "compact"
+
+
+def _with_usable_optimizer(values: Values, given: Values) -> Values:
+    """A preset's Muon gives way to settings that it cannot go with. If the user asked for it, they are an error."""
+    deepspeed = values.get("deepspeed") or os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
+    conflicts = deepspeed or values.get("fp16") or not values.get("optim", "adamw_torch").startswith("adamw_torch")
+    if values.get("muon") and "muon" not in given and conflicts:
+        note("Muon is off, because it cannot go with DeepSpeed, fp16 or another --optim; the model may need more steps")
+        return values | {"muon": False}
+    return values
 
 
 def _with_global_batch(values: Values) -> Values:

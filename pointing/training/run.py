@@ -162,6 +162,7 @@ class TrainingRun:
             device=str(training_device(config)),
             batch_size=config.per_device_eval_batch_size,
             fast_path=config.fast_path,
+            tile=config.tile,
         )
 
 
@@ -243,6 +244,12 @@ def _check_settings(config: RunConfig) -> None:
 
 def _check_against_data(config: RunConfig, split: TrainingSplit) -> None:
     evaluation_splits(config, split.dataset)
+    first = next(split.dataset.examples(split.name, 1, images=False))
+    if config.tile and not config.uses_crops and max(first.size) > config.tile:
+        raise UserError(
+            f"training shows images of {first.width}x{first.height} whole, so tiles of {config.tile} px would be at "
+            "another scale; set --tile null, or train on crops with --crops true"
+        )
     steps = Schedule.from_config(config, len(split)).steps
     if config.warmup_steps >= steps:
         warn(f"the warm-up of {config.warmup_steps:.0f} steps outlasts the run of {steps}")

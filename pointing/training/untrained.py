@@ -6,7 +6,8 @@ from pathlib import Path
 from pointing.config.run import MODES, Architecture, RunConfig
 from pointing.models.loading import without_progress_bars
 from pointing.models.scratch import save_untrained_model
-from pointing.models.scratch_compact import numeral_pieces, save_untrained_compact
+from pointing.models.scratch_compact import save_untrained_compact
+from pointing.traces import trace_format
 from pointing.training.data.conversations import Conversation, Conversations, PromptStyle
 
 _CORPUS_ROWS = 1000
@@ -28,10 +29,10 @@ def build_untrained_model(folder: Path, config: RunConfig, conversations: Conver
         corpus = [text for item in map(_without_positions, sample) for style in styles for text in item.render(style)]
         prompt_parts = [part for style in styles for part in style.prompt.split("{label}")]
         words = [*sorted(conversations.dataset.labels("train")), *prompt_parts]
-        if config.window or config.counting_on:
-            words += [piece for number in range(conversations.count_to + 1) for piece in numeral_pieces(number)]
+        count_to = conversations.count_to if config.window or config.counting_on else 0
         image_size = conversations.augmentation.crop_size or architecture.image_size
-        save_untrained_compact(folder, architecture, image_size, corpus, words, config.seed)
+        trace = trace_format(config.trace)
+        save_untrained_compact(folder, architecture, image_size, trace, count_to, corpus, words, config.seed)
     else:
         corpus = [text for item in sample for style in styles for text in item.render(style)]
         loaders = (

@@ -122,6 +122,7 @@ class Validator:
                 trace=config.trace_for(self._mode),
                 device=str(device),
                 fast_path=config.fast_path,
+                tile=config.tile,
                 views=min(crops.views, MAX_VIEWS) if crops else None,
                 min_confidence=0 if has_threshold else None,
             )

@@ -9,7 +9,7 @@ from PIL import ImageColor
 
 from data_gen import generate_dataset, load_task
 from data_gen.drawing import SHAPES, glyph_mask
-from data_gen.placement import free_capacity, place_freely, place_on_grid
+from data_gen.placement import free_capacity, place_densely, place_freely, place_on_grid
 from pointing import UserError
 from pointing.dataset import Dataset
 from pointing.images import decode_image
@@ -126,3 +126,39 @@ def test_generate_like_a_model(trained_run, tmp_path):
     dataset = Dataset(tmp_path / "d")
     assert dataset.splits == ["more"]
     assert [(row.size, row.answer) for row in dataset.examples("more")] == [((42, 42), n) for n in (5, 7, 8, 5, 7, 8)]
+
+
+@given(st.integers(0, 2**32), st.integers(1, 30), st.sampled_from([1, 2, 8]))
+def test_dense_placement_keeps_objects_apart_and_on_the_canvas(seed, count, aspect):
+    centres = place_densely(np.random.default_rng(seed), count, (256, 200), 24, max_aspect=aspect)
+    assert len(centres) == count
+    assert all(12 <= x <= 244 and 12 <= y <= 188 for x, y in centres)
+    assert all(max(abs(a[0] - b[0]), abs(a[1] - b[1])) >= 24 for a, b in itertools.combinations(centres, 2))
+
+
+def test_dense_regions_come_tall_and_wide():
+    spans = [np.ptp(place_densely(np.random.default_rng(seed), 10, (256, 256), 28, 0, 8), axis=0) for seed in range(30)]
+    ratios = [width / height for width, height in spans]
+    assert min(ratios) < 0.5 < 2 < max(ratios)
+
+
+def test_an_overhanging_object_counts_only_if_its_centre_is_on_the_canvas():
+    splits = {"s": {"counts": 10, "overhang": 1}}
+    examples = [load_task("counting", {"splits": splits}).sample(0, "s", index) for index in range(30)]
+    objects = [item for example in examples for item in example.objects]
+    assert all(example.answer == len(example.objects) <= 10 for example in examples)
+    assert all(0 <= item.x < 256 and 0 <= item.y < 256 for item in objects)
+    assert len(objects) < 300
+    assert any(min(item.box) < 0 for item in objects)
+    assert any(max(item.box) > 256 for item in objects)
+
+
+def test_a_split_can_have_its_own_canvas():
+    splits = {"small": {"counts": 3}, "large": {"counts": 100, "canvas": "768x512"}}
+    task = load_task("counting", {"diversity": "random", "splits": splits})
+    small, large = (task.sample(0, split, 0) for split in splits)
+    assert [decode_image(example.image).size for example in (small, large)] == [(256, 256), (768, 512)]
+    assert (large.size, large.answer) == ((768, 512), 100)
+    assert max(item.x for item in large.objects) > 512
+    with pytest.raises(UserError, match="need free placement"):
+        load_task("counting", {"base": "tiny", "splits": splits})

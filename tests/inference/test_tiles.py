@@ -10,9 +10,10 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from pointing import Point, Pointer, Reply, UserError
+from pointing.dataset import Dataset
 from pointing.inference.backends import Completion
 from pointing.inference.confidence import with_confidences
-from pointing.inference.merging import combine_replies, merge_points
+from pointing.inference.merging import combine_replies, merge_points, merging_radius
 from pointing.inference.tiles import Tile, Tiling
 from pointing.traces import Canvas, trace_format
 from tests.tiny_models import SEEING, save_tiny_model
@@ -113,9 +114,9 @@ def test_every_family_predicts_in_tiles(family, tmp_path, monkeypatch):
     # Random weights write nonsense, which must be reported as such.
     [reply] = pointer.predict(image)
     assert (reply.answer, reply.failed_tiles) == (None, 4)
-    monkeypatch.setattr(pointer, "stream", lambda asked: ((key, look(picture)) for key, picture, *_ in asked))
+    monkeypatch.setattr(pointer, "stream", lambda asked, window: ((key, look(picture)) for key, picture, *_ in asked))
     [replies] = pointer.predict_labels(image, ["dots", "spots"])
-    assert pointer.counted_by == "points"
+    assert replies["dots"].counted_by == "points"
     for label in ("dots", "spots"):
         assert_found(replies[label].points, centres)
 
@@ -169,3 +170,16 @@ def test_a_direct_models_tiles_hold_no_padding(size, resolution):
     tiles = tiling.tiles(size)
     assert [tile.mirror for tile in tiles if tile.centre == tiles[0].centre] == [(False, False), (True, False)]
     assert all(np.asarray(picture).min() == 255 for picture in tiling.cut(image, tiles))
+
+
+def test_an_image_that_fits_in_one_tile_keeps_the_models_own_reply(trained_run):
+    image = next(Dataset(trained_run / "data").examples("test_id")).image
+    [own], [fitting] = (Pointer(trained_run / "point", tile=tile).predict(image) for tile in ("off", 42))
+    assert (fitting, fitting.counted_by) == (own, "stated total")
+    assert Pointer(trained_run / "point", tile=41).predict(image)[0].counted_by == "points"
+
+
+def test_points_of_one_tile_in_adjacent_coordinate_bins_are_one_object():
+    found = views_of([Point(50, 50), Point(50 + 100 / 32, 50), Point(50, 50 + 300 / 32)])
+    radius = merging_radius(None, "dots", found[0][0], bins=32)
+    assert len(merge_points(found, (100, 100), radius, None)) == 2

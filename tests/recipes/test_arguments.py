@@ -51,6 +51,35 @@ def test_a_model_chooses_the_finetune_preset():
     assert not read("--model-name-or-path=some/model").auxiliary_signals
 
 
+@pytest.mark.parametrize(
+    ("words", "family"),
+    [
+        ("", "compact"),
+        ("--seed 3 --modes point --max_steps 10", "compact"),
+        ("--config demo --trace described", "compact"),
+        ("--trace unnumbered", None),
+        ("--scenes large", None),
+        ("--dataset some/folder", None),
+        ("--text_replay 0.25", None),
+    ],
+)
+def test_the_demo_is_the_default_unless_the_user_brings_data_or_a_model(words, family):
+    config = read(words)
+    assert (config.architecture and config.architecture.family, bool(config.window)) == (family, bool(family))
+
+
+def test_a_run_of_tiny_resumes_as_tiny(tmp_path):
+    (tmp_path / "config.yaml").write_text("format_version: 1\nbase: null\ntext_replay: 0.125\n")
+    assert read(f"--output_dir {tmp_path}") == read(f"--output_dir {tmp_path} --config tiny")
+
+
+def test_a_presets_muon_gives_way_to_what_it_cannot_go_with(monkeypatch):
+    assert [read(words).muon for words in ("", "--deepspeed none", "--optim adamw_torch")] == [True] * 3
+    assert [read(words).muon for words in ("--deepspeed zero2", "--fp16", "--optim sgd")] == [False] * 3
+    monkeypatch.setenv("ACCELERATE_USE_DEEPSPEED", "true")
+    assert [read(words).muon for words in ("", "--muon true")] == [False, True]
+
+
 def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     (tmp_path / "mine.yaml").write_text("learning-rate: 1e-4\nseed: 3\nmodes: point\nnum_train_epochs: 2\n")
     config = read(f"--config {tmp_path / 'mine.yaml'} --seed 4")
@@ -60,7 +89,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
         0.05,
         ["point"],
     )
-    assert Schedule.from_config(config, 280).steps == 20
+    assert Schedule.from_config(config, 320).steps == 20
 
 
 def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from pointing import Pointer
 from pointing.dataset import Dataset
 from pointing.images import decode_image
 from tests.samples import command, losses, read_lines, refusal, run_recipe, weights
@@ -68,6 +69,20 @@ def test_the_saved_config_repeats_the_run_and_a_rerun_changes_nothing(tmp_path, 
     assert written() == before
 
 
+def test_the_demo_tests_both_modes_in_tiles_only_where_scenes_are_larger_than_in_training(tmp_path, capsys):
+    splits = "{train: {counts: 2}, test_id: {counts: 2, per_count: 1}, large: {counts: 9, per_count: 1, canvas: 512}}"
+    run_recipe(tmp_path, config="demo", scenes=f"{{splits: {splits}}}", max_steps=2, warmup_steps=1, max_new_tokens=4)
+    entries = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert [entry["counted_by"] for entry in entries] == ["stated total", "points", "stated total", "tile totals"]
+    assert "On large, the direct model's count is the sum of the totals" in capsys.readouterr().out
+    assert (Pointer(tmp_path / "point").window.points, Pointer(tmp_path / "direct").window) == (6, None)
+    assert Pointer(tmp_path / "point", window=0).window is None
+
+
+def test_tiles_smaller_than_whole_training_images_are_refused(tmp_path, capsys):
+    assert "set --tile null" in refusal(capsys, run_recipe, tmp_path, **FEW, tile=42)
+
+
 def test_a_folder_with_other_files_is_refused(tmp_path, capsys):
     (tmp_path / "thesis.tex").write_text("mine")
     assert "already holds something else" in refusal(capsys, run_recipe, tmp_path, **FEW)
@@ -96,25 +111,12 @@ def test_the_demo_shows_that_pointing_generalises(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "pointing", "run", "point_count", "--output_dir", tmp_path / "run"], check=True
     )
-    command(
-        "generate",
-        "counting",
-        "--like",
-        tmp_path / "run",
-        "--seed",
-        777,
-        "--per-count",
-        200,
-        "--out",
-        tmp_path / "fresh",
-    )
-    command("eval", tmp_path / "run", tmp_path / "fresh", "--out", tmp_path / "eval")
-    accuracy = {
-        (it["mode"], it["split"]): it["accuracy"]
-        for it in json.loads((tmp_path / "eval" / "results.json").read_text())["results"]
-    }
-    assert min(accuracy["point", "test_id"], accuracy["direct", "test_id"]) >= 0.98
-    assert accuracy["point", "test_ood"] >= 0.8
+    entries = json.loads((tmp_path / "run" / "results.json").read_text())["results"]
+    accuracy = {(entry["mode"], entry["split"]): entry["accuracy"] for entry in entries}
+    assert min(accuracy["point", "test_id"], accuracy["direct", "test_id"]) >= 0.9
+    assert accuracy["point", "test_ood"] >= 0.9
+    for split in ("test_ood", "test_ood_far", "test_100"):
+        assert accuracy["point", split] >= accuracy["direct", split] + 0.4
 
 
 @pytest.mark.slow

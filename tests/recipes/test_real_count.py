@@ -60,7 +60,7 @@ def new_photo(tmp_path):
 def test_the_counter_beats_the_mean_count_and_its_report_says_so_first(run):
     results = json.loads((run / "results.json").read_text())
     [entry], [baseline] = results["results"], results["baselines"]
-    assert (entry["split"], results["models"]["point"]["counted_by"]) == ("test", "points")
+    assert (entry["split"], entry["counted_by"]) == ("test", "points")
     assert entry["f1"] > 0.85
     assert entry["mean_absolute_error"] < baseline["mean_absolute_error"] / 2
     page = (run / "report.html").read_text()
@@ -196,7 +196,8 @@ def test_both_modes_can_be_split_by_count(dots, tmp_path):
     used = Dataset(tmp_path / "data")
     assert max(used.card.splits[split].max_count for split in ("train", "val")) <= 4
     assert {line["split"] for line in read_lines(tmp_path / "predictions.jsonl")} == {"test_id", "test_ood"}
-    assert Pointer(tmp_path / "direct").counted_by == "tile totals"
+    sources = {line["mode"]: line["counted_by"] for line in read_lines(tmp_path / "predictions.jsonl")}
+    assert sources == {"point": "points", "direct": "tile totals"}
 
 
 def test_with_no_network_the_small_tower_trains_and_the_run_says_so(dots, tmp_path, monkeypatch, capsys):
@@ -235,7 +236,7 @@ def test_a_named_backbone_is_frozen_unless_it_has_a_rate_and_is_saved_inside(dot
         ({"rotation": 360}, "rotation: Input should be less than or equal to 180"),
         ({"flips": "yes"}, "flips: Input should be 'none', 'horizontal'"),
         ({"crops": False, "scale": 2}, "cannot go with --crops false"),
-        ({"optim": "sgd"}, "set --muon false"),
+        ({"optim": "sgd", "muon": True}, "set --muon false"),
     ],
 )
 def test_bad_settings_are_named(dots, settings, message, tmp_path, capsys):

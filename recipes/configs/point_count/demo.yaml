@@ -4,9 +4,11 @@ scenes: demo
 architecture: {family: compact, image_size: 64, patch_size: 8}
 trace: numbered
 point_order: columns
+# Only test_100 is larger.
+tile: 256
 
 # Half of the training traces start at a random point and a random running index.
-window: 3
+window: 6
 count_to: 128
 image_token_labels: 0.5
 
