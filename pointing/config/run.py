@@ -55,6 +55,9 @@ class Architecture(Settings):
     """`compact` only: a pretrained timm model, by its Hub name or folder. None trains a small tower."""
     image_size: PositiveInt = 128
     """`compact` only: the side that whole images are resized to. With crops, the crop size takes its place."""
+    conv_norm: Literal["group", "layer"] = "group"
+    """`compact` only. Group norm pools over the image, so faint objects fade in a scene that is more crowded than any
+    in training. Layer norm treats each position by itself."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

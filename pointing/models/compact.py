@@ -4,7 +4,7 @@ It sees one square image of a fixed size, and loads through transformers' Auto c
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -33,9 +33,17 @@ _CPU_BATCH = 16
 """Images in one pass of the tower when predicting on a CPU. Larger batches spill out of its cache."""
 
 
-def conv_block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    """Group normalisation keeps an example's output independent of its batch, and so of the number of ranks."""
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.GroupNorm(8, outputs), nn.ReLU())
+class ChannelLayerNorm(nn.LayerNorm):
+    """Layer normalisation over the channels at each position of a (batch, channels, height, width) feature map."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return super().forward(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def conv_block(inputs: int, outputs: int, stride: int = 1, norm: str = "group") -> nn.Sequential:
+    """Either norm keeps an example's output independent of its batch, and so of the number of ranks."""
+    normalisation = nn.GroupNorm(8, outputs) if norm == "group" else ChannelLayerNorm(outputs)
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=norm != "group"), normalisation, nn.ReLU())
 
 
 class CompactTowerConfig(PreTrainedConfig):
@@ -48,6 +56,7 @@ class CompactTowerConfig(PreTrainedConfig):
     image_size: int = 64
     patch_size: int = TOWER_STRIDE
     """The side of the square that one image token covers."""
+    conv_norm: str = "group"
     hidden_size: int = 64
     num_hidden_layers: int = 4
 
@@ -74,8 +83,8 @@ class CompactTower(PreTrainedModel):
 
             self.layers = timm.create_model(config.backbone, features_only=True, out_indices=[config.backbone_stage])
         else:
-            strided = conv_block(3, 16, 2), conv_block(16, 32, 2), conv_block(32, config.hidden_size, 2)
-            self.layers = nn.Sequential(*strided, conv_block(config.hidden_size, config.hidden_size))
+            block, width = partial(conv_block, norm=config.conv_norm), config.hidden_size
+            self.layers = nn.Sequential(block(3, 16, 2), block(16, 32, 2), block(32, width, 2), block(width, width))
         self.post_init()
 
     def train(self, mode: bool = True) -> Self:
@@ -95,8 +104,8 @@ class CompactProjector(nn.Module):
 
     def __init__(self, tower: CompactTowerConfig, width: int) -> None:
         super().__init__()
-        stride = tower.patch_size // TOWER_STRIDE
-        self.convolutions = nn.Sequential(conv_block(tower.hidden_size, width, stride), conv_block(width, width))
+        block, stride = partial(conv_block, norm=tower.conv_norm), tower.patch_size // TOWER_STRIDE
+        self.convolutions = nn.Sequential(block(tower.hidden_size, width, stride), block(width, width))
         self.linear = nn.Linear(width, width)
         self.positions = nn.Parameter(torch.zeros((tower.image_size // tower.patch_size) ** 2, width))
 

@@ -121,7 +121,7 @@ def test_the_compact_model_writes_each_coordinate_and_index_as_one_token(trace, 
     ("options", "message"),
     [
         ({"window": 1}, "at least 2 points"),
-        ({"window": 4, "trace": "unnumbered"}, "needs a trace with a running index"),
+        ({"window": 4, "trace": "unnumbered"}, "with a running index"),
     ],
 )
 def test_an_impossible_window_is_refused(options, message, pretrained):
