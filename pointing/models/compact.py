@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import nn
+from torchvision.transforms.v2.functional import resize
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -168,11 +169,10 @@ class Compact(Family):
             model.get_submodule(self.vision_path).to(memory_format=torch.channels_last)
 
     def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
-        if any(image.size != (self.image_size, self.image_size) for image in images):
-            return self.image_inputs(images)
-        # Crops and tiles already have the right size, and the processor would take longer than cutting them did.
-        processor = self.processor.image_processor
-        pixels = torch.from_numpy(np.stack([np.asarray(image) for image in images])).float()
+        # The processor's own resampling, without its copies of each full-size image, which take three times as long.
+        processor, size = self.processor.image_processor, [self.image_size] * 2
+        tensors = (torch.from_numpy(np.array(image)).permute(2, 0, 1) for image in images)
+        pixels = torch.stack([resize(tensor, size, processor.resample).permute(1, 2, 0) for tensor in tensors])
         pixels = (pixels / 255 - torch.tensor(processor.image_mean)) / torch.tensor(processor.image_std)
         return {"pixel_values": pixels.permute(0, 3, 1, 2)}
 

@@ -13,7 +13,7 @@ count_to: 128
 image_token_labels: 0.3
 
 seed: 0
-max_steps: 3300
+max_steps: 3200
 global_batch_size: 16
 per_device_train_batch_size: 16
 per_device_eval_batch_size: 256
