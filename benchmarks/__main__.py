@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--swift-python", type=Path, default=Path(".venv-swift/bin/python"), help="has ms-swift")
-    parser.add_argument("--checkpoint", type=Path, default=Path("runs/demo/point"), help="for the eval case")
+    parser.add_argument("--checkpoint", type=Path, default=Path("runs/tiny/point"), help="for the eval case")
     flags = parser.parse_args(argv)
     os.environ |= {"OMP_NUM_THREADS": str(flags.threads), "CUDA_VISIBLE_DEVICES": ""}
     for case in flags.cases:

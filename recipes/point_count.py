@@ -1,4 +1,4 @@
-"""Does pointing generalise? Train on scenes of 6-10 shapes, by pointing and by direct answer, and test on 11-15.
+"""Does pointing generalise? Train on scenes of up to 10 shapes, by pointing and by direct answer, and test on more.
 
 examples:
   pointing run point_count

@@ -19,7 +19,7 @@ def bccd():
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
-    """A few of the demo's scenes."""
+    """A few of the `tiny` scenes."""
     from data_gen import generate_dataset, load_task
 
     splits = {"train": {"counts": "6-10", "per_count": 8}, "test_id": {"counts": "6-10", "per_count": 2}}
@@ -40,7 +40,7 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained_run(tmp_path_factory):
-    """The demo recipe on scenes of 1-2 objects, trained until it writes well-formed traces of differing lengths."""
+    """The `tiny` preset on scenes of 1-2 objects, trained until it writes well-formed traces of differing lengths."""
     from tests.samples import run_recipe
 
     folder = tmp_path_factory.mktemp("trained") / "run"

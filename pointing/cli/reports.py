@@ -49,7 +49,7 @@ def report(argv: list[str]) -> None:
     parser = CommandParser(
         "report",
         "Compare runs: means and spread over seeds, paired tests and one figure.",
-        "runs/demo runs/no-aids --out both.html",
+        "runs/tiny runs/no-aids --out both.html",
     )
     parser.add_argument(
         "runs", type=Path, nargs="+", metavar="RUN", help="a run, an evaluation or a sweep; the first is the reference"

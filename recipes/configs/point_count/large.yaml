@@ -1,4 +1,4 @@
-# The demo's model, trained for longer on a larger grid, to count up to 30.
+# The `tiny` model, trained for longer on a larger grid, to count up to 30.
 base: tiny
 scenes: large
 modes: [point]

@@ -1,4 +1,4 @@
-# The demo's model on the paper's own scenes: 256 px, free placement and a white canvas, in 8 x 8 image tokens.
+# The `tiny` model on the paper's own scenes: 256 px, free placement and a white canvas, in 8 x 8 image tokens.
 base: tiny
 modes: [point]
 scenes:

@@ -1,7 +1,7 @@
-# What makes pointing extrapolate? The demo's pointing model, with one thing changed at a time.
+# What makes pointing extrapolate? The `tiny` pointing model, with one thing changed at a time.
 recipe: point_count
 settings: {config: tiny, modes: [point]}
-# Seeds 1 and 2 served to choose the demo's settings.
+# Seeds 1 and 2 served to choose its settings.
 seeds: [0, 3, 4]
 variants:
   demo: {}

@@ -1,4 +1,4 @@
-# Does pointing cure the bottleneck? Both modes, at the size and with the auxiliary signals of the counting demo.
+# Does pointing cure the bottleneck? Both modes, at the size and with the auxiliary signals of point_count's `tiny`.
 base: tiny
 modes: [point, direct]
 scenes: {base: tiny, gradient: true, strings: places}
