@@ -17,7 +17,7 @@ _BATCH_SIZES = (32, 256)
 
 def compare(folder: Path, checkpoint: Path, repeats: int) -> str:
     if (info := read_info(checkpoint)) is None:
-        raise UserError(f"{checkpoint} is not a checkpoint: train `point_count --config tiny` there, or give --checkpoint")
+        raise UserError(f"{checkpoint} is not a checkpoint: train the `tiny` preset there, or give --checkpoint")
     scenes = info.training_data.source["scenes"] | {"splits": {"test": {"counts": "1-15", "per_count": 140}}}
     dataset, tables = generate_dataset(load_task("counting", scenes), folder / "data"), []
     for batch_size in _BATCH_SIZES:

@@ -52,7 +52,7 @@ def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
     rows = math.ceil(len(panels) / columns)
     height = 0.8 + 3.2 * rows + (0.12 * len(conditions) if named else 0)
     # In a single row, a panel with one count needs little room.
-    widths = [1.9 if rows == 1 < columns and _has_one_count(series, splits) else 5 for _, series, splits in panels]
+    widths = [1.9 if rows == 1 < columns and len(_counts(series, splits)) == 1 else 5 for _, series, splits in panels]
     figure = Figure(figsize=(max(6.6, sum(widths[:columns])), height), layout="constrained")
     grid = figure.add_gridspec(rows, columns, width_ratios=widths[:columns])
     for number, (title, series, splits) in enumerate(panels):
@@ -65,13 +65,15 @@ def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
         axes.set_title(_escape_math(f"{title}\n{subtitle}" if title else subtitle), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _style_axes(axes)
+        if len(counts := _counts(series, splits)) == 1:
+            axes.set_xticks(list(counts))
     _legend(figure)
     return figure
 
 
-def _has_one_count(series: Sequence[_Series], splits: Sequence[str]) -> bool:
+def _counts(series: Sequence[_Series], splits: Sequence[str]) -> set[int]:
     entries = (entry for line in series for entry in line.run.entries if entry["split"] in splits)
-    return len({count for entry in entries for count in entry["by_count"]}) == 1
+    return {int(count) for entry in entries for count in entry["by_count"]}
 
 
 def _mark_counts(axes: Any, runs: Sequence[Results]) -> None:
