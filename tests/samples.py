@@ -88,6 +88,7 @@ def prepared_for(folder, dataset, recipe="point_count", **settings):
     from recipes.arguments import read_arguments
     from recipes.point_count import Config
 
+    settings = {"dataset": dataset.folder} | settings
     config = read_arguments(recipe, "", Config, as_flags(output_dir=folder, use_cpu=True, **settings))
     prepared = PreparedData(with_dataset_prompts(config, dataset), folder / "prepared", TrainingSplit(dataset))
     prepare(prepared)

@@ -67,10 +67,10 @@ def save_untrained_compact(
     numbers, suffixes = range(max(count_to, _MIN_COUNT_TO) + 1), trace.coordinate_suffixes
     numerals = [piece for number in numbers for piece in (*trace.index_pieces(number), f"[{number}]")]
     x_pieces, y_pieces = coordinate_pieces(bins, suffixes)
-    # A piece of the corpus that overlapped a coordinate token would compete with it.
-    coordinate = re.compile("|".join(re.escape(f"0.0{suffix}") for suffix in suffixes))
+    # A piece of the corpus that started inside a coordinate token would compete with it.
+    after_coordinate = re.compile("|".join(f"(?<={re.escape(f'0.0{suffix}')})" for suffix in suffixes))
     tokenizer = build_tokenizer(
-        (part for text in corpus for part in coordinate.split(text)),
+        (part for text in corpus for part in after_coordinate.split(text)),
         always=[*x_pieces, *y_pieces, trace.index_pieces(1)[0].removeprefix(", "), ". ", *numerals, *words],
     )
     tower, weights, normalisation = _tower(size, image_size)

@@ -45,7 +45,9 @@ def test_truncated_replies_stay_in_the_denominator(trained_run, tmp_path):
 
 def test_the_token_budget_is_the_checkpoints_and_not_an_examples(trained_run, tmp_path, monkeypatch):
     budgets = []
-    monkeypatch.setattr("pointing.inference.backends.local.decode", lambda *args: budgets.append(args[-1]) or [])
+    monkeypatch.setattr(
+        "pointing.inference.backends.local.decode", lambda *args: budgets.append(args[1].max_new_tokens) or []
+    )
     pointer = Pointer(trained_run / "point")
     for split in ("test_id", "test_ood"):
         pointer.predict([decode_image(next(Dataset(trained_run / "data").examples(split)).image)])
@@ -56,8 +58,8 @@ def test_the_token_budget_is_the_checkpoints_and_not_an_examples(trained_run, tm
 def test_an_interrupted_evaluation_resumes(trained_run, tmp_path, monkeypatch):
     stream, answered = Pointer.stream, []
 
-    def interrupted_once(self, questions):
-        for reply in stream(self, questions):
+    def interrupted_once(self, questions, window):
+        for reply in stream(self, questions, window):
             answered.append(reply)
             if len(answered) == 31:
                 raise KeyboardInterrupt

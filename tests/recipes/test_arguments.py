@@ -89,7 +89,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
         0.05,
         ["point"],
     )
-    assert Schedule.from_config(config, 320).steps == 20
+    assert Schedule.from_config(config, 160).steps == 20
 
 
 def test_a_setting_overrides_its_rivals_through_a_chain_of_files(tmp_path):
