@@ -177,12 +177,13 @@ def _merge(layers: list[Layer]) -> Values:
 def _default_preset(presets: Path, given: Values, checkpoints: list[CheckpointInfo], folder: Path) -> str:
     """The first of these presets that applies and that the recipe has."""
     available = {path.stem for path in presets.glob("*.yaml")}
+    model = given.get("model_name_or_path")
     is_compact = any(info.model_type == "compact" for info in checkpoints)
     applies = {
         "compact": is_compact,
-        "finetune": given.get("model_name_or_path") and not (is_compact and "demo" in available),
+        "demo": "demo" in available and (is_compact if model else not _asks_for_tiny(given, folder)),
+        "finetune": model,
         "tiny-point": "point" in given.get("modes", ()),
-        "demo": "demo" in available and (is_compact or not _asks_for_tiny(given, folder)),
     }
     names = [*(name for name in applies if applies[name]), "tiny", "compact", "finetune"]
     return next(name for name in names if name in available)
@@ -190,8 +191,6 @@ def _default_preset(presets: Path, given: Values, checkpoints: list[CheckpointIn
 
 def _asks_for_tiny(given: Values, folder: Path) -> bool:
     """Whether the settings bring their own data or model, or resume a run of `tiny`. The demo suits neither."""
-    if given.get("model_name_or_path"):
-        return False
     if keys := [key for key in _TINY_SETTINGS if key in given]:
         note(f"{keys[0]} is set, so the preset is tiny; to vary the demo, add --config demo")
         return True

@@ -244,12 +244,13 @@ def _check_settings(config: RunConfig) -> None:
 
 def _check_against_data(config: RunConfig, split: TrainingSplit) -> None:
     evaluation_splits(config, split.dataset)
-    first = next(split.dataset.examples(split.name, 1, images=False))
-    if config.tile and not config.uses_crops and max(first.size) > config.tile:
-        raise UserError(
-            f"training shows images of {first.width}x{first.height} whole, so tiles of {config.tile} px would be at "
-            "another scale; set --tile null, or train on crops with --crops true"
-        )
+    if config.tile and not config.uses_crops:
+        first = next(split.dataset.examples(split.name, 1, images=False))
+        if max(first.size) > config.tile:
+            raise UserError(
+                f"training shows images of {first.width}x{first.height} whole, so tiles of {config.tile} px would be "
+                "at another scale; set --tile null, or train on crops with --crops true"
+            )
     steps = Schedule.from_config(config, len(split)).steps
     if config.warmup_steps >= steps:
         warn(f"the warm-up of {config.warmup_steps:.0f} steps outlasts the run of {steps}")

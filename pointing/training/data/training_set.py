@@ -95,7 +95,7 @@ class TrainingSet:
         return self.conversations.source.image_keys()
 
     def _given_tokens(self, answer_ids: list[int], point: int | None) -> tuple[int, int]:
-        """The range of an answer's tokens that state one point: those that a sliding window would keep."""
+        """The range of an answer's tokens that state the given point, which is context and is not supervised."""
         if point is None or not self.style.format.has_points:
             return 0, 0
         start, end = self.style.format.point_spans("".join(map(self.chat.piece, answer_ids)))[point]
