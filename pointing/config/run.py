@@ -166,6 +166,8 @@ class RunConfig(Settings):
     """The learning rate of the projector."""
     muon: bool = False
     """Optimise the hidden weight matrices with Muon, and the other weights with AdamW."""
+    parallel_modes: bool = False
+    """On a CPU with two or more threads, train both modes at the same time, each in its own process."""
 
     # Validation and evaluation
     validation_limit: PositiveInt = 200
@@ -238,7 +240,7 @@ class RunConfig(Settings):
     use_cpu: bool = False
     activation_checkpointing: bool | None = None
     gradient_checkpointing: bool | None = None
-    torch_compile: bool = False
+    torch_compile: bool | None = None
     run_name: str | None = None
     ddp_timeout: int = 1800
 

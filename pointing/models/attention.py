@@ -4,7 +4,9 @@ A packed row is a series of blocks, each of `count` sequences of one `length`. A
 reshaped, so it runs through PyTorch's own kernels with no mask, on any device.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,10 +21,17 @@ BLOCK_ATTENTION = "pointing_blocks"
 # cuDNN's kernel builds a new plan for every new shape, and nearly every block and decoding step has one.
 _ANY_SHAPE_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-Blocks = list[tuple[int, int]]
-"""(count, length) of each block, in order."""
+
+@dataclass(frozen=True)
+class Blocks:
+    """The layout of a packed row. It is not a list, whose length `torch.compile` would specialise on."""
+
+    shapes: Sequence[tuple[int, int]]
+    """(count, length) of each block, in order."""
 
 
+# Compiling would start again for every new layout of blocks.
+@torch.compiler.disable
 def block_attention(
     module: Any,
     query: torch.Tensor,
@@ -61,11 +70,15 @@ def _attend_by_block(
     hidden: torch.Tensor | None,
     **options: Any,
 ) -> torch.Tensor:
-    sizes = [count * length for count, length in blocks]
+    if query.is_cpu and torch.is_autocast_enabled("cpu"):
+        # On a CPU, the backward pass of attention is several times slower in bfloat16 than in float32.
+        with torch.autocast("cpu", enabled=False):
+            return _attend_by_block(query.float(), key.float(), value.float(), blocks, hidden, **options)
+    sizes = [count * length for count, length in blocks.shapes]
     pieces = [tensor.squeeze(0).transpose(0, 1).split(sizes) for tensor in (query, key, value)]
     outputs = []
-    masks = [None] * len(blocks) if hidden is None else (~hidden).split(sizes)
-    for shape, mask, *tensors in zip(blocks, masks, *pieces, strict=True):
+    masks = [None] * len(sizes) if hidden is None else (~hidden).split(sizes)
+    for shape, mask, *tensors in zip(blocks.shapes, masks, *pieces, strict=True):
         q, k, v = (tensor.unflatten(0, shape).transpose(1, 2) for tensor in tensors)
         output = scaled_dot_product_attention(
             q, k, v, None if mask is None else mask.view(shape[0], 1, 1, -1), **options

@@ -19,6 +19,7 @@ from transformers.vision_utils import get_vision_position_ids
 __all__ = [
     "attention_implementation",
     "compute_crop_geometry",
+    "cpu_has_bf16",
     "drop_weight_conversions",
     "get_optimal_tiled_canvas",
     "get_vision_position_ids",
@@ -36,6 +37,11 @@ __all__ = [
 def attention_implementation(config: Any) -> str:
     """The name that `set_attn_implementation` last gave this config. transformers has no getter for it."""
     return config._attn_implementation
+
+
+def cpu_has_bf16() -> bool:
+    """Whether the CPU has AVX-512's bfloat16 instructions, as all that have AMX do."""
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def use_one_gpu(training_arguments: Any) -> None:

@@ -13,7 +13,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from pointing.errors import UserError
 from pointing.example import Size
-from pointing.models.attention import BLOCK_ATTENTION
+from pointing.models.attention import BLOCK_ATTENTION, Blocks
 from pointing.models.family import Family, grid_boxes
 from pointing.models.private_api import get_vision_position_ids, smart_resize
 
@@ -86,7 +86,7 @@ class Qwen2VL(Family):
         return inputs | {
             # Told that there is one long image, the tower calls attention once; the blocks keep the images apart.
             "image_cu_seqlens": torch.tensor([0, len(inputs["pixel_values"])], dtype=torch.int32),
-            "vision_blocks": [(len(list(run)), grid[1] * grid[2]) for grid, run in itertools.groupby(grids)],
+            "vision_blocks": Blocks([(len(list(run)), grid[1] * grid[2]) for grid, run in itertools.groupby(grids)]),
             "image_position_ids": torch.cat([_patch_positions(grid, merge) for grid in grids]),
         }
 

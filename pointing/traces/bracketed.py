@@ -150,4 +150,7 @@ class Described(Undescribed):
                 "the described trace needs a shape and a color, without quotation marks, for every object; "
                 "use --trace numbered"
             )
-        return f'{super().render_point(index, x, y, point)}, "shape": "{point.shape}", "color": "{point.color}"'
+        return super().render_point(index, x, y, point) + "".join(self.attribute_pieces(point.shape, point.color))
+
+    def attribute_pieces(self, shape: str | None, color: str | None) -> list[str]:
+        return [f', "shape": "{shape}"', f', "color": "{color}"']

@@ -92,6 +92,10 @@ class TraceFormat(ABC):
         """The texts in a point that hold its running index. The compact model makes each one token."""
         return [f", {index}:("]
 
+    def attribute_pieces(self, shape: str | None, color: str | None) -> list[str]:
+        """The texts in a point that describe its object. The compact model's image tokens are labelled with them."""
+        return []
+
     def point_spans(self, text: str) -> list[tuple[int, int]]:
         """Where each complete point starts and ends in `text`, which may be any part of a trace."""
         raise NotImplementedError

@@ -11,7 +11,7 @@ from trl import ModelConfig, SFTConfig
 from pointing import distributed
 from pointing.config.run import RunConfig
 from pointing.errors import UserError
-from pointing.models.private_api import use_one_gpu
+from pointing.models.private_api import cpu_has_bf16, use_one_gpu
 
 
 def training_device(config: RunConfig) -> torch.device:
@@ -22,11 +22,17 @@ def training_device(config: RunConfig) -> torch.device:
 
 
 def uses_bf16(config: RunConfig) -> bool:
-    """As the config says or, by default, wherever the GPU supports it."""
+    """As the config says or, by default, wherever the GPU or the CPU has instructions for it."""
     if config.bf16 is not None:
         return config.bf16
-    on_cuda = training_device(config).type == "cuda"
-    return on_cuda and not config.fp16 and torch.cuda.is_bf16_supported(including_emulation=False)
+    return not config.fp16 and supports_bf16(training_device(config))
+
+
+def supports_bf16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 natively. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and cpu_has_bf16()
 
 
 def deepspeed_settings(config: RunConfig) -> dict[str, Any] | None:

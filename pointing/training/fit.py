@@ -24,12 +24,12 @@ from pointing.training.checkpoints import (
     remove_resume_state,
     rotate_checkpoints,
 )
+from pointing.training.compiling import compile_layers, should_compile
 from pointing.training.data.collators import Collator, PackedCollator, StockCollator
 from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
-from pointing.training.hooks import compile_layers
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import PreparedData
 from pointing.training.signals import SIGTERM_EXIT_CODE, catch_sigterm
@@ -79,10 +79,11 @@ def build_trainer(
 ) -> PointingTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to continue from `resume`."""
     config, family, order = prepared.config, prepared.chat.family, prepared.order
+    compiles = should_compile(config, prepared.schedule.steps)
     args = build_sft_config(
         config,
         output_dir=str(folder),
-        torch_compile=config.torch_compile and not config.packs,
+        torch_compile=compiles and not config.packs,
         activation_checkpointing=should_checkpoint_activations(config, family, prepared.longest(mode)),
         run_name=f"{config.run_name or config.folder.name}-{mode}",
         **_step_settings(config, prepared.schedule, validates=validator is not None),
@@ -96,7 +97,7 @@ def build_trainer(
     if zero.stage(args) == 3:
         drop_weight_conversions(model)
     freeze_parts(model, family, frozen_parts(config, family))
-    if config.torch_compile and config.packs:
+    if compiles and config.packs:
         compile_layers(model, family)
     collator = _build_collator(prepared, prepared.training_set(mode), model, args, order)
     peft_config = lora_config(model, type(family), config)

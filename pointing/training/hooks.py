@@ -45,14 +45,3 @@ def accept_packed_batches(model: Any, family: Family) -> None:
     decoder.layers[-1].mlp.register_forward_pre_hook(before_mlp)
     decoder.layers[-1].mlp.register_forward_hook(after_mlp)
     decoder.norm.register_forward_pre_hook(before_norm)
-
-
-def compile_layers(model: Any, family: Family) -> None:
-    """Compile the decoder's MLPs and norms, once for all layers and lengths.
-
-    Compiling the whole model would start again for every new layout of blocks.
-    """
-    for layer in family.decoder(model).layers:
-        for name, module in layer.named_children():
-            if name != "self_attn":
-                module.forward = torch.compile(module.forward, dynamic=True)

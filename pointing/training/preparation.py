@@ -19,6 +19,7 @@ from pointing.models.chat import Chat
 from pointing.models.loading import load_family
 from pointing.prompts import PROMPT_KEYS, fill_prompt
 from pointing.runs.checkpoint import CropSettings, TrainingData, find_checkpoints, resolve_checkpoint
+from pointing.traces import trace_format
 from pointing.training.data.auxiliary import AuxiliarySignals
 from pointing.training.data.conversations import Conversations, PromptStyle
 from pointing.training.data.crops import choose_crops
@@ -120,7 +121,8 @@ class PreparedData:
     def training_set(self, mode: str) -> TrainingSet:
         config, soft_targets = self.config, None
         if config.coordinate_smoothing or config.image_token_labels:
-            soft_targets = SoftTargets(self.chat, config.coordinate_smoothing, config.image_token_labels)
+            trace = trace_format(config.trace)
+            soft_targets = SoftTargets(self.chat, config.coordinate_smoothing, config.image_token_labels, trace)
         style = PromptStyle.from_config(config, mode)
         return TrainingSet(self.conversations, style, self.chat, config.max_length or 2**31, soft_targets)
 

@@ -35,6 +35,7 @@ from pointing.training.data.sources import Sampler
 from pointing.training.dry_run import describe_run
 from pointing.training.fit import fit
 from pointing.training.memory import MemoryEstimate, insufficient_memory_message
+from pointing.training.parallel import training_in_background, trains_in_parallel
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
 from pointing.training.presets import resolve_config
 from pointing.training.validation import evaluation_splits, selection_metric
@@ -76,8 +77,7 @@ def train(
     elif settings:
         config = config.replace(**settings)
     with open_run(config, write_dataset) as run:
-        for mode in config.modes:
-            run.train(mode)
+        run.train_all()
         run.evaluate()
     return Run(config.folder)
 
@@ -124,6 +124,17 @@ class TrainingRun:
             **settings,
         )
         return TrainingRun(config, replace(self.split, name=TEXT_SPLIT), self.config)
+
+    def train_all(self) -> None:
+        """Train every mode, one after the other or, with `parallel_modes`, at the same time."""
+        modes = self.config.modes
+        if trains_in_parallel(self.config):
+            prepare(self.prepared, self.main_config)
+            with training_in_background(self.prepared, "direct"):
+                self.train("point")
+            modes = [] if (self.config.folder / "direct").exists() else ["direct"]
+        for mode in modes:
+            self.train(mode)
 
     def train(self, mode: str, start: Path | None = None) -> None:
         """Train one mode. `start` is a checkpoint of an earlier phase to take the weights from."""

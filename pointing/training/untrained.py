@@ -28,7 +28,9 @@ def build_untrained_model(folder: Path, config: RunConfig, conversations: Conver
     if architecture.family == "compact":
         corpus = [text for item in map(_without_positions, sample) for style in styles for text in item.render(style)]
         prompt_parts = [part for style in styles for part in style.prompt.split("{label}")]
-        words = [*sorted(conversations.dataset.labels("train")), *prompt_parts]
+        # A search target stays two words, so that a new conjunction is made of known tokens.
+        labels = [] if source[0].example.is_search else sorted(conversations.dataset.labels("train"))
+        words = [*labels, *prompt_parts]
         count_to = conversations.count_to if config.window or config.counting_on else 0
         image_size = conversations.augmentation.crop_size or architecture.image_size
         trace = trace_format(config.trace)

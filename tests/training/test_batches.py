@@ -79,7 +79,7 @@ def test_swapping_the_image_changes_the_loss(trainers):
 def test_changing_one_packed_example_leaves_its_neighbours_alone(trainers):
     fast = trainers[0]
     inputs = batch(fast, MIXED)
-    first_length = inputs["text_blocks"][0][1]
+    first_length = inputs["text_blocks"].shapes[0][1]
     changed = inputs | {"input_ids": inputs["input_ids"].clone()}
     changed["input_ids"][0, inputs["supervised"][1]] += 1
     before, after = (fast.model(**each, fused_lm_head=True).log_probs[0] for each in (inputs, changed))

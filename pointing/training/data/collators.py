@@ -87,7 +87,7 @@ class PackedCollator(Collator):
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
         inputs |= family.token_inputs(inputs["input_ids"])
         if family.packs:
-            inputs["text_blocks"] = blocks
+            inputs["text_blocks"] = Blocks(blocks)
 
         targets = _lay_out([example.targets[1:].T for example in batch], blocks, IGNORED, family.packs).flatten(1).T
         inputs["supervised"] = (targets[:, 0] != IGNORED).nonzero()[:, 0]
@@ -104,9 +104,9 @@ class PackedCollator(Collator):
         return inputs
 
 
-def plan_blocks(lengths: Sequence[int]) -> Blocks:
-    """Group `lengths`, longest first, into blocks that each need at most `BLOCK_PADDING` tokens of padding."""
-    blocks: Blocks = []
+def plan_blocks(lengths: Sequence[int]) -> list[tuple[int, int]]:
+    """Group `lengths`, longest first, into (count, length) blocks with at most `BLOCK_PADDING` padding tokens."""
+    blocks: list[tuple[int, int]] = []
     padding = 0
     for length in lengths:
         if blocks and padding + blocks[-1][1] - length <= BLOCK_PADDING:
@@ -118,7 +118,7 @@ def plan_blocks(lengths: Sequence[int]) -> Blocks:
     return blocks
 
 
-def _lay_out(rows: list[np.ndarray], blocks: Blocks, padding: int, packed: bool) -> torch.Tensor:
+def _lay_out(rows: list[np.ndarray], blocks: list[tuple[int, int]], padding: int, packed: bool) -> torch.Tensor:
     if not packed:
         return pad_sequences(rows, padding)
     remaining = iter(rows)

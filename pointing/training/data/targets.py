@@ -5,6 +5,7 @@ import torch
 
 from pointing.errors import UserError
 from pointing.models.chat import Chat
+from pointing.traces import TraceFormat
 from pointing.training.data.sources import SourceExample
 
 IGNORED = -100
@@ -22,19 +23,20 @@ class SoftTargets:
         smoothing: The standard deviation, in bins, of the Gaussian that a coordinate's target is spread over.
         image_weight: The loss weight of each image token, which learns the x, the y and the label of the object in
             its cell. An answer token has the weight 1, and 0 leaves image tokens unlabelled.
+        trace: The pointing model's format. If it describes objects, their shape and colour replace the label.
     """
 
-    ALTERNATIVES = 3
-    """Each position has this many equally weighted targets. In an answer they are all the same token."""
-
-    def __init__(self, chat: Chat, smoothing: float, image_weight: float) -> None:
+    def __init__(self, chat: Chat, smoothing: float, image_weight: float, trace: TraceFormat) -> None:
         if chat.family.coordinate_tokens is None:
             raise UserError(
                 f"coordinate_smoothing and image_token_labels need a token for each coordinate, which "
                 f"{chat.family.name} lacks; they are for the compact model"
             )
         self._chat, self._coordinates = chat, chat.family.coordinate_tokens
-        self._image_weight = image_weight
+        self._image_weight, self._trace = image_weight, trace
+        self.alternatives = 2 + (len(trace.attribute_pieces(None, None)) or 1)
+        """Each position has this many equally weighted targets. In an answer they are all the same token."""
+        self._first_token: dict[str, int] = {}
         self._empty = chat.encode(_EMPTY_CELL)[0]
         offsets = np.arange(-_REACH, _REACH + 1)
         self._ids = torch.arange(len(chat.family.tokenizer))[:, None].repeat(1, len(offsets))
@@ -59,9 +61,10 @@ class SoftTargets:
         for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
             row, column = y * side // self._coordinates.bins, x * side // self._coordinates.bins
-            label = self._chat.encode((example.query if is_asked and not example.is_search else item.label) or " ")[0]
+            label = example.query if is_asked and not example.is_search else item.label
+            names = self._trace.attribute_pieces(item.shape, item.color) or [label or " "]
             position = (x_ids[x], y_ids[y]) if is_asked else (self._empty, self._empty)
-            targets[first + row * side + column] = *position, label
+            targets[first + row * side + column] = *position, *map(self._token_for, names)
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.
@@ -71,6 +74,11 @@ class SoftTargets:
         """
         tokens = targets.clamp(min=0)
         shares = torch.where(read == self._chat.family.image_token_id, self._image_weight or 1.0, 1.0)
-        shares = shares * (targets[..., 0] != IGNORED) / self.ALTERNATIVES
+        shares = shares * (targets[..., 0] != IGNORED) / self.alternatives
         weights = self._weights[tokens].flatten(2) * shares[..., None]
         return {"target_ids": self._ids[tokens].flatten(2), "target_weights": weights}
+
+    def _token_for(self, name: str) -> int:
+        if name not in self._first_token:
+            self._first_token[name] = self._chat.encode(name)[0]
+        return self._first_token[name]

@@ -102,7 +102,7 @@ class TrainingSet:
         return self.chat.token_at(answer_ids, start), self.chat.token_at(answer_ids, end - 1) + 1
 
     def _targets(self, ids: np.ndarray, prompt_length: int) -> np.ndarray:
-        targets = np.full((len(ids), SoftTargets.ALTERNATIVES if self.soft_targets else 1), IGNORED)
+        targets = np.full((len(ids), self.soft_targets.alternatives if self.soft_targets else 1), IGNORED)
         targets[prompt_length:] = ids[prompt_length:, None]
         return targets
 

@@ -1,0 +1,28 @@
+# The compact model from scratch, offline, on a CPU, on freely placed letters.
+base: null
+scenes: no-shortcut
+architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer}
+trace: described
+# With a described trace, each image token learns the position, the shape and the colour of its letter.
+image_token_labels: 0.3
+# Among many letters, nothing tells a new model where to start comparing.
+curriculum:
+  one_letter: {share: 0.25, objects: 1}
+  few_letters: {share: 0.2, objects: 4}
+
+seed: 0
+max_steps: 2500
+global_batch_size: 16
+per_device_train_batch_size: 16
+per_device_eval_batch_size: 256
+muon: true
+learning_rate: 6.0e-3
+adam_beta2: 0.98
+weight_decay: 0.05
+warmup_steps: 50
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: {num_decay_steps: 0.5, decay_type: linear}
+parallel_modes: true
+activation_checkpointing: false
+logging_steps: 50
+save_steps: 1000
