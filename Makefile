@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-slow check gallery
+.PHONY: setup demo test test-slow gpu-check check gallery
 
 setup: $(READY)
 
@@ -15,10 +15,16 @@ demo: $(READY)
 	$(BIN)/pointing run point_count --output_dir runs/demo
 
 test: $(READY)
-	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --ignore tests/gpu --numprocesses 2 --dist loadfile
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+# Without a GPU, this runs the same code on the CPU, at a tiny size.
+gpu-check: $(READY)
+	HF_HUB_OFFLINE=1 $(BIN)/pointing doctor
+	HF_HUB_OFFLINE=1 $(BIN)/pytest tests/gpu
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.gpu
 
 gallery: $(READY)
 	$(BIN)/python docs/gallery.py

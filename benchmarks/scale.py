@@ -19,7 +19,8 @@ def measure(folder: Path) -> str:
     for scenes in _SIZES:
         data = folder / "data"
         generated = run([sys.executable, "-m", "benchmarks.scale", data, scenes], OMP_NUM_THREADS="1")
-        (folder / "job.json").write_text(json.dumps({"argv": ["--dataset", str(data), *_TRAINING.split()]}))
+        job = {"argv": ["--dataset", str(data), *_TRAINING.split()], "warmup": 0, "steps": 20}
+        (folder / "job.json").write_text(json.dumps(job))
         trained = run([sys.executable, "-m", "benchmarks.contenders.ours", folder], OMP_NUM_THREADS="1")
         figures = [
             (scenes / generated["seconds"], generated["peak"]),

@@ -6,13 +6,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pointing.console import format_table, progress, warn
 from pointing.errors import UserError
 
 _MARK = "MEASURED "
+
+Column = Callable[[dict[str, Any]], float]
+"""A figure that is computed from what one run reported."""
 
 
 def report(**figures: Any) -> None:
@@ -53,19 +56,20 @@ def take_turns(commands: Mapping[str, Sequence[Any]], repeats: int) -> dict[str,
     return runs
 
 
-def comparison(runs: Mapping[str, list[dict[str, Any]]], items: int, unit: str, check: str) -> str:
+def comparison(
+    runs: Mapping[str, list[dict[str, Any]]], items: int, unit: str, check: str, columns: Mapping[str, Column] = {}
+) -> str:
     """Medians, with the first contender as the reference. `check` is a figure that shows they did the same work."""
     rates = {name: sorted(items / one["seconds"] for one in repeats) for name, repeats in runs.items()}
     reference_rate = statistics.median(next(iter(rates.values())))
-    rows = [["", f"{unit}/s", "range", "ours is faster by", "peak GB", check]]
+    columns = {"peak GB": lambda one: (one.get("gpu_peak") or one["peak"]) / 1e9, **columns}
+    rows = [["", f"{unit}/s", "range", "ours is faster by", *columns, check]]
     for name, repeats in runs.items():
-        rate, peak = statistics.median(rates[name]), statistics.median(one["peak"] for one in repeats)
-        spread = (
-            f"{rates[name][0]:.3g}-{rates[name][-1]:.3g}"
-            if rate < 100
-            else f"{rates[name][0]:.0f}-{rates[name][-1]:.0f}"
-        )
-        rows.append(
-            [name, f"{rate:.4g}", spread, f"{reference_rate / rate:.2f}x", f"{peak / 1e9:.2f}", str(repeats[0][check])]
-        )
+        rate, spread = statistics.median(rates[name]), f"{_rounded(rates[name][0])}-{_rounded(rates[name][-1])}"
+        more = (_rounded(statistics.median(map(column, repeats))) for column in columns.values())
+        rows.append([name, _rounded(rate), spread, f"{reference_rate / rate:.2f}x", *more, str(repeats[0][check])])
     return format_table(rows)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"

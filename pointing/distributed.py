@@ -26,12 +26,6 @@ def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
 @contextmanager
 def process_group(device: torch.device, timeout: float = 1800) -> Iterator[None]:
     """Connect the ranks that a launcher started. `timeout` is the training group's, in seconds."""

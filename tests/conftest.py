@@ -9,6 +9,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def float32_on_every_cpu():
+    """Tolerances and seeded results must not depend on the CPU. Tests of bfloat16 ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pointing.devices.cpu_has_bf16", lambda: False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def bccd():
     folder = Path(__file__).parents[2] / "shared" / "data" / "bccd"

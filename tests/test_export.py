@@ -3,7 +3,9 @@ import math
 from dataclasses import replace
 
 import datasets
+import pytest
 from PIL import Image
+from transformers import AutoProcessor
 from trl import SFTConfig, SFTTrainer
 
 from pointing import SceneObject, write_dataset
@@ -51,3 +53,21 @@ def test_a_resized_frame_needs_the_model_that_resizes(pretrained, tmp_path, caps
     assert "<image>" in refusal(capsys, command, *words, "--prompt", "<image> Count.")
     command(*words, "--trace", "qwen2.5-vl", "--model", pretrained, "--max-pixels", 112 * 56)
     assert "[56, 14]" in (tmp_path / "chats" / "sharegpt" / "train.json").read_text()
+
+
+@pytest.mark.parametrize("size", [(2000, 1500), (1013, 677), (30, 40)])
+def test_resized_coordinates_survive_a_trainers_own_resizing(size, pretrained, tmp_path, capsys):
+    row = replace(dotted("a", size), answer=1, objects=(SceneObject(*size),))
+    words = ["export", write_dataset(tmp_path / "data", {"train": [row]}).folder, "--trace", "qwen2.5-vl"]
+    command(*words, "--model", pretrained, "--out", tmp_path / "chats")
+    [record] = json.loads((tmp_path / "chats/sharegpt/train.json").read_text())
+    image = Image.open(tmp_path / "chats/sharegpt" / record["images"][0])
+    # LLaMA-Factory leaves images of this range alone.
+    assert 32 * 32 <= image.width * image.height <= 768 * 768
+    _, rows, columns = AutoProcessor.from_pretrained(pretrained).image_processor([image])["image_grid_thw"][0]
+    assert json.loads(record["conversations"][1]["value"])[0]["point_2d"] == [14 * columns, 14 * rows]
+
+    command(*words, "--model", pretrained, "--max-pixels", 1_000_000, "--out", tmp_path / "larger")
+    assert "image_max_pixels to 1000000" in capsys.readouterr().err
+    for tag in ("<bbox>", "<ref-object>"):
+        assert "reserves" in refusal(capsys, command, *words[:2], "--prompt", tag, "--out", tmp_path / "tagged")

@@ -123,7 +123,7 @@ def _qwen3_vl():
     return _qwen(*classes, patch=16, pixels=(65536, 16777216), system=False, vision=vision, text=text, rope=rope)
 
 
-def _idefics3():
+def _idefics3(name="Idefics3"):
     tile_tokens = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
     image_tokens = ["<global-img>", *tile_tokens, "<fake_token_around_image>", "<image>"]
     tokenizer = _tokenizer(
@@ -139,10 +139,12 @@ def _idefics3():
         + _content("<image>")
         + "{{ '<end_of_utterance>\n' }}{% endfor %}{{ 'Assistant:' if add_generation_prompt }}"
     )
-    images = transformers.Idefics3ImageProcessor(size={"longest_edge": 512}, max_image_size={"longest_edge": 128})
-    processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=template)
+    sizes = {"size": {"longest_edge": 512}, "max_image_size": {"longest_edge": 128}}
+    parts = [getattr(transformers, f"{name}ImageProcessor")(**sizes), tokenizer]
+    parts += [transformers.SmolVLMVideoProcessor()] if name == "SmolVLM" else []
+    processor = getattr(transformers, f"{name}Processor")(*parts, image_seq_len=4, chat_template=template)
     vision = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.Idefics3Config(
+    config = getattr(transformers, f"{name}Config")(
         text_config=_decoder(tokenizer, model_type="llama"),
         vision_config=vision | {"image_size": 128, "patch_size": 16, "initializer_range": 0.2},
         scale_factor=4,
@@ -158,11 +160,13 @@ def _molmo2():
     tokenizer = _tokenizer(
         _CHAT_TOKENS + image_tokens, bos_token="<|im_end|>", eos_token="<|im_end|>", pad_token="<|endoftext|>"
     )
-    # Pictures come before the first turn. There is no BOS, and the last answer is left open.
+    # Pictures come before the first turn. There is no BOS or system turn, and the last answer is left open. A space
+    # comes before the header of a given answer, but not before the generation prompt.
     template = (
         "{% for turn in messages if turn.content is not string %}"
         "{{ '<|image|>' * (turn.content | selectattr('type', 'eq', 'image') | list | length) }}{% endfor %}"
-        "{% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\n' }}"
+        "{% for turn in messages %}{{ raise_exception('roles must alternate') if turn.role == 'system' }}"
+        "{{ ' ' if turn.role == 'assistant' }}{{ '<|im_start|>' ~ turn.role ~ '\n' }}"
         + _content("")
         + "{{ '<|im_end|>\n' if turn.role == 'user' or not loop.last }}{% endfor %}"
         "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
@@ -244,6 +248,7 @@ _BUILDERS = {
     "qwen2_5_vl": _qwen2_5_vl,
     "qwen3_vl": _qwen3_vl,
     "idefics3": _idefics3,
+    "smolvlm": lambda: _idefics3("SmolVLM"),
     "molmo2": _molmo2,
     "internvl": _internvl,
     "toy_vlm": _toy_vlm,

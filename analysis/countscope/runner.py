@@ -123,7 +123,7 @@ class ContextRunner:
             return lm_head(hidden).float().softmax(-1)
 
         first_token = lm_head(last_hidden).float().softmax(-1)
-        return batch[0].numerals.probabilities(first_token, extend).double().cpu().numpy()
+        return batch[0].numerals.probabilities(first_token, extend).cpu().double().numpy()
 
 
 def _shared_prefix_length(batch: Sequence[Context]) -> int:

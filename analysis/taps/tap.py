@@ -115,7 +115,7 @@ class Tap:
     """
 
     def __init__(self, pointer: Pointer) -> None:
-        self._network = pointer.network
+        self._backend, self._network = pointer.backend, pointer.network
         self._decoder = pointer.chat.family.decoder(self._network)
         self._use_attention = partial(pointer.chat.family.use_attention, self._network)
         self.layers: int = len(self._decoder.layers)
@@ -173,6 +173,9 @@ class Tap:
         with ExitStack() as stack:
             stack.callback(self._use_attention, attention_implementation(decoder.config))
             self._use_attention(_TAPPED_ATTENTION)
+            # A forward pass that is repeated would be recorded twice.
+            stack.callback(setattr, self._backend, "retries_out_of_memory", self._backend.retries_out_of_memory)
+            self._backend.retries_out_of_memory = False
             for index, layer in enumerate(decoder.layers):
                 _active_taps[layer.self_attn] = self, index
                 stack.callback(_active_taps.pop, layer.self_attn)

@@ -12,6 +12,7 @@ os.environ |= {"USE_HF": "1", "HF_HUB_OFFLINE": "1"}
 
 
 def main(folder: Path) -> None:
+    from step_timer import StepTimer
     from swift import SftArguments, sft_main
     from swift.template import TemplateMeta, register_template
     from swift.template.templates.qwen import Qwen2VLTemplate
@@ -42,7 +43,7 @@ def main(folder: Path) -> None:
         torch_dtype="float32",
         attn_impl="sdpa",
         use_cpu=True,
-        bf16=False,
+        bf16=job["bf16"],
         fp16=False,
         freeze_vit=bool(job["frozen"]),
         freeze_aligner=False,
@@ -57,8 +58,8 @@ def main(folder: Path) -> None:
         report_to=["none"],
         **job["optimiser"],
     )
-    last = sft_main(arguments)["log_history"][-1]
-    print("\nMEASURED", json.dumps({"seconds": last["train_runtime"], "mean loss": round(last["train_loss"], 3)}))
+    timer = StepTimer(job["warmup"], job["steps"])
+    print("\nMEASURED", json.dumps(timer.figures(sft_main(arguments)["log_history"][-1]["train_loss"])))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.contenders.step_timer import StepTimer
 from benchmarks.timing import report
 from pointing.dataset import Dataset
 from pointing.training import preparation
@@ -27,7 +28,8 @@ def prepare_job(argv: list[str], folder: Path) -> PreparedData:
 
 
 def main(folder: Path) -> None:
-    argv = json.loads((folder / "job.json").read_text())["argv"]
+    job = json.loads((folder / "job.json").read_text())
+    timer = StepTimer(job["warmup"], job["steps"])
     seconds: dict[str, float] = {}
 
     def timed(owner: Any, name: str) -> None:
@@ -45,14 +47,10 @@ def main(folder: Path) -> None:
     timed(preparation, "check_examples")
     timed(FeatureCache, "fill")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        trainer = build_trainer(prepare_job(argv, Path(scratch, "prepared")), "point", Path(scratch))
-        timed(trainer, "train")
-        loss = trainer.train().training_loss
-    report(
-        seconds=sum(seconds.values()),
-        preparation=seconds["write_store"] + seconds["check_examples"],
-        **{"mean loss": round(loss, 3)},
-    )
+        trainer = build_trainer(prepare_job(job["argv"], Path(scratch, "prepared")), "point", Path(scratch))
+        figures = timer.figures(trainer.train().training_loss)
+    figures["seconds"] += sum(seconds.values()) * (1 - job["warmup"] / job["steps"])
+    report(**figures, preparation=seconds["write_store"] + seconds["check_examples"])
 
 
 if __name__ == "__main__":

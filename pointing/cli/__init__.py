@@ -22,6 +22,7 @@ COMMANDS = {
     "analyze": ("analysis.commands:analyze", "look inside a model, as the papers do"),
     "merge": ("pointing.cli.inference:merge", "merge a LoRA adapter into its base model"),
     "report": ("pointing.cli.reports:report", "compare runs, seeds and sweeps in one report or figure"),
+    "doctor": ("recipes.doctor:doctor", "check the installation, and train one step on the best device"),
 }
 
 

@@ -26,7 +26,12 @@ def export(argv: list[str]) -> None:
     parser.add_argument("--prompt", metavar="TEXT", help="default: the dataset's, or else the trace format's")
     parser.add_argument("--split", action="append", metavar="NAME", help="repeatable (default: all)")
     parser.add_argument("--model", metavar="MODEL", help="for a trace in resized pixels: the model that resizes")
-    parser.add_argument("--max-pixels", type=positive, metavar="N", help="that model's pixel budget in training")
+    parser.add_argument(
+        "--max-pixels",
+        type=positive,
+        metavar="N",
+        help=f"that model's pixel budget (default: {sharegpt.LLAMA_FACTORY_MAX_PIXELS})",
+    )
     flags = parser.read(argv)
 
     refuse_existing(flags.out)
@@ -39,7 +44,7 @@ def export(argv: list[str]) -> None:
         raise UserError(f"{dataset.folder} asks about several labels: put {{label}} in --prompt")
     if style.frame == "resized_pixels" and not flags.model:
         raise UserError(f"the {flags.trace} trace is in pixels of the resized image, so it needs --model")
-    canvas = _canvas_of(flags.model, flags.max_pixels) if flags.model else Canvas
+    canvas = _canvas_of(flags.model, flags.max_pixels) if style.frame == "resized_pixels" else Canvas
 
     written = {}
     with atomic_output(flags.out) as draft:
@@ -62,4 +67,12 @@ def export(argv: list[str]) -> None:
 def _canvas_of(model: str, max_pixels: int | None) -> Callable[[Size], Canvas]:
     from pointing.inference.pointer import Pointer
 
-    return Pointer(model, max_pixels=max_pixels).chat.canvas
+    pointer = Pointer(model, max_pixels=max_pixels)
+    if pointer.backend.max_pixels is None:
+        pointer.backend.limit_pixels(sharegpt.LLAMA_FACTORY_MAX_PIXELS)
+    elif pointer.backend.max_pixels > sharegpt.LLAMA_FACTORY_MAX_PIXELS:
+        warn(
+            f"set LLaMA-Factory's image_max_pixels to {pointer.backend.max_pixels} or more: by default it would "
+            "shrink the images, and their coordinates would be wrong"
+        )
+    return pointer.chat.canvas

@@ -154,6 +154,8 @@ class RunConfig(Settings):
     """For the compact model, the standard deviation of label smoothing over coordinate bins."""
     image_token_labels: Annotated[float, Field(ge=0, le=100)] = 0.0
     """For the compact model, the weight of an auxiliary loss that predicts the object under each image token."""
+    image_token_dropout: Fraction = 0.0
+    """With --image_token_labels, each example loses a random share of its empty image tokens, up to this one."""
 
     # Optimisation
     global_batch_size: PositiveInt = 8
@@ -186,6 +188,10 @@ class RunConfig(Settings):
     """The maximum length of a generated reply. By default, enough for at least 50 points."""
     fast_path: bool = True
     """False uses TRL's own collator and transformers' own `generate`."""
+    use_kernels: bool = False
+    """Let transformers download optimised kernels from the Hub and run their code."""
+    check_memory: bool = True
+    """Refuse a run whose estimated memory exceeds the device's. With false, only warn."""
     dry_run: bool = False
     """Check the settings and the data, and estimate memory, without loading weights."""
 
@@ -303,6 +309,7 @@ class RunConfig(Settings):
             "window": self.window,
             "coordinate_smoothing": self.coordinate_smoothing,
             "image_token_labels": self.image_token_labels,
+            "image_token_dropout": self.image_token_dropout,
             "curriculum": round(sum(stage.share for stage in self.curriculum_stages), 6),
         }
         return {name: strength for name, strength in strengths.items() if strength}
@@ -351,6 +358,8 @@ class RunConfig(Settings):
             raise ValueError("the shares of the curriculum must add up to less than 1")
         if not self.text_replay and any(stage.text_only for stage in self.curriculum_stages):
             raise ValueError("a text-only stage of the curriculum needs text_replay; or set --curriculum null")
+        if self.image_token_dropout and not self.image_token_labels:
+            raise ValueError("image_token_dropout needs image_token_labels; or set --image_token_dropout 0")
         if self.texts_per_step == self.global_batch_size:
             raise ValueError(f"text_replay {self.text_replay} leaves no image in a batch of {self.global_batch_size}")
         return self

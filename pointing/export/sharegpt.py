@@ -16,7 +16,10 @@ from pointing.export.turns import Turn
 
 FOLDER = "sharegpt"
 
-_PLACEHOLDER = re.compile("<(image|video|audio)>")
+LLAMA_FACTORY_MAX_PIXELS = 768 * 768
+"""By default, LLaMA-Factory scales a larger image down before the model's processor sees it."""
+
+_PLACEHOLDER = re.compile("<(image|video|audio|bbox|ref-object|cot-process|start-image)>")
 
 
 def write_split(folder: Path, split: str, turns: Iterable[Turn]) -> None:
@@ -36,7 +39,7 @@ def write_index(folder: Path, splits: Sequence[str]) -> None:
 
 def _record(folder: Path, turn: Turn) -> dict[str, Any]:
     if placeholder := _PLACEHOLDER.search(turn.prompt + turn.answer):
-        raise UserError(f"row {turn.example.id} holds {placeholder[0]}, which ShareGPT's readers take for a file")
+        raise UserError(f"row {turn.example.id} holds {placeholder[0]}, which LLaMA-Factory or ms-swift reserves")
     images = [] if turn.example.image is None else [_save_image(folder, turn.example.image)]
     return {
         "conversations": [

@@ -1,11 +1,15 @@
 """Examples rendered as a prompt and an answer."""
 
+import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from PIL import Image
 
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example, Size
+from pointing.images import decode_image
 from pointing.prompts import fill_prompt
 from pointing.traces import Canvas, Trace, TraceFormat
 
@@ -13,6 +17,7 @@ from pointing.traces import Canvas, Trace, TraceFormat
 @dataclass(frozen=True)
 class Turn:
     example: Example
+    """Its image is the one to export, which may be smaller than `example.size`."""
     prompt: str
     answer: str
 
@@ -20,12 +25,29 @@ class Turn:
 def conversation_turns(
     dataset: Dataset, split: str, trace_format: TraceFormat, prompt: str, canvas: Callable[[Size], Canvas]
 ) -> Iterator[Turn]:
-    """Render a split. Examples that have a count but no points are skipped if the format needs points."""
+    """Render a split. Examples that have a count but no points are skipped if the format needs points.
+
+    For a trace in resized pixels, each image is exported at that size. A trainer's own resizing then leaves it as it
+    is, where rounding twice would move it away from its coordinates.
+    """
     for example in dataset.examples(split):
         if example.objects is None and trace_format.has_points:
             continue
         try:
-            answer = trace_format.render(Trace.of(example), canvas(example.size))
+            image_canvas = canvas(example.size)
+            answer = trace_format.render(Trace.of(example), image_canvas)
+            if trace_format.frame == "resized_pixels" and example.image and image_canvas.resized:
+                example = replace(example, image=_resized(example.image, image_canvas.resized))
         except UserError as error:
             raise UserError(f"{dataset.folder}, row {example.id}: {error}") from None
         yield Turn(example, fill_prompt(prompt, example.query, example.text), answer)
+
+
+def _resized(file: bytes, size: Size) -> bytes:
+    """A PNG stays lossless, and a JPEG stays small."""
+    image, encoded = decode_image(file), io.BytesIO()
+    if image.size == size:
+        return file
+    kind = "PNG" if Image.open(io.BytesIO(file)).format == "PNG" else "JPEG"
+    image.resize(size, Image.Resampling.BICUBIC).save(encoded, kind, quality=95, subsampling=0)
+    return encoded.getvalue()

@@ -1,6 +1,7 @@
 """`Pointer`: from images to parsed replies. It fills in prompts, cuts tiles, calls a backend and merges the results."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -66,12 +67,14 @@ class Pointer:
         device: A torch device name, such as `cpu` or `cuda:1`.
         batch_size: The number of sequences decoded together.
         max_new_tokens: The maximum length of a reply.
-        max_pixels: Images are scaled down to at most this many pixels.
+        max_pixels: Images are scaled down to at most this many pixels. If the checkpoint sets no limit, a Qwen model
+            gets about a million.
         fast_path: False decodes with transformers' `generate`.
         tile: A tile's side in pixels of the original image, `off`, or `auto` to tile as in training.
         views: The number of mirrored and shifted views that vote on each point.
         min_confidence: Points with a lower confidence are dropped.
         window: The most points that the context holds in decoding. 0 turns the sliding window off.
+        use_kernels: Whether transformers may download optimised kernels from the Hub and run their code.
 
     Example:
         >>> [reply] = Pointer("runs/cells").predict("smear.jpg", label="RBC")
@@ -94,6 +97,7 @@ class Pointer:
         views: int | None = None,
         min_confidence: float | None = None,
         window: int | None = None,
+        use_kernels: bool = False,
     ) -> None:
         self.model = resolve_checkpoint(model)
         self.info = info = load_info(self.model)
@@ -105,7 +109,10 @@ class Pointer:
             batch_size=batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE),
             max_pixels=max_pixels or (info.max_pixels if info else None),
             fast_path=fast_path,
+            use_kernels=use_kernels,
         )
+        if self.backend.max_pixels is None:
+            self.chat.family.use_default_budget(max(map(math.prod, info.training_data.sizes), default=0) if info else 0)
         if trace is None and info and is_plugin(info.trace):
             raise UserError(
                 f"{model} writes the trace format of {info.trace}, and code runs only when you name it: "

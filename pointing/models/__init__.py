@@ -16,6 +16,7 @@ FAMILIES: dict[str, type[Family]] = {
     "qwen2_5_vl": Qwen25VL,
     "qwen3_vl": Qwen3VL,
     "idefics3": Idefics3,
+    "smolvlm": Idefics3,
     "molmo2": Molmo2,
     "internvl": InternVL,
     "toy_vlm": ToyVLM,

@@ -1,12 +1,15 @@
 """Attention over packed sequences, in which no example attends to another.
 
 A packed row is a series of blocks, each of `count` sequences of one `length`. A block is a plain batch once it is
-reshaped, so it runs through PyTorch's own kernels with no mask, on any device.
+reshaped, so it runs through PyTorch's own kernels with no mask, on any device. On a GPU, in half precision, the whole
+row is one call of its variable-length kernel instead.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from pointing.console import note
 from pointing.models.private_api import sdpa_attention_forward, sdpa_mask
 
 BLOCK_ATTENTION = "pointing_blocks"
@@ -28,6 +32,18 @@ class Blocks:
 
     shapes: Sequence[tuple[int, int]]
     """(count, length) of each block, in order."""
+
+    @classmethod
+    def of(cls, lengths: Iterable[int]) -> "Blocks":
+        """The layout of sequences of these lengths, without padding."""
+        return cls([(len(list(run)), length) for length, run in itertools.groupby(lengths)])
+
+    @cached_property
+    def boundaries(self) -> torch.Tensor:
+        """Where each sequence starts and the last one ends, on the current GPU. It is copied once for all layers."""
+        lengths = (length for count, length in self.shapes for _ in range(count))
+        boundaries = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
+        return boundaries.pin_memory().cuda(non_blocking=True) if torch.cuda.is_available() else boundaries
 
 
 # Compiling would start again for every new layout of blocks.
@@ -51,15 +67,45 @@ def block_attention(
     with sdpa_kernel(_ANY_SHAPE_KERNELS) if query.is_cuda else nullcontext():
         if blocks is None:
             return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-        options = {
-            "is_causal": module.is_causal,
-            "dropout_p": kwargs.get("dropout", 0.0),
-            "scale": kwargs.get("scaling"),
-        }
-        options["enable_gqa"] = query.shape[1] != key.shape[1]
-        return _attend_by_block(
-            query, key, value, blocks, None if module.is_causal else hidden_patches, **options
-        ), None
+        scale, dropout = kwargs.get("scaling"), kwargs.get("dropout", 0.0)
+        hidden = None if module.is_causal else hidden_patches
+        if hidden is None and not dropout and uses_varlen(value.device, value.dtype, value.shape[-1]):
+            return _attend_varlen(query, key, value, blocks, module.is_causal, scale), None
+        options = {"is_causal": module.is_causal, "dropout_p": dropout, "scale": scale}
+        return _attend_by_block(query, key, value, blocks, hidden, **options), None
+
+
+def uses_varlen(device: torch.device, dtype: torch.dtype, width: int) -> bool:
+    return device.type == "cuda" and dtype != torch.float32 and varlen_works(device, dtype, width)
+
+
+@cache
+def varlen_works(device: torch.device, dtype: torch.dtype, width: int) -> bool:
+    """Whether the variable-length kernel agrees with the blocks. It needs a recent GPU and a recent PyTorch."""
+    blocks, generator = Blocks.of([5, 5, 3]), torch.Generator().manual_seed(0)
+    query, key, value = (torch.randn(1, heads, 13, width, generator=generator).to(device, dtype) for heads in (4, 2, 2))
+    try:
+        for is_causal in (False, True):
+            expected = _attend_by_block(query, key, value, blocks, None, is_causal=is_causal, scale=0.1)
+            found = _attend_varlen(query, key, value, blocks, is_causal, 0.1)
+            torch.testing.assert_close(found, expected, rtol=0.05, atol=0.05)
+    except (ImportError, TypeError, RuntimeError, AssertionError) as error:
+        note(f"attention runs block by block, as the variable-length kernel failed: {str(error).splitlines()[0]}")
+        return False
+    return True
+
+
+def _attend_varlen(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, blocks: Blocks, is_causal: bool, scale: float | None
+) -> torch.Tensor:
+    from torch.nn.attention.varlen import varlen_attn  # Not in every supported version.
+
+    # Under autocast, the rotary step leaves the queries and keys in float32.
+    q, k, v = (tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
+    edges, longest = blocks.boundaries, max(length for _, length in blocks.shapes)
+    window = (-1, 0) if is_causal else (-1, -1)
+    output: Any = varlen_attn(q, k, v, edges, edges, longest, longest, scale=scale, window_size=window, enable_gqa=True)
+    return output.unsqueeze(0)
 
 
 def _attend_by_block(
@@ -76,7 +122,7 @@ def _attend_by_block(
             return _attend_by_block(query.float(), key.float(), value.float(), blocks, hidden, **options)
     sizes = [count * length for count, length in blocks.shapes]
     pieces = [tensor.squeeze(0).transpose(0, 1).split(sizes) for tensor in (query, key, value)]
-    outputs = []
+    outputs, options = [], options | {"enable_gqa": query.shape[1] != key.shape[1]}
     masks = [None] * len(sizes) if hidden is None else (~hidden).split(sizes)
     for shape, mask, *tensors in zip(blocks.shapes, masks, *pieces, strict=True):
         q, k, v = (tensor.unflatten(0, shape).transpose(1, 2) for tensor in tensors)

@@ -28,8 +28,8 @@ class Chat:
         self.family, self._system = family, system
         self._tokenizer = family.tokenizer
         self._template_parts = {image: self._render(image).split(_SLOT) for image in (False, True)}
-        answered = self._render(False, answered=True)
-        self._answer_prefix, trail = answered.removeprefix(_SLOT.join(self._template_parts[False])).split(_SLOT)
+        *_, before_answer, trail = self._render(False, answered=True).split(_SLOT)
+        self._answer_prefix = _after_header(before_answer, self._template_parts[False][-1])
         # Molmo 2's template leaves the last answer open.
         self.end_of_turn_id: int = self._tokenizer.encode(trail or self._tokenizer.eos_token, add_special_tokens=False)[
             0
@@ -132,6 +132,19 @@ class Chat:
             return self.family.chat_text(messages, add_generation_prompt=not answered)
         except TemplateError as error:
             raise UserError(f"the model's chat template refuses this conversation: {error}") from None
+
+
+def _after_header(before_answer: str, generation_prompt: str) -> str:
+    """What a template writes between the assistant's header and its answer, such as SmolVLM's space.
+
+    Only the last word of the generation prompt is matched, because the two may differ before it: Molmo 2 puts a space
+    before the header of a given answer. Training uses the generation prompt, as that is what the model sees later.
+    """
+    words = generation_prompt.split()
+    header = generation_prompt[generation_prompt.rindex(words[-1]) :] if words else generation_prompt
+    if not header:
+        return before_answer
+    return before_answer.rpartition(header)[2] if header in before_answer else ""
 
 
 def pad_sequences(rows: Sequence[np.ndarray], value: int, length: int | None = None) -> torch.Tensor:

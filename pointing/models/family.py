@@ -53,6 +53,12 @@ class Family(ABC):
     def limit_pixels(self, max_pixels: int) -> None:
         """Make the processor keep every image within `max_pixels`, also after it is saved and loaded."""
 
+    def use_default_budget(self, trained_pixels: int) -> None:  # noqa: B027
+        """Limit the pixels for prediction, if the processor's own limit is too high for a phone photo to fit in memory.
+
+        `trained_pixels` is the area of the largest training image, or 0 if it is not known.
+        """
+
     @abstractmethod
     def image_text(self, size: Size) -> str:
         """The text that the processor expands its image token to, computed from the image's size alone."""

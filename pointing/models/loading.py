@@ -1,12 +1,15 @@
-"""Opening a checkpoint folder or a Hub model. Weights come from safetensors, and remote code never runs."""
+"""Opening a checkpoint folder or a Hub model. Weights come from safetensors, and remote code runs only on request."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+import torch
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from transformers import AutoConfig, PreTrainedConfig
@@ -14,12 +17,13 @@ from transformers.utils import logging
 
 from pointing.atomic import atomic_output, refuse_existing
 from pointing.config import read_json
-from pointing.console import is_verbose
+from pointing.console import is_verbose, warn
 from pointing.errors import UserError
 from pointing.models import FAMILIES, Family
 from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
 
-ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+LOCKS_OPEN_FILES = os.name == "nt"
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def without_progress_bars() -> Iterator[None]:
 
 def load_config(model: str | Path, revision: str | None = None) -> Any:
     """The transformers config of a model that belongs to a supported family."""
-    base, revision = _base_of(model, revision)
+    base, revision = base_of(model, revision)
     if not Path(base).is_dir() and (Path(base).exists() or base.startswith((".", "/", "~")) or base.count("/") > 1):
         raise UserError(f"{base}: no such checkpoint folder")
     with _loading(base):
@@ -49,8 +53,9 @@ def load_config(model: str | Path, revision: str | None = None) -> Any:
 
 def load_family(model: str | Path, max_pixels: int | None = None, revision: str | None = None) -> Family:
     """The config and processor of `model`, without its weights."""
-    config = load_config(model, revision)
-    source, revision = (model, None) if Path(model, "tokenizer_config.json").is_file() else _base_of(model, revision)
+    config, adapter = load_config(model, revision), adapter_folder(model, revision)
+    has_processor = adapter and (adapter / "tokenizer_config.json").is_file()
+    source, revision = (str(adapter), None) if has_processor else base_of(model, revision)
     kind = FAMILIES[config.model_type]
     with _loading(source):
         processor = kind.processor_class.from_pretrained(source, revision=revision, trust_remote_code=False)
@@ -61,9 +66,27 @@ def load_family(model: str | Path, max_pixels: int | None = None, revision: str 
 
 
 @without_progress_bars()
-def load_weights(model: str | Path, dtype: str, revision: str | None = None, attention: str | None = None) -> Any:
-    """The transformers model. An adapter comes merged into its base."""
-    base, base_revision = _base_of(model, revision)
+def load_weights(
+    model: str | Path,
+    dtype: str,
+    revision: str | None = None,
+    attention: str | None = None,
+    *,
+    use_kernels: bool = False,
+    always_merge: bool = False,
+) -> Any:
+    """The transformers model.
+
+    Args:
+        model: A checkpoint folder, a LoRA adapter or a Hub name.
+        dtype: The dtype of the weights, or `auto` for the one that they were saved in.
+        revision: A Hub model's branch, tag or commit.
+        attention: The attention implementation.
+        use_kernels: Whether transformers may download kernels from the Hub and run them, as it does by default on CUDA.
+        always_merge: An adapter is merged into float32 weights. In half precision the sum would round away much of a
+            small update, so its layers stay separate unless this is set.
+    """
+    base, base_revision = base_of(model, revision)
     kind = FAMILIES[load_config(model, revision).model_type]
     with _loading(base):
         network, loading = kind.model_class.from_pretrained(
@@ -73,17 +96,24 @@ def load_weights(model: str | Path, dtype: str, revision: str | None = None, att
             attn_implementation=attention,
             use_safetensors=True,
             trust_remote_code=False,
+            use_kernels=use_kernels,
             output_loading_info=True,
+            # Windows cannot rename or delete a checkpoint while a model's weights are mapped from it.
+            disable_mmap=LOCKS_OPEN_FILES or None,
         )
     if missing := sorted(loading["missing_keys"]):
         raise UserError(f"{base} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    if not is_adapter(model):
+    if (adapter := adapter_folder(model, revision)) is None:
         return network
-    if not Path(model, "adapter_model.safetensors").is_file():
-        raise UserError(f"{model} has no adapter_model.safetensors")
     from peft import PeftModel  # Slow to import.
 
-    return PeftModel.from_pretrained(network, str(model)).merge_and_unload()
+    adapted = PeftModel.from_pretrained(network, str(adapter))
+    if network.dtype != torch.float32:
+        if not always_merge:
+            return adapted.get_base_model()
+        warn(f"merging {model} in {network.dtype} rounds away part of what it learnt; --dtype float32 keeps it")
+    # PEFT froze the base weights.
+    return adapted.merge_and_unload().requires_grad_()
 
 
 def load_info(model: str | Path) -> CheckpointInfo | None:
@@ -97,15 +127,34 @@ def load_info(model: str | Path) -> CheckpointInfo | None:
         return None
 
 
-def is_adapter(model: str | Path) -> bool:
-    return Path(model, ADAPTER_CONFIG).is_file()
+def adapter_folder(model: str | Path, revision: str | None = None) -> Path | None:
+    """The folder that holds `model` if it is a LoRA adapter, which is downloaded if it is on the Hub."""
+    folder = Path(model) if Path(model).is_dir() else _download_adapter(str(model), revision)
+    if folder is None or not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    if not (folder / ADAPTER_WEIGHTS).is_file():
+        raise UserError(f"{model} has no {ADAPTER_WEIGHTS}")
+    return folder
 
 
-def _base_of(model: str | Path, revision: str | None) -> tuple[str, str | None]:
-    if not is_adapter(model):
+def base_of(model: str | Path, revision: str | None) -> tuple[str, str | None]:
+    """The name and revision of an adapter's base model. Any other model is its own base."""
+    if (folder := adapter_folder(model, revision)) is None:
         return str(model), revision
-    adapter = read_json(Path(model, ADAPTER_CONFIG))
+    adapter = read_json(folder / ADAPTER_CONFIG)
     return adapter["base_model_name_or_path"], adapter.get("revision")
+
+
+@cache
+def _download_adapter(name: str, revision: str | None) -> Path | None:
+    """None if the Hub has no adapter of this name. If it is out of reach, loading the model says so."""
+    try:
+        hf_hub_download(name, ADAPTER_CONFIG, revision=revision)
+    except (OSError, ValueError, EntryNotFoundError):
+        return None
+    with _loading(name):
+        files = ["*.json", "*.jinja", "*.txt", "*.model", ADAPTER_WEIGHTS]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files, ignore_patterns="*/*"))
 
 
 @contextmanager
@@ -120,13 +169,12 @@ def _loading(model: str | Path) -> Iterator[None]:
 @without_progress_bars()
 def merge_adapter(adapter: Path, folder: Path) -> None:
     """Save a LoRA checkpoint as an ordinary one, which loads without PEFT or its base model."""
-    if not is_adapter(adapter):
+    if (source := adapter_folder(adapter)) is None:
         raise UserError(f"{adapter} is not a LoRA checkpoint: it has no {ADAPTER_CONFIG}")
     refuse_existing(folder)
     with atomic_output(folder) as draft:
         load_family(adapter).processor.save_pretrained(draft)
-        # In half precision, the base weights would round away much of a small update.
         load_weights(adapter, "float32").save_pretrained(draft)
         for name in (INFO_NAME, LOG_NAME):
-            if (adapter / name).is_file():
-                shutil.copy(adapter / name, draft)
+            if (source / name).is_file():
+                shutil.copy(source / name, draft)

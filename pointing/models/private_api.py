@@ -14,7 +14,7 @@ from transformers.masking_utils import sdpa_mask
 from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
 from transformers.models.molmo2.image_processing_molmo2 import compute_crop_geometry
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
-from transformers.vision_utils import get_vision_position_ids
+from transformers.vision_utils import get_vision_position_ids, get_vision_window_index
 
 __all__ = [
     "attention_implementation",
@@ -23,6 +23,7 @@ __all__ = [
     "drop_weight_conversions",
     "get_optimal_tiled_canvas",
     "get_vision_position_ids",
+    "get_vision_window_index",
     "local_shard",
     "release_parameter",
     "sdpa_attention_forward",

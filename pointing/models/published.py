@@ -1,4 +1,4 @@
-"""The shapes of published checkpoints, so that a run can be sized before anything is downloaded."""
+"""The shapes of published checkpoints, for sizing a run or a benchmark without a network."""
 
 from typing import Any
 

@@ -1,8 +1,7 @@
 """Qwen2-VL: one picture at about its own size, a token for each 2x2 patches, and three-axis rotary positions."""
 
-import itertools
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +15,9 @@ from pointing.example import Size
 from pointing.models.attention import BLOCK_ATTENTION, Blocks
 from pointing.models.family import Family, grid_boxes
 from pointing.models.private_api import get_vision_position_ids, smart_resize
+
+DEFAULT_IMAGE_TOKENS = 1280
+"""The upper end of the range that Qwen recommends. Its processors allow 16,384."""
 
 
 class Qwen2VL(Family):
@@ -38,6 +40,11 @@ class Qwen2VL(Family):
         # Small images are enlarged to the lower limit and rounded up, which must stay under the upper one.
         size.shortest_edge = min(size.shortest_edge, max_pixels // 4)
         size.longest_edge = max_pixels
+
+    def use_default_budget(self, trained_pixels: int) -> None:
+        budget = DEFAULT_IMAGE_TOKENS * self.token_pixels**2
+        if trained_pixels <= budget < self.processor.image_processor.size.longest_edge:
+            self.limit_pixels(budget)
 
     def resized(self, size: Size) -> Size:
         limits = self.processor.image_processor.size
@@ -73,20 +80,26 @@ class Qwen2VL(Family):
 
     def speed_up(self, model: Any) -> None:
         super().speed_up(model)
-        model.get_submodule(self.vision_path).patch_embed.proj.__class__ = PatchProjection
-        if self.batches_vision:
-            model.set_attn_implementation({"vision_config": BLOCK_ATTENTION})
+        projection = model.get_submodule(self.vision_path).patch_embed.proj
+        # An adapter that is not merged wraps the layer.
+        getattr(projection, "base_layer", projection).__class__ = PatchProjection
+        model.set_attn_implementation({"vision_config": BLOCK_ATTENTION})
+        for index, layer in enumerate(model.get_submodule(self.vision_path).blocks):
+            hook = partial(_attend_in_one_call, self.blocks_name(index))
+            layer.attn.register_forward_pre_hook(hook, with_kwargs=True)
+
+    def blocks_name(self, layer: int) -> str:
+        """The key of `fast_image_inputs` that says which patches attend to each other in a layer of the tower."""
+        return "vision_blocks"
 
     def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         inputs = self.image_inputs(images)
-        if not self.batches_vision:
-            return inputs
         grids = [tuple(grid) for grid in inputs["image_grid_thw"].tolist()]
         merge = self.processor.image_processor.merge_size
         return inputs | {
-            # Told that there is one long image, the tower calls attention once; the blocks keep the images apart.
+            # Given to save the tower from computing them on the device. `_attend_in_one_call` replaces them.
             "image_cu_seqlens": torch.tensor([0, len(inputs["pixel_values"])], dtype=torch.int32),
-            "vision_blocks": Blocks([(len(list(run)), grid[1] * grid[2]) for grid, run in itertools.groupby(grids)]),
+            "vision_blocks": Blocks.of(rows * columns for _, rows, columns in grids),
             "image_position_ids": torch.cat([_patch_positions(grid, merge) for grid in grids]),
         }
 
@@ -97,6 +110,14 @@ class Qwen2VL(Family):
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
         return BaseModelOutputWithPooling(pooler_output=[model.get_submodule(self.projector_paths[0])(features)])
+
+
+def _attend_in_one_call(name: str, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Tell a layer of the tower that there is one long image, so that it calls attention once; blocks keep the images
+    apart. The lengths are on the host, as the layer reads them as a list and would otherwise wait for the GPU."""
+    if (blocks := kwargs.get(name)) is None:
+        return None
+    return args, kwargs | {"vision_blocks": blocks, "cu_seqlens": torch.tensor([0, len(args[0])])}
 
 
 class PatchProjection(nn.Conv3d):

@@ -27,7 +27,7 @@ _CONTROL_TOKENS = [
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
 ]
 # No token marks where the answer starts: a model would measure its distance from it, and stop after ten points.
-_CHAT_TEMPLATE = (
+CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
     "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
@@ -71,7 +71,7 @@ def save_untrained_model(
         Qwen2VLImageProcessor(**_pixel_settings(images, size.patch_size * size.merge_size), **patches),
         tokenizer,
         Qwen2VLVideoProcessor(**patches),
-        chat_template=_CHAT_TEMPLATE,
+        chat_template=CHAT_TEMPLATE,
     ).save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

@@ -10,14 +10,28 @@ _WORDS = {word: value for value, word in enumerate(f"{_UNITS} seventeen eighteen
 _WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
 
 _FLAGS = re.IGNORECASE | re.ASCII
-_DIGITS = re.compile(r"(?<![\w.,-])([0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?![.,]?\w)", _FLAGS)
-_VERDICT = re.compile(r"\W*+(?:(yes|true)\b|(?:no|false)\b(?! [a-z]))", _FLAGS)
+_NUMBER = r"(?<![\w.,-])([0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?![.,]?\w)"
+_DIGITS = re.compile(_NUMBER, _FLAGS)
+_TOTAL = re.compile(
+    rf"\b(?:total|answer|count|altogether)\b(?: (?:number |count )?of [a-z -]{{1,40}}?| count| number)?"
+    rf"(?: of| is| are|,? there are)?[\s*:=\[]{{1,20}}(?:[0-9]{{1,9}}(?: \+ [0-9]{{1,9}}){{1,99}} = )?{_NUMBER}"
+    rf"|{_NUMBER}\**(?: [a-z-]{{1,20}}){{0,3}} (?:in total|in all|altogether)\b",
+    _FLAGS,
+)
+_REFERENCE = re.compile(
+    r"(?:\b(?:image|picture|photo|figure|fig\.|frame|slide|row|column|step|item|option) ?#?|#)[0-9]{1,9}\b", _FLAGS
+)
+_LIST_MARKER = re.compile(r"(?<![^\s*])([0-9]{1,4})[.)](?= +[^\s0-9]|\*)", _FLAGS)
+# `No cells` is a count, and `No there isn't` is a verdict.
+_CLAUSE = "there|it|i|this|that|they|these|the|not|no|none|nothing|because|but"
+_VERDICT = re.compile(rf"\W*+(?:(yes|true)\b|false\b|no\b(?! (?!(?:{_CLAUSE})\b)[a-z]))", _FLAGS)
 _WORD = re.compile(rf"\b({'|'.join(_WORDS)}|none|no)(?:[ -]({'|'.join(_UNITS.split()[1:10])}))?\b", _FLAGS)
 _LARGE = re.compile(r"\b(?:dozen|hundred|thousand|million)", _FLAGS)
 
 
 class Plain(TraceFormat):
-    """The answer is the first whole number in digits, or else a leading yes or no, or else a number word up to 99."""
+    """The answer is the last stated total, or else the first whole number in digits, or else a leading yes or no, or
+    else a number word up to 99. Numbers that name something, as in `Image 1` or a numbered list, are passed over."""
 
     frame = None
     prompt = "How many {label} are there? Answer with a number."
@@ -30,6 +44,9 @@ class Plain(TraceFormat):
         return str(trace.answer).zfill(self._digits)
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
+        text = _without_names(text)
+        if totals := _TOTAL.findall(text):
+            return Trace((), int("".join(totals[-1]).replace(",", "")))
         if digits := _DIGITS.search(text):
             return Trace((), int(digits[1].replace(",", "")))
         if verdict := _VERDICT.match(text):
@@ -39,7 +56,23 @@ class Plain(TraceFormat):
         return Trace((), sum(_WORDS.get(word.lower(), 0) for word in words.groups() if word))
 
 
-_FINAL = re.compile(r"final\\?[_ ]answer[\s*:<\[]{1,20}([0-9]{1,9})(?![.,]?[0-9])", re.IGNORECASE | re.ASCII)
+def _without_names(text: str) -> str:
+    """The text without references and, if it holds a list that is numbered from 1, without the list's markers."""
+    text = _REFERENCE.sub(" ", text)
+    next_marker = 1
+
+    def drop(marker: re.Match[str]) -> str:
+        nonlocal next_marker
+        if int(marker[1]) != next_marker:
+            return marker[0]
+        next_marker += 1
+        return ""
+
+    unnumbered = _LIST_MARKER.sub(drop, text)
+    return unnumbered if next_marker > 2 else text
+
+
+_FINAL = re.compile(r"final\\?[_ ]answer[\s*:<\[]{1,20}(?:([0-9]{1,9})(?![.,]?[0-9])|(true|yes|false|no)\b)", _FLAGS)
 
 
 class Verified(TraceFormat):
@@ -58,5 +91,7 @@ class Verified(TraceFormat):
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
         """Use the last marker, because a model may correct itself."""
-        answers = _FINAL.findall(text)
-        return Trace((), int(answers[-1])) if answers else None
+        if not (answers := _FINAL.findall(text)):
+            return None
+        count, verdict = answers[-1]
+        return Trace((), int(count) if count else verdict.lower() in ("true", "yes"))

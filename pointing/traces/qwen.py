@@ -1,11 +1,13 @@
 """Qwen's points: `[{"point_2d": [123, 456], "label": "cats"}]`. Words or a code fence around the JSON are ignored.
 
-Qwen2.5-VL writes pixels of the resized image, and Qwen3-VL thousandths.
+Qwen2.5-VL writes pixels of the resized image, and Qwen3-VL thousandths. Their XML form is read too:
+`<points x1="123" y1="456" alt="cats">cats</points>`.
 """
 
 import json
 import re
 from typing import Any
+from xml.sax.saxutils import unescape
 
 from pointing.traces.format import Frame, Point, Trace
 from pointing.traces.native import NativePoints
@@ -14,6 +16,11 @@ _KEY = "point_2d"
 _START = re.compile(r"(?P<list>\[\s*+)(?=[{\]])|(?=\{)")
 _AFTER_ENTRY = re.compile(r"\s*+(?:,\s*+|(?=\]))")
 _NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]++)?")
+_TAG_START = re.compile(r"<points?\s")
+_XML_POINT = re.compile(rf'x([0-9]{{0,9}})="({_NUMBER.pattern})"\s++y\1="({_NUMBER.pattern})"')
+_TAG = re.compile(
+    r'<points?(?P<points>(?:\s++x[0-9]{0,9}="[^"]*+"\s++y[0-9]{0,9}="[^"]*+")++)(?:\s++alt="(?P<label>[^"]*+)")?\s*+/?>'
+)
 # Numbers stay text: converting a very long integer is slow, and the models quote their numbers at times anyway.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
@@ -31,6 +38,8 @@ class QwenPoints(NativePoints):
         return json.dumps([{_KEY: place, "label": label} for place in places], ensure_ascii=False)
 
     def parse_points(self, text: str, across: float, down: float) -> Trace | None:
+        if _KEY not in text and _TAG_START.search(text):
+            return _parse_xml(text, across, down)
         try:
             entries = _entries(text)
             points = tuple(_point(entry, span, across, down) for entry, span in entries)
@@ -38,6 +47,20 @@ class QwenPoints(NativePoints):
             return None
         label = entries[0][0].get("label") if entries else None
         return Trace(points, len(points), label) if isinstance(label, str) else Trace(points, len(points))
+
+
+def _parse_xml(text: str, across: float, down: float) -> Trace | None:
+    """The points of every tag, or None if any tag is incomplete or has a coordinate that is not a number."""
+    points, label = [], None
+    for start in _TAG_START.finditer(text):
+        if (tag := _TAG.match(text, start.start())) is None:
+            return None
+        pairs = list(_XML_POINT.finditer(text, *tag.span("points")))
+        if 4 * len(pairs) != tag["points"].count('"'):
+            return None
+        points += [Point(float(pair[2]) / across, float(pair[3]) / down, span=pair.span()) for pair in pairs]
+        label = label or tag["label"]
+    return Trace(tuple(points), len(points), unescape(label)) if label else Trace(tuple(points), len(points))
 
 
 def _entries(text: str) -> list[tuple[Any, tuple[int, int]]]:

@@ -10,12 +10,13 @@ from trl import ModelConfig, SFTConfig
 
 from pointing import distributed
 from pointing.config.run import RunConfig
+from pointing.devices import best_device, supports_bf16
 from pointing.errors import UserError
-from pointing.models.private_api import cpu_has_bf16, use_one_gpu
+from pointing.models.private_api import use_one_gpu
 
 
 def training_device(config: RunConfig) -> torch.device:
-    best = distributed.best_device()
+    best = best_device()
     # A model trained from scratch is sized for a CPU, and only CUDA runs it faster.
     stays_on_cpu = best.type != "cuda" and not config.model_name_or_path
     return torch.device("cpu") if config.use_cpu or stays_on_cpu else best
@@ -28,11 +29,9 @@ def uses_bf16(config: RunConfig) -> bool:
     return not config.fp16 and supports_bf16(training_device(config))
 
 
-def supports_bf16(device: torch.device) -> bool:
-    """Whether the device computes in bfloat16 natively. Emulation is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and cpu_has_bf16()
+def precision(config: RunConfig) -> str:
+    """The dtype that training computes in."""
+    return "bfloat16" if uses_bf16(config) else "float16" if config.fp16 else config.dtype or "auto"
 
 
 def deepspeed_settings(config: RunConfig) -> dict[str, Any] | None:
@@ -60,6 +59,8 @@ def build_sft_config(config: RunConfig, **overrides: Any) -> Any:
         "remove_unused_columns": False,
         "dataset_kwargs": {"skip_prepare_dataset": True},
         "max_length": None,
+        # It waits for the GPU after every batch, and `CheckpointCallback` stops a run whose loss is not finite.
+        "logging_nan_inf_filter": False,
         # `CheckpointCallback` deletes old checkpoints, and only once the new one is complete.
         "save_total_limit": None,
         # `Validator` keeps the best weights. The trainer's own reloading skips those that were renamed on saving.

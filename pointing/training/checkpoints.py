@@ -77,18 +77,22 @@ class CheckpointCallback(TrainerCallback):
         self.interrupted = False
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
-        self.interrupted, diverged = distributed.on_any_rank(self._sigterm.is_set(), self._trainer.diverged)
+        [self.interrupted] = distributed.on_any_rank(self._sigterm.is_set())
         if self.interrupted:
             control.should_save = control.should_training_stop = True
             # Saving is urgent. A validation that is due now runs when training resumes.
             control.should_evaluate = False
-        if not diverged and (control.should_save or control.should_evaluate or control.should_training_stop):
-            shards = map(local_shard, model.parameters())
-            [diverged] = distributed.on_any_rank(not all(torch.isfinite(shard).all() for shard in shards))
+        uses_weights = control.should_save or control.should_evaluate or control.should_training_stop
+        # Reading the loss makes the host wait for a GPU, so there it is read only when something else does too.
+        if not (uses_weights or control.should_log or args.device.type == "cpu"):
+            return
+        shards = map(local_shard, model.parameters()) if uses_weights else ()
+        is_finite = not self._trainer.has_diverged() and all(torch.isfinite(shard).all() for shard in shards)
+        [diverged] = distributed.on_any_rank(not is_finite)
         if diverged:
             kept = complete_checkpoints(Path(args.output_dir))
             raise UserError(
-                f"the loss or the weights stopped being finite at step {state.global_step}; try a lower learning rate. "
+                f"the loss or the weights stopped being finite by step {state.global_step}; try a lower learning rate. "
                 + (f"The last good checkpoint is {kept[-1]}" if kept else "No checkpoint had been saved yet")
             )
 

@@ -13,11 +13,11 @@ from pointing import distributed
 from pointing.atomic import remove, write_json
 from pointing.config.run import RunConfig
 from pointing.console import note
-from pointing.models.loading import load_weights, without_progress_bars
+from pointing.models.loading import adapter_folder, base_of, load_weights, without_progress_bars
 from pointing.models.private_api import drop_weight_conversions
 from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo
 from pointing.training import zero
-from pointing.training.arguments import build_sft_config, in_steps, uses_bf16
+from pointing.training.arguments import build_sft_config, in_steps, precision
 from pointing.training.checkpoints import (
     TRAINING_ARGUMENTS,
     CheckpointCallback,
@@ -35,7 +35,7 @@ from pointing.training.preparation import PreparedData
 from pointing.training.signals import SIGTERM_EXIT_CODE, catch_sigterm
 from pointing.training.trainer import PointingTrainer, ProgressBar
 from pointing.training.validation import Validator, validation_interval
-from pointing.training.weights import freeze_parts, frozen_parts, lora_config
+from pointing.training.weights import continued_lora_config, freeze_parts, frozen_parts, lora_config
 
 
 @without_progress_bars()
@@ -93,17 +93,31 @@ def build_trainer(
     # For Qwen2-VL that is nearly all of them. Adapters and DeepSpeed's state are restored properly.
     loads_resumed_weights = resume and not config.use_peft and args.deepspeed_plugin is None
     weights = resume if resume and loads_resumed_weights else start or prepared.initial_model(mode)
-    model = load_weights(weights, config.dtype or "auto", config.model_revision, config.attn_implementation)
+    adapter = adapter_folder(weights, config.model_revision) if config.use_peft else None
+    weights, revision = base_of(weights, config.model_revision) if adapter else (weights, config.model_revision)
+    model = load_weights(
+        weights,
+        config.dtype or "auto",
+        revision,
+        config.attn_implementation,
+        use_kernels=config.use_kernels,
+        always_merge=True,
+    )
     if zero.stage(args) == 3:
         drop_weight_conversions(model)
     freeze_parts(model, family, frozen_parts(config, family))
     if compiles and config.packs:
         compile_layers(model, family)
-    collator = _build_collator(prepared, prepared.training_set(mode), model, args, order)
-    peft_config = lora_config(model, type(family), config)
-    return PointingTrainer(
+    # The tower's features cannot be cached before an adapter that may change them is loaded.
+    collator = _build_collator(prepared, prepared.training_set(mode), model, args, order, may_cache=not adapter)
+    peft_config = continued_lora_config(adapter, config) if adapter else lora_config(model, type(family), config)
+    trainer = PointingTrainer(
         model, args, collator, order, config.part_learning_rates, config.muon, validator, peft_config=peft_config
     )
+    if adapter:
+        trainer.model.load_adapter(str(adapter), trainer.model.active_adapter, is_trainable=True)
+        freeze_parts(trainer.model, family, config.freeze)
+    return trainer
 
 
 def _step_settings(config: RunConfig, schedule: Schedule, validates: bool) -> dict[str, Any]:
@@ -122,7 +136,7 @@ def _step_settings(config: RunConfig, schedule: Schedule, validates: bool) -> di
 
 
 def _build_collator(
-    prepared: PreparedData, examples: TrainingSet, model: Any, args: Any, order: np.ndarray
+    prepared: PreparedData, examples: TrainingSet, model: Any, args: Any, order: np.ndarray, may_cache: bool
 ) -> Collator:
     config, family = prepared.config, prepared.chat.family
     always_an_image = bool(family.vision_path) and (args.deepspeed_plugin is not None or args.world_size > 1)
@@ -130,7 +144,7 @@ def _build_collator(
         return StockCollator(examples, always_an_image)
     # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.
     tower_is_fixed = "vision" in frozen_parts(config, family) and family.caches_tower and zero.stage(args) < 3
-    if not tower_is_fixed or examples.conversations.augmentation.is_active:
+    if not (may_cache and tower_is_fixed) or examples.conversations.augmentation.is_active:
         return PackedCollator(examples, always_an_image)
     indices = order[order < len(examples.image_keys)]
     indices = indices[examples.image_keys[indices] != BLANK_KEY]
@@ -192,7 +206,7 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
         frame=style.format.frame,
         prompt=style.prompt,
         max_pixels=config.max_pixels,
-        dtype="bfloat16" if uses_bf16(config) else "float16" if config.fp16 else config.dtype or "auto",
+        dtype=precision(config),
         batch_size=config.per_device_eval_batch_size,
         max_new_tokens=config.max_new_tokens or budget,
         seed=config.seed,

@@ -96,7 +96,9 @@ class PreparedData:
             self._source(self.split.name),
             self._source(TEXT_SPLIT) if TEXT_SPLIT in dataset.splits else None,
             config.seed,
-            AuxiliarySignals(config.counting_on, config.count_to, config.fillers, config.window),
+            AuxiliarySignals(
+                config.counting_on, config.count_to, config.fillers, config.window, config.image_token_dropout
+            ),
             augmentation,
             config.point_order,
             family=None,

@@ -198,11 +198,14 @@ def _asks_for_tiny(given: Values, folder: Path) -> bool:
     return "format_version" in saved and (saved.get("architecture") or {}).get("family") != "compact"
 
 
+def conflicts_with_muon(values: Values) -> bool:
+    deepspeed = values.get("deepspeed") or os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
+    return bool(deepspeed or values.get("fp16") or not values.get("optim", "adamw_torch").startswith("adamw_torch"))
+
+
 def _with_usable_optimizer(values: Values, given: Values) -> Values:
     """A preset's Muon gives way to settings that it cannot go with. If the user asked for it, they are an error."""
-    deepspeed = values.get("deepspeed") or os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
-    conflicts = deepspeed or values.get("fp16") or not values.get("optim", "adamw_torch").startswith("adamw_torch")
-    if values.get("muon") and "muon" not in given and conflicts:
+    if values.get("muon") and "muon" not in given and conflicts_with_muon(values):
         note("Muon is off, because it cannot go with DeepSpeed, fp16 or another --optim; the model may need more steps")
         return values | {"muon": False}
     return values

@@ -17,6 +17,7 @@ from pointing.config.run import RunConfig, SceneRunConfig
 from pointing.console import hide_known_warnings, note, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
+from pointing.devices import announce_device
 from pointing.errors import UserError
 from pointing.inference.calibration import calibrate
 from pointing.inference.evaluation import evaluate_models
@@ -27,7 +28,7 @@ from pointing.models.published import published_config
 from pointing.runs.checkpoint import resolve_checkpoint
 from pointing.runs.folder import TEXT_PHASE, Run, lock_run_folder
 from pointing.scoring.baseline import Baselines
-from pointing.training.arguments import build_sft_config, deepspeed_settings, training_device
+from pointing.training.arguments import build_sft_config, deepspeed_settings, precision, training_device
 from pointing.training.checkpoints import remove_resume_state
 from pointing.training.data.assembly import WriteDataset, assemble_dataset, with_crops_if_crowded, with_dataset_prompts
 from pointing.training.data.schedule import Schedule
@@ -37,7 +38,7 @@ from pointing.training.fit import fit
 from pointing.training.memory import MemoryEstimate, insufficient_memory_message
 from pointing.training.parallel import training_in_background, trains_in_parallel
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
-from pointing.training.presets import resolve_config
+from pointing.training.presets import conflicts_with_muon, resolve_config
 from pointing.training.validation import evaluation_splits, selection_metric
 
 Folder = str | os.PathLike[str]
@@ -174,6 +175,7 @@ class TrainingRun:
             batch_size=config.per_device_eval_batch_size,
             fast_path=config.fast_path,
             tile=config.tile,
+            use_kernels=config.use_kernels,
         )
 
 
@@ -226,10 +228,10 @@ def _check_settings(config: RunConfig) -> None:
     selection_metric(config)
     finished = all((config.folder / mode).exists() for mode in config.modes)
     if (name := config.model_name_or_path) and not finished:
-        model_config = published_config(name) or load_config(resolve_checkpoint(name), config.model_revision)
-        if message := insufficient_memory_message(MemoryEstimate.of(config, model_config), device):
-            if not config.dry_run:
-                raise UserError(message)
+        estimate = MemoryEstimate.of(config, _model_config(name, config.model_revision))
+        if message := insufficient_memory_message(estimate, device):
+            if config.check_memory and not config.dry_run:
+                raise UserError(f"{message}. To try anyway, set --check_memory false")
             warn(message)
     if config.deepspeed and "LOCAL_RANK" not in os.environ and not config.dry_run:
         raise UserError(
@@ -240,17 +242,28 @@ def _check_settings(config: RunConfig) -> None:
             "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
         )
     args = build_sft_config(config, deepspeed=None, eval_strategy="no")
-    if config.muon and (deepspeed or config.fp16 or not args.optim.startswith("adamw_torch")):
+    if config.muon and conflicts_with_muon(config.to_values()):
         raise UserError("Muon cannot go with DeepSpeed, fp16 or another --optim; set --muon false")
     for tracker in args.report_to:
         if tracker not in (installed := get_available_reporting_integrations()):
             raise UserError(
                 f"report_to {tracker} is not an installed tracker; installed: {', '.join(installed) or 'none'}"
             )
+    announce_device(device, precision(config), "--use_cpu is set" if config.use_cpu else None)
     if device.type == "cuda" and distributed.world_size() == 1 and torch.cuda.device_count() > 1:
         note(f"using one of {torch.cuda.device_count()} GPUs; `accelerate launch` uses them all")
     # A launcher's own ZeRO-3 settings are now in force, and would shard the models that are built to prepare the run.
     unset_zero3_loading()
+
+
+def _model_config(name: str, revision: str | None) -> Any:
+    """The model's own config or, if it is out of reach, the published shapes of a model of that name."""
+    try:
+        return load_config(resolve_checkpoint(name), revision)
+    except UserError:
+        if Path(name).exists() or (published := published_config(name)) is None:
+            raise
+        return published
 
 
 def _check_against_data(config: RunConfig, split: TrainingSplit) -> None:

@@ -1,10 +1,12 @@
 """TRL's `SFTTrainer`, adapted to packed batches. Its loss is unchanged unless a batch has soft targets."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from trl import SFTTrainer
@@ -48,8 +50,9 @@ class PointingTrainer(SFTTrainer):
         self.family = collator.examples.chat.family
         self.learning_rates = learning_rates or {}
         self.muon = muon
-        self.diverged = False
-        """Whether this rank has seen a loss that is not finite."""
+        self._loss_sum: Any = 0.0
+        self._metric_sums: list[torch.Tensor] = []
+        self._tokens = 0
         if isinstance(collator, PackedCollator):
             self.family.speed_up(model)
             accept_packed_batches(model, self.family)
@@ -83,22 +86,51 @@ class PointingTrainer(SFTTrainer):
             self.optimizer_cls_and_kwargs = Muon if self.muon else kind, options | {"params": params}
         return super().create_optimizer(model)
 
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if "target_ids" not in inputs:
-            return super().compute_loss(model, inputs, *args, **kwargs)
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        has_soft_targets = "target_ids" in inputs
+        if not has_soft_targets and ("supervised" not in inputs or self.args.loss_type == "dft"):
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        loss = self._soft_loss(model, inputs) if has_soft_targets else self._packed_loss(model, inputs)
+        if num_items_in_batch is None:
+            return loss / (inputs["labels"] != IGNORED).sum().clamp(min=1)
+        # As in TRL: the count is of every rank's tokens, and gradients are then averaged over the ranks.
+        ranks = self.accelerator.num_processes if self.args.average_tokens_across_devices else 1
+        return loss * ranks / torch.as_tensor(num_items_in_batch).clamp(min=1)
+
+    def _soft_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
         # Soft targets come with a vocabulary of a few hundred tokens, whose logits are cheap to hold.
         arguments = {name: value for name, value in inputs.items() if name not in _TARGETS}
         log_probs = model(**arguments, use_cache=False).logits.float().log_softmax(-1)
-        loss = -(log_probs.gather(-1, inputs["target_ids"]) * inputs["target_weights"]).sum()
-        if (tokens := kwargs.get("num_items_in_batch")) is None:
-            return loss / (inputs["labels"] != IGNORED).sum()
-        # As in TRL: `tokens` counts those of every rank, and gradients are then averaged over the ranks.
-        return loss / tokens * (self.accelerator.num_processes if self.args.average_tokens_across_devices else 1)
+        return -(log_probs.gather(-1, inputs["target_ids"]) * inputs["target_weights"]).sum()
+
+    def _packed_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+        """TRL's loss and metrics. TRL reads the metrics after every batch, which makes the host wait for the GPU."""
+        outputs = model(**inputs, use_cache=False, fused_lm_head=True)
+        sums = outputs.label_mask.sum(), outputs.entropy.detach().sum(), outputs.is_top1.sum()
+        self._metric_sums.append(torch.stack(sums))
+        self._tokens += inputs["input_ids"].numel()
+        return -outputs.log_probs.sum()
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         loss = super().training_step(*args, **kwargs)
-        self.diverged |= not loss.isfinite().item()
+        self._loss_sum = self._loss_sum + loss
         return loss
+
+    def has_diverged(self) -> bool:
+        """Whether this rank has seen a loss that is not finite. On a GPU, this waits for the last step to end."""
+        return not math.isfinite(self._loss_sum)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if self._metric_sums and self.model.training:
+            sums = torch.stack(self._metric_sums).sum(0)
+            totals = self.accelerator.reduce(torch.cat([sums, sums.new_tensor([self._tokens])]))
+            supervised, entropy, correct, tokens = totals.tolist()
+            logs |= {"entropy": entropy / max(supervised, 1), "mean_token_accuracy": correct / max(supervised, 1)}
+            logs["num_tokens"] = tokens
+            self._metric_sums.clear()
+        super().log(logs, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         """Validate by generation, in place of computing a loss."""

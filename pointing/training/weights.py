@@ -1,15 +1,19 @@
 """Which weights train: all of them, all but some frozen parts, or LoRA adapters."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 from trl import get_peft_config
 
 from pointing.config.run import PARTS, Part, RunConfig
+from pointing.console import note
 from pointing.errors import UserError
 from pointing.models import Family
 from pointing.training.arguments import build_model_config
+
+_ADAPTER_SHAPE = {"lora_r": "r", "lora_alpha": "lora_alpha", "use_rslora": "use_rslora", "use_dora": "use_dora"}
 
 
 def frozen_parts(config: RunConfig, family: Family) -> list[Part]:
@@ -44,3 +48,19 @@ def lora_config(model: Any, family: type[Family], config: RunConfig) -> Any:
     if not targets:
         raise UserError(f"lora_target_modules {lora.target_modules} match no module outside the frozen parts")
     return dataclasses.replace(lora, target_modules=targets, revision=config.model_revision)
+
+
+def continued_lora_config(adapter: Path, config: RunConfig) -> Any:
+    """The settings of an adapter that training continues. A second adapter on top would be saved without the first."""
+    from peft import LoraConfig  # Slow to import.
+
+    lora, given = LoraConfig.from_pretrained(str(adapter)), config.to_values()
+    for setting, field in _ADAPTER_SHAPE.items():
+        if given.get(setting, getattr(lora, field)) != getattr(lora, field):
+            raise UserError(
+                f"training continues the adapter {config.model_name_or_path}, whose {setting} is "
+                f"{getattr(lora, field)}; to start a new adapter on top of it, run `pointing merge` first"
+            )
+    if given.keys() & {"lora_target_modules", "lora_modules_to_save"}:
+        note("the adapter is continued on the modules that it already has")
+    return dataclasses.replace(lora, inference_mode=False, lora_dropout=given.get("lora_dropout", lora.lora_dropout))

@@ -79,6 +79,24 @@ def test_the_demo_tests_both_modes_in_tiles_only_where_scenes_are_larger_than_in
     assert Pointer(tmp_path / "point", window=0).window is None
 
 
+def test_modes_that_train_at_the_same_time_learn_what_they_do_in_turn(tmp_path, capsys):
+    settings = {"config": "demo", "scenes": "{splits: {train: {counts: 2}, test: {counts: 2, per_count: 1}}}"}
+    settings |= {"max_steps": 3, "warmup_steps": 1, "logging_steps": 1, "max_new_tokens": 4, "bf16": False}
+    run_recipe(tmp_path / "in turn", parallel_modes=False, **settings)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        run_recipe(tmp_path / "at once", **settings)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    printed = capsys.readouterr().err.partition("training the direct model in a second process")[2]
+    assert "train point" in printed
+    assert "train direct" not in printed
+    for mode in ("point", "direct"):
+        assert losses(tmp_path / "at once" / mode) == pytest.approx(losses(tmp_path / "in turn" / mode), rel=1e-4)
+
+
 def test_tiles_smaller_than_whole_training_images_are_refused(tmp_path, capsys):
     assert "set --tile null" in refusal(capsys, run_recipe, tmp_path, **FEW, tile=42)
 

@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 
 import pytest
 
@@ -63,3 +64,27 @@ def test_a_model_that_never_learnt_is_labelled_so(tmp_path, capsys):
     assert "The direct model has not learnt the task" in report
     assert "the number of targets" in report
     assert {entry["task"] for entry in json.loads((tmp_path / "results.json").read_text())["results"]} == {"search"}
+
+
+def test_the_compact_models_image_tokens_learn_shape_colour_and_the_query(tmp_path):
+    task = load_task("search", {"base": "no-shortcut", "splits": {"train": {"counts": 1, "per_count": 100}}})
+    prepared = prepared_for(
+        tmp_path, generate_dataset(task, tmp_path / "data"), "point_search", config="compact", curriculum="null"
+    )
+    scene, piece = task.sample(0, "train", 0), prepared.chat.piece
+    color, shape = scene.query.split()
+    for mode in ("point", "direct"):
+        example = prepared.training_set(mode).get(0)
+        assert [piece(token) for token in example.ids[:2].tolist()] == [color, f" {shape}"]
+        labels = Counter(tuple(map(piece, tokens[2:])) for tokens in example.targets[3 : 3 + 36].tolist())
+        letters = Counter((f', "shape": "{item.shape}"', f', "color": "{item.color}"') for item in scene.objects)
+        assert labels == letters + Counter({(color, f" {shape}"): 36 - 12})
+
+
+@pytest.mark.parametrize(("scenes", "has_shortcut"), [("free", True), ("no-shortcut", False)])
+def test_only_the_papers_design_can_be_answered_without_reading_the_query(scenes, has_shortcut):
+    task = load_task("search", scenes)
+    examples = [task.sample(0, "train", index) for index in range(200)]
+    guesses = [any(item.label in task.trained for item in example.objects) for example in examples]
+    assert (guesses == [example.answer for example in examples]) == has_shortcut
+    assert not {example.query for example in examples} & set(task.unseen)

@@ -14,7 +14,7 @@ SQUARE = Canvas((1000, 1000))
 PIECES = [
     *("<points", ' coords="', ' alt="', '"', ">", "/>", "</points>", "<", "&lt;", "&", "There are none."),
     *("[", "]", "{", "}", '"point_2d"', '"label"', ": ", ", ", "```", "\\", "NaN", "1e999", "1", " 020", " ", "\n"),
-    *('<points coords="1 1 500 500">', '{"point_2d": [1, 2]}'),
+    *('<points coords="1 1 500 500">', '{"point_2d": [1, 2]}', ' x1="1" y1="2"'),
 ]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=12).map("".join)
 sizes = st.tuples(st.integers(1, 8000), st.integers(1, 8000))
@@ -145,3 +145,20 @@ def test_an_answer_that_is_not_the_number_of_points_is_refused(name, answer):
 def test_the_default_prompt_names_the_label(name):
     check_prompt(trace_format(name).prompt)
     assert "red cells" in fill_prompt(trace_format(name).prompt, "red cells")
+
+
+@pytest.mark.parametrize(
+    ("text", "points"),
+    [
+        ('```xml\n<points x1="10" y1="20" x2="30.5" y2="40" alt="figs">figs</points>\n```', [(20, 40), (61, 80)]),
+        ('<point x="10" y="20">a fig</point> and <points x1="1" y1="2"/>', [(20, 40), (2, 4)]),
+        ('<points x1="10" y1="20" x2="30" alt="figs">figs</points>', None),
+        ('<points x1="10" y2="20">figs</points>', None),
+        ('<points x1="10" y1="20" x2="left" y2="40">figs</points>', None),
+        ('<points x1="10" y1="20" x2="30" y2="4', None),
+    ],
+)
+def test_qwens_xml_points_are_read_whole_or_not_at_all(text, points):
+    trace = trace_format("qwen2.5-vl").parse(text, Canvas((200, 200), (100, 100)))
+    assert (trace and [(point.x, point.y) for point in trace.points]) == points
+    assert trace is None or trace.answer == len(points)

@@ -23,15 +23,29 @@ PLAIN, CANVAS = trace_format("plain"), Canvas((100, 100))
         ("Two hundred and five", None),
         ("Yes there is.", True),
         ("Yes, one.", True),
+        ("No there isn't.", False),
+        ("No it is not", False),
+        ("Image 1 shows 6 cells", 6),
+        ("Figure 2 has four pears.", 4),
+        ("1. a red cell\n2. a red cell\n3. a white cell\nTotal: 3", 3),
+        ("1) apple 2) pear 3) plum, so there are 3 fruits", 3),
+        ("**1.** left\n**2.** right\n\nThere are two.", 2),
+        ("1. apple\n2. pear", None),
+        ("3. They are all red.", 3),
+        ("Row 1: 4\nRow 2: 5\n**Total:** 4 + 5 = 9", 9),
+        ("I see 2 cats and 3 dogs, so 5 animals in total.", 5),
+        ("With 2 on the left, the total number of cells is 7.", 7),
         ("Someone often bones.", None),
     ],
 )
-def test_the_first_whole_number_or_a_leading_verdict_is_the_answer(text, answer):
+def test_a_total_the_first_whole_number_or_a_leading_verdict_is_the_answer(text, answer):
     trace = PLAIN.parse(text, CANVAS)
     assert repr(trace and trace.answer) == repr(answer)
 
 
+@pytest.mark.parametrize("name", ["plain", "padded", "verified"])
 @given(st.integers(0, 10**6) | st.booleans(), st.text())
-def test_what_is_rendered_is_read_back_and_nothing_raises(answer, noise):
-    PLAIN.parse(noise, CANVAS)
-    assert repr(PLAIN.parse(PLAIN.render(Trace((), answer), CANVAS), CANVAS).answer) == repr(answer)
+def test_what_is_rendered_is_read_back_and_nothing_raises(name, answer, noise):
+    style = trace_format(name)
+    style.parse(noise, CANVAS)
+    assert repr(style.parse(style.render(Trace((), answer), CANVAS), CANVAS).answer) == repr(answer)

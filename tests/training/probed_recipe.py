@@ -22,7 +22,8 @@ def reporting_release(trainer):
 
 
 def preempted_step(trainer, *args):
-    if str(trainer.state.global_step) == os.environ.get("STOP_AT") and os.environ["RANK"] == "1":
+    is_last_rank = int(os.environ["RANK"]) + 1 == int(os.environ["WORLD_SIZE"])
+    if str(trainer.state.global_step) == os.environ.get("STOP_AT") and is_last_rank:
         os.kill(os.getpid(), signal.SIGTERM)
     return training_step(trainer, *args)
 

@@ -103,7 +103,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(spoilt, settin
     before_each_step(monkeypatch, spoil)
     message = refusal(capsys, run_recipe, tmp_path, **settings)
     [kept] = checkpoints.complete_checkpoints(tmp_path / "checkpoints" / "point")
-    assert "finite at step 4" in message
+    assert "finite by step 4" in message
     assert message.endswith(str(kept))
     assert all(weight.isfinite().all() for weight in weights(kept).values())
     assert not (tmp_path / "point").exists()

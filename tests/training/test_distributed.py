@@ -1,11 +1,7 @@
 """Real DeepSpeed, through the real `accelerate launch`, on two loopback ranks."""
 
 import json
-import os
-import socket
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +9,8 @@ import torch
 from pointing import load_run
 from pointing.training.fit import build_trainer
 from pointing.training.presets import PRESETS
-from tests.samples import COMPACT, as_flags, draws, losses, prepared_for, read_lines, run_recipe, weights
+from tests.launching import launch
+from tests.samples import COMPACT, draws, losses, prepared_for, read_lines, run_recipe, weights
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
 
@@ -27,27 +24,6 @@ BARE_ZERO3 = {
     "gradient_clipping": "auto",
     "zero_optimization": {"stage": 3, "reduce_bucket_size": "auto"},
 }
-
-
-def launch(
-    folder, env=None, launcher=("accelerate.commands.launch", "--use_deepspeed", "--num_processes", "2"), **settings
-):
-    """Returns (engine, ZeRO stage, weights still held) for each rank and mode that finished."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = str(free.getsockname()[1])
-    address = ["--main_process_port", port] if "accelerate" in launcher[0] else ["--master-port", port]
-    words = [
-        *launcher,
-        *address,
-        Path(__file__).with_name("probed_recipe.py"),
-        *as_flags(output_dir=folder, use_cpu=True, **settings),
-    ]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""} | (env or {})
-    done = subprocess.run([sys.executable, "-m", *words], env=env, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stderr[-6000:]
-    return [tuple(json.loads(line[6:])) for line in done.stdout.splitlines() if line.startswith("PROBE ")]
 
 
 @pytest.fixture(scope="module")

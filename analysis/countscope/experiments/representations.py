@@ -127,7 +127,7 @@ def geometry(trials: Trials) -> Iterator[Record]:
     for part, states in parts.items():
         for depth in _GEOMETRY_DEPTHS:
             layer = round(depth * (len(states[0]) - 1))
-            vectors = torch.stack([sample_states[layer] for sample_states in states]).double()
+            vectors = torch.stack([sample_states[layer] for sample_states in states]).cpu().double()
             projection = PCA(2, svd_solver="full").fit_transform(vectors.mean(0).numpy())
             yield {
                 "part": part,

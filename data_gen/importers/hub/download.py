@@ -44,20 +44,29 @@ def default_cache() -> Path:
     return cached_assets_path("pointing", namespace="images", subfolder="sha256")
 
 
+def changed_copy(file: Path) -> Path:
+    """Where an image is kept that was downloaded for `file`, but has another hash."""
+    return file.with_suffix(".changed")
+
+
 def download_images(
-    urls: Mapping[str, Sequence[str]], cache: Path, workers: int, allow_private: bool
+    urls: Mapping[str, Sequence[str]], cache: Path, workers: int, allow_private: bool, keep_changed: bool = False
 ) -> dict[str, str]:
-    """Download each image to `cache / sha256`, given its URLs by hash. Return the reason for each failure, by hash."""
+    """Download each image to `cache / sha256`, given its URLs by hash. Return the reason for each failure, by hash.
+
+    With `keep_changed`, an image with another hash is no failure, and is stored as its `changed_copy`.
+    """
     if not cache.is_dir():
         raise UserError(f"{cache} is not a folder, so it cannot hold the downloads")
-    missing = [sha256 for sha256 in progress(urls, "check downloads", unit="images") if not _is_cached(cache / sha256)]
+    tracked = progress(urls, "check downloads", unit="images")
+    missing = [sha256 for sha256 in tracked if not _is_cached(cache / sha256, keep_changed)]
     note(f"{len(urls) - len(missing)} of {len(urls)} images are already in {cache}")
     if not missing:
         return {}
     # The portal runs an event loop in its own thread, so this also works inside a running loop, as in a notebook.
     with start_blocking_portal() as portal:
         failures = portal.call(
-            _download_all, {sha256: urls[sha256] for sha256 in missing}, cache, workers, allow_private
+            _download_all, {sha256: urls[sha256] for sha256 in missing}, cache, workers, allow_private, keep_changed
         )
     return {sha256: failures[sha256] for sha256 in missing if sha256 in failures}
 
@@ -83,12 +92,16 @@ def _public_socket(target: Any) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-def _is_cached(file: Path) -> bool:
+def has_its_hash(file: Path) -> bool:
     return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == file.name
 
 
+def _is_cached(file: Path, keep_changed: bool) -> bool:
+    return has_its_hash(file) or (keep_changed and changed_copy(file).is_file())
+
+
 async def _download_all(
-    urls: Mapping[str, Sequence[str]], cache: Path, workers: int, allow_private: bool
+    urls: Mapping[str, Sequence[str]], cache: Path, workers: int, allow_private: bool, keep_changed: bool
 ) -> dict[str, str]:
     failures: dict[str, str] = {}
     queue = iter(urls.items())
@@ -101,7 +114,7 @@ async def _download_all(
 
     async def worker() -> None:
         for sha256, image_urls in queue:
-            if reason := await _download(session, image_urls, cache / sha256):
+            if reason := await _download(session, image_urls, cache / sha256, keep_changed):
                 failures[sha256] = reason
             bar.update()
 
@@ -116,26 +129,47 @@ async def _download_all(
     return failures
 
 
-async def _download(session: aiohttp.ClientSession, image_urls: Sequence[str], file: Path) -> str | None:
+async def _download(
+    session: aiohttp.ClientSession, image_urls: Sequence[str], file: Path, keep_changed: bool
+) -> str | None:
     """Try each URL, with retries. Return None on success, or else the reason that the first URL failed."""
     reasons: dict[str, str] = {}
+    changed = None
     for url in image_urls[:MAX_URLS_PER_IMAGE]:
-        for attempt in range(1, MAX_ATTEMPTS + 1):
-            try:
-                data = await _fetch(session, url, file.name)
-            except _DownloadError as error:
-                reasons[url] = error.reason
-                if error.retry_after is None or attempt == MAX_ATTEMPTS:
-                    break
-                await asyncio.sleep(min(max(error.retry_after, RETRY_DELAY_SECONDS * attempt), MAX_RETRY_DELAY_SECONDS))
-            else:
-                with atomic_output(file) as temporary_file:
-                    temporary_file.write_bytes(data)
-                return None
-    return reasons[image_urls[0]]
+        try:
+            data = await _fetch_with_retries(session, url)
+        except _DownloadError as error:
+            reasons[url] = error.reason
+            continue
+        if hashlib.sha256(data).hexdigest() == file.name:
+            _store(file, data)
+            return None
+        is_page = data[:200].lstrip().startswith(b"<")
+        reasons[url] = "a web page, not the image" if is_page else "wrong hash"
+        changed = changed or (None if is_page else data)
+    if not (keep_changed and changed):
+        return reasons[image_urls[0]]
+    _store(changed_copy(file), changed)
+    return None
 
 
-async def _fetch(session: aiohttp.ClientSession, url: str, sha256: str) -> bytearray:
+def _store(file: Path, data: bytearray) -> None:
+    with atomic_output(file) as temporary_file:
+        temporary_file.write_bytes(data)
+
+
+async def _fetch_with_retries(session: aiohttp.ClientSession, url: str) -> bytearray:
+    for attempt in range(1, MAX_ATTEMPTS):
+        try:
+            return await _fetch(session, url)
+        except _DownloadError as error:
+            if error.retry_after is None:
+                raise
+            await asyncio.sleep(min(max(error.retry_after, RETRY_DELAY_SECONDS * attempt), MAX_RETRY_DELAY_SECONDS))
+    return await _fetch(session, url)
+
+
+async def _fetch(session: aiohttp.ClientSession, url: str) -> bytearray:
     if not url.strip().lower().startswith(("http://", "https://")):
         raise _DownloadError("not an http or https address")
     try:
@@ -155,8 +189,6 @@ async def _fetch(session: aiohttp.ClientSession, url: str, sha256: str) -> bytea
         if _PRIVATE_ADDRESS_REASON in str(error.__cause__):
             raise _DownloadError(_PRIVATE_ADDRESS_REASON) from None
         raise _DownloadError("the connection failed", retry_after=0) from None
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise _DownloadError("a web page, not the image" if data[:200].lstrip().startswith(b"<") else "wrong hash")
     return data
 
 

@@ -2,10 +2,14 @@
 
 PixMo-Count stores `{x: [...], y: [...]}` in pixels, and has no points in its held-out splits. PixMo-Points stores
 `[{x, y}, ...]` on a scale of 0 to 100. Both refer to the image after EXIF rotation.
+
+As in Ai2's own loaders, the hash is enforced only for PixMo-Points, and a point off the image is moved to its edge.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +29,7 @@ from data_gen.importers.hub.public_sets import (
 )
 from data_gen.importers.labels import normalize_label
 from data_gen.importers.source import ImportSource
-from pointing.console import progress
+from pointing.console import progress, warn
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject, Size
 from pointing.images import portable_image, read_image_file
@@ -73,7 +77,7 @@ def read(source: ImportSource, *, percent: bool) -> dict[str, Iterator[Example]]
             if url not in urls.setdefault(sha256, []):
                 urls[sha256].append(url)
     cache = source.images or default_cache()
-    failures = download_images(urls, cache, source.workers, source.allow_private)
+    failures = download_images(urls, cache, source.workers, source.allow_private, keep_changed=not percent)
     for sha256, reason in failures.items():
         source.skipped.add(f"images: {reason}", urls[sha256][0])
     return {
@@ -114,33 +118,41 @@ def _select_rows(files: list[Path], held_out: pa.Array, source: ImportSource) ->
 def _read_examples(
     prefix: str, tables: list[pa.Table], cache: Path, failures: dict[str, str], percent: bool, source: ImportSource
 ) -> Iterator[Example]:
+    from data_gen.importers.hub.download import changed_copy, has_its_hash  # aiohttp is slow to import.
+
     if not tables:
         return
     # Sorting by hash groups the rows of each image, so that it is decoded and stored only once.
     table = pa.concat_tables(tables, promote_options="permissive").sort_by(_HASH_COLUMN)
     rows = (row for batch in table.to_batches(1000) for row in batch.to_pylist())
     tracked_rows = progress(rows, prefix, total=len(table), unit="rows")
+    changed_images = 0
     for sha256, group in itertools.groupby(tracked_rows, lambda row: row[_HASH_COLUMN]):
         if sha256 in failures:
             source.skipped.add("rows: their image was lost", count=len(list(group)))
             continue
+        is_changed = not percent and not has_its_hash(cache / sha256)
+        file = changed_copy(cache / sha256) if is_changed else cache / sha256
         try:
-            data, size = portable_image(read_image_file(cache / sha256), cache / sha256)
+            data, size = portable_image(read_image_file(file), file)
         except UserError as error:
             source.skipped.add("rows: their image is unreadable, or over a limit", error, len(list(group)))
             continue
+        changed_images += is_changed
         for row in group:
             name, label = f"{prefix}/{row['row']}", normalize_label(row["label"])
             try:
-                objects = _read_objects(row, label, size, percent, name)
+                objects = _read_objects(row, label, size, percent, name, is_changed)
             except InvalidImageError as error:
                 source.skipped.add(f"rows: {error.reason}", error)
             else:
                 yield Example(name, sha256, data, *size, "counting", label, row["count"], objects)
+    if changed_images:
+        warn(f"{changed_images} images of {prefix} no longer have their published hash, and are kept")
 
 
 def _read_objects(
-    row: dict[str, Any], label: str, size: Size, percent: bool, where: str
+    row: dict[str, Any], label: str, size: Size, percent: bool, where: str, is_changed: bool
 ) -> tuple[SceneObject, ...] | None:
     points, count = row.get("points"), row["count"]
     xs: list[Any]
@@ -153,9 +165,11 @@ def _read_objects(
         raise InvalidImageError(f"over the limit of {MAX_OBJECTS_PER_IMAGE:,} objects", where)
     if count and not xs and not ys:
         return None
-    if not count == len(xs) == len(ys) or None in xs + ys:
+    if not count == len(xs) == len(ys) or not all(value is not None and math.isfinite(value) for value in xs + ys):
         raise InvalidImageError("the count and the points disagree", where)
     x_scale, y_scale = (size[0] / 100, size[1] / 100) if percent else (1.0, 1.0)
-    return tuple(
-        clamp_to_image(SceneObject(x * x_scale, y * y_scale, label), size, where) for x, y in zip(xs, ys, strict=True)
-    )
+    objects = [SceneObject(x * x_scale, y * y_scale, label) for x, y in zip(xs, ys, strict=True)]
+    if is_changed:
+        # A point far off a changed image shows that it has another size now, so that all its points are wrong.
+        return tuple(clamp_to_image(item, size, where) for item in objects)
+    return tuple(replace(item, x=min(max(item.x, 0.0), size[0]), y=min(max(item.y, 0.0), size[1])) for item in objects)

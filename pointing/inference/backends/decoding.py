@@ -11,12 +11,15 @@ import numpy as np
 import torch
 from PIL import Image
 
+from pointing.console import warn
+from pointing.devices import is_out_of_memory
+from pointing.errors import UserError
 from pointing.inference.backends import Alternatives, Completion, KeepFrom, Request
 from pointing.inference.backends.kv_cache import KVCachePool, PrefillCache
 from pointing.models.chat import Chat, pad_sequences
 from pointing.models.family import Family
 
-_MAX_PIXELS_AT_ONCE = 40_000_000
+_MAX_PIXELS_AT_ONCE, _MAX_TOKENS_AT_ONCE = 40_000_000, 20_000
 _ALTERNATIVES, _MIN_PROBABILITY = 7, 0.005
 
 Choices = list[tuple[int, float]]
@@ -106,57 +109,102 @@ def top_tokens(logits: torch.Tensor) -> list[Choices]:
     return [list(zip(tokens[:count], row_probabilities, strict=False)) for tokens, row_probabilities, count in rows]
 
 
-@torch.inference_mode()
-def decode(model: Any, rules: DecodingRules, requests: Iterable[Request], batch_size: int) -> Iterator[Completion]:
-    """Yield completions in the order in which they finish. The model must have been through `Family.speed_up`."""
-    decoder, head = rules.chat.family.decoder(model), model.get_output_embeddings()
-    numbered = enumerate(requests)
-    pool = KVCachePool(batch_size)
-    active: list[_Sequence] = []
-    waiting: deque[tuple[_Sequence, torch.Tensor]] = deque()
+class _ContinuousBatch:
+    """Prompts that wait for prefill, sequences that wait for a slot in the cache, and those that have one.
 
-    while True:
-        while len(active) < batch_size:
-            if not waiting:
-                waiting.extend(_prefill(model, rules, _next_prompts(numbered, batch_size)))
-            if not waiting:
-                break
-            row, states = waiting.popleft()
+    A step that runs out of memory leaves every request in one of the three, so it can be repeated after `shrink`.
+    """
+
+    def __init__(self, model: Any, rules: DecodingRules, requests: Iterable[Request], size: int) -> None:
+        self._model, self._rules, self._requests, self.size = model, rules, enumerate(requests), size
+        self._decoder, self._head = rules.chat.family.decoder(model), model.get_output_embeddings()
+        self._pool = KVCachePool(size)
+        self._prompts: list[tuple[int, Request]] = []
+        self._waiting: deque[tuple[_Sequence, torch.Tensor]] = deque()
+        self.active: list[_Sequence] = []
+        self.finished: deque[Generation] = deque()
+
+    def admit(self) -> None:
+        """Fill the free slots with new sequences."""
+        while len(self.active) < self.size and (self._waiting or self._prefill_next()):
+            row, states = self._waiting[0]
             if row.generation.is_done:
-                yield row.generation.completion()
+                self.finished.append(row.generation)
             else:
-                pool.fill(len(active), states)
-                active.append(row)
-        if not active:
-            return
+                self._pool.fill(len(self.active), states.to(self._model.device))
+                self.active.append(row)
+            self._waiting.popleft()
 
+    def step(self) -> None:
+        """Run one token of every active sequence, and free the slots of those that end."""
+        active, pool = self.active, self._pool
         mask = pool.next_step([row.length for row in active], [row.generation.index for row in active])
         tokens, positions = torch.tensor(
             [(row.generation.context[row.cached], row.first_position + row.cached) for row in active],
-            device=model.device,
+            device=self._model.device,
         ).T
-        hidden = decoder(
+        hidden = self._decoder(
             input_ids=tokens[:, None], position_ids=positions[:, None], attention_mask=mask, cache=pool, use_cache=True
         ).last_hidden_state
-        for row, choices in zip(active, top_tokens(head(hidden[:, 0])), strict=True):
+        for row, choices in zip(active, top_tokens(self._head(hidden[:, 0])), strict=True):
             row.advance(choices)
 
         for slot in reversed(range(len(active))):
             if (row := active[slot]).generation.is_done:
-                yield row.generation.completion()
+                self.finished.append(row.generation)
                 last = active.pop()
                 if last is not row:
                     pool.move(len(active), slot, last.length)
                     active[slot] = last
 
+    def shrink(self) -> bool:
+        """Halve the batch, with all keys and values moved to main memory. Returns False if it is already one."""
+        in_use = min(self.size, len(self.active) + len(self._waiting) + len(self._prompts))
+        if in_use <= 1:
+            return False
+        evicted = [(row, self._pool.read(slot, row.length)) for slot, row in enumerate(self.active)]
+        self._waiting = deque((row, states.cpu()) for row, states in [*evicted, *self._waiting])
+        self.size, self.active = in_use // 2, []
+        self._pool = KVCachePool(self.size)
+        return True
 
-def _next_prompts(requests: Iterator[tuple[int, Request]], max_requests: int) -> list[tuple[int, Request]]:
-    """Images are held at their full size until prefill, so a batch is limited in pixels too."""
-    batch, pixels = [], {}
+    def _prefill_next(self) -> bool:
+        self._prompts = self._prompts or _next_prompts(self._requests, self.size, self._rules.chat)
+        self._waiting.extend(_prefill(self._model, self._rules, self._prompts[: self.size]))
+        del self._prompts[: self.size]
+        return bool(self._waiting)
+
+
+@torch.inference_mode()
+def decode(
+    model: Any, rules: DecodingRules, requests: Iterable[Request], batch_size: int, retry_out_of_memory: bool = True
+) -> Iterator[Completion]:
+    """Yield completions in the order in which they finish. The model must have been through `Family.speed_up`."""
+    batch, has_work = _ContinuousBatch(model, rules, requests, batch_size), True
+    while has_work:
+        try:
+            batch.admit()
+            if has_work := bool(batch.active):
+                batch.step()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            if not (retry_out_of_memory and batch.shrink()):
+                advice = "--max-pixels or --max-new-tokens" if retry_out_of_memory else "--batch-size or --max-pixels"
+                raise UserError(f"{model.device} ran out of memory; lower {advice}") from None
+            warn(f"{model.device} ran out of memory, so the batch size is now {batch.size}")
+        while batch.finished:
+            yield batch.finished.popleft().completion()
+
+
+def _next_prompts(requests: Iterator[tuple[int, Request]], max_requests: int, chat: Chat) -> list[tuple[int, Request]]:
+    """A batch is also limited in tokens and, as images are held at their full size until prefill, in pixels."""
+    batch, pixels, longest = [], {}, 0
     for index, request in itertools.islice(requests, max_requests):
         batch.append((index, request))
         pixels[id(request.image)] = math.prod(request.size or (0,))
-        if sum(pixels.values()) > _MAX_PIXELS_AT_ONCE:
+        longest = max(longest, len(chat.prompt_ids(request.prompt, request.size)))
+        if sum(pixels.values()) > _MAX_PIXELS_AT_ONCE or longest * len(batch) > _MAX_TOKENS_AT_ONCE:
             break
     return batch
 

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, StoppingCriteria
 
-from pointing.distributed import best_device
-from pointing.errors import UserError
+from pointing.devices import announce_device, available_device
 from pointing.example import Size
 from pointing.inference.backends import Backend, Completion, KeepFrom, Request
 from pointing.inference.backends.decoding import DecodingRules, Generation, decode, stop_token_ids, top_tokens
@@ -30,6 +29,7 @@ class LocalBackend(Backend):
         batch_size: The number of sequences decoded together.
         max_pixels: Images are scaled down to at most this many pixels. By default, the processor's limit.
         fast_path: Whether to decode with continuous batching. If not, transformers' `generate` is used.
+        use_kernels: Whether transformers may download kernels from the Hub and run them.
     """
 
     def __init__(
@@ -42,17 +42,22 @@ class LocalBackend(Backend):
         batch_size: int,
         max_pixels: int | None,
         fast_path: bool,
+        use_kernels: bool,
     ) -> None:
         self.model, self.batch_size, self.max_pixels, self.fast_path = model, batch_size, max_pixels, fast_path
         self.chat = Chat(load_family(model, max_pixels))
-        self.device = _available_device(device)
+        self.device = available_device(device)
         self.dtype = dtype or ("float32" if self.device.type == "cpu" else accelerator_dtype)
-        self._requested_dtype = dtype
+        self._requested_dtype, self._use_kernels = dtype, use_kernels
+        self.retries_out_of_memory = True
+        """Whether a forward pass that runs out of memory is repeated with half of the batch."""
 
     @cached_property
     def network(self) -> Any:
         """The transformers model."""
-        network = load_weights(self.model, self.dtype, attention="sdpa").to(self.device).eval()
+        network = load_weights(self.model, self.dtype, attention="sdpa", use_kernels=self._use_kernels)
+        announce_device(self.device, str(network.dtype).removeprefix("torch."), "the CPU was asked for")
+        network = network.to(self.device).eval()
         if self.fast_path:
             self.chat.family.speed_up(network)
         return network
@@ -61,8 +66,9 @@ class LocalBackend(Backend):
         self, requests: Iterable[Request], max_new_tokens: int, keep_from: KeepFrom | None = None
     ) -> Iterator[Completion]:
         rules = DecodingRules(self.chat, stop_token_ids(self.network, self.chat), max_new_tokens, keep_from)
-        decoder = decode if self.fast_path else decode_with_generate
-        return decoder(self.network, rules, requests, self.batch_size)
+        if not self.fast_path:
+            return decode_with_generate(self.network, rules, requests, self.batch_size)
+        return decode(self.network, rules, requests, self.batch_size, self.retries_out_of_memory)
 
     def input_size(self, size: Size) -> Size | None:
         return self.chat.family.resized(size)
@@ -88,15 +94,6 @@ class LocalBackend(Backend):
         self.chat.family.limit_pixels(max_pixels)
         # `Chat` caches token ids, which depend on the image size.
         self.max_pixels, self.chat = max_pixels, Chat(self.chat.family)
-
-
-def _available_device(name: str | None) -> torch.device:
-    if name is None:
-        return best_device()
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise UserError(f"device {name!r} is not available here; try {best_device()}") from None
 
 
 class _Recorder(StoppingCriteria):

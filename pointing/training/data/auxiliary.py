@@ -26,6 +26,7 @@ class AuxiliarySignals:
     count_to: int | None
     fillers: float
     window: int
+    image_token_dropout: float
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,10 @@ from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.training_set import IGNORED, TokenizedExample, TrainingSet
 from pointing.training.signals import leave_sigterm_to_parent
 
-BLOCK_PADDING = 24
+BLOCK_PADDING = 48
 """The padding tokens that a block may hold. About as costly, on the smallest model, as one more attention call."""
+LENGTH_MULTIPLE = 32
+"""Tokens are padded to a multiple of this. In bfloat16, a CPU generates new kernels for each new matrix shape."""
 
 
 @dataclass
@@ -48,6 +50,9 @@ class StockCollator(Collator):
         if soft_targets := self.examples.soft_targets:
             targets = pad_sequences([example.targets.T for example in batch], IGNORED).permute(1, 2, 0)
             inputs |= {"labels": targets[..., 0], **soft_targets.inputs(targets.roll(-1, 1), inputs["input_ids"])}
+        for mask, example in zip(inputs["attention_mask"], batch, strict=True):
+            if example.dropped is not None:
+                mask[example.dropped] = 0
         return inputs
 
     def _conversation(self, example: TokenizedExample) -> dict[str, Any]:
@@ -74,25 +79,33 @@ class PackedCollator(Collator):
     def collate(self, batch: list[TokenizedExample]) -> dict[str, Any]:
         chat = self.examples.chat
         family = chat.family
-        batch = sorted(batch, key=lambda example: -len(example.ids))
-        # An example's last token is only ever predicted, never read.
-        ids = [example.ids[:-1] for example in batch]
-        positions = [family.positions(example.ids, example.size)[..., :-1] for example in batch]
+        batch = sorted(batch, key=lambda example: -len(example.read))
+        ids = [example.ids[example.read] for example in batch]
+        positions = [family.positions(example.ids, example.size)[..., example.read] for example in batch]
+        target_rows = [example.targets[example.read + 1].T for example in batch]
         blocks = plan_blocks([len(row) for row in ids]) if family.packs else [(len(ids), len(ids[0]))]
+        if family.packs and (spare := -sum(count * length for count, length in blocks) % LENGTH_MULTIPLE):
+            blocks.append((1, spare))
+            for rows in (ids, positions, target_rows):
+                rows.append(rows[0][..., :0])
         inputs: dict[str, Any] = {
             "input_ids": _lay_out(ids, blocks, chat.end_of_turn_id, family.packs),
             "position_ids": _lay_out(positions, blocks, 0, family.packs),
         }
-        # Padding follows an example's own tokens, so causal attention hides it with no mask.
+        # Padding follows an example's own tokens, so causal attention hides it and the mask can be all ones.
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
         inputs |= family.token_inputs(inputs["input_ids"])
         if family.packs:
             inputs["text_blocks"] = Blocks(blocks)
 
-        targets = _lay_out([example.targets[1:].T for example in batch], blocks, IGNORED, family.packs).flatten(1).T
-        inputs["supervised"] = (targets[:, 0] != IGNORED).nonzero()[:, 0]
+        targets = _lay_out(target_rows, blocks, IGNORED, family.packs).flatten(1).T
+        has_label = targets[:, 0] != IGNORED
+        spare = -int(has_label.sum()) % LENGTH_MULTIPLE
+        inputs["supervised"] = torch.cat([has_label.nonzero()[:, 0], (~has_label).nonzero()[:spare, 0]])
         targets = targets[None, inputs["supervised"]]
         inputs["labels"] = inputs["shift_labels"] = targets[..., 0]
+        if any(example.dropped is not None for example in batch):
+            inputs["kept_image_tokens"] = _kept_image_tokens(batch, family.image_token_id)
         if soft_targets := self.examples.soft_targets:
             inputs |= soft_targets.inputs(targets, inputs["input_ids"].flatten()[None, inputs["supervised"]])
 
@@ -102,6 +115,12 @@ class PackedCollator(Collator):
         elif loaders:
             inputs |= family.fast_image_inputs([load_image() for _, load_image in loaders])
         return inputs
+
+
+def _kept_image_tokens(batch: list[TokenizedExample], image_token_id: int) -> torch.Tensor:
+    """The indices, among all image tokens of the batch, of those that are not dropped."""
+    kept = [np.isin(np.flatnonzero(example.ids == image_token_id), example.read) for example in batch]
+    return torch.from_numpy(np.flatnonzero(np.concatenate(kept)))
 
 
 def plan_blocks(lengths: Sequence[int]) -> list[tuple[int, int]]:

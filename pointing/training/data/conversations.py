@@ -22,7 +22,7 @@ from pointing.transforms import Augmentation
 
 _PLACES_FROM = 1000
 # Each kind of draw has its own random stream, so that changing one setting leaves the other draws as they were.
-_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER, _WINDOW = range(1, 6)
+_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER, _WINDOW, _TOKEN_DROPOUT = range(1, 7)
 WINDOW_SHARE = 0.5
 """With a sliding window, the share of training traces that start from a given point."""
 
@@ -55,6 +55,8 @@ class Conversation:
     """Set if the numbering starts after an earlier count, which `trace` includes."""
     given_point: int | None = None
     """Set if a trace is to start at this one of its points, as it does after a sliding window has moved."""
+    token_dropout: np.ndarray | None = None
+    """For each image token, whether it is dropped if its cell is empty."""
 
     def render(self, style: PromptStyle) -> tuple[str, str]:
         """The prompt and the answer."""
@@ -135,7 +137,11 @@ class Conversations:
         question = partial(fill_prompt, label=example.query, text=example.text)
         canvas = Canvas(example.size, family.resized(example.size) if family else None)
         trace = counting_on.trace(trace) if counting_on else trace
-        return Conversation(example.id, trace, canvas, item, question, counting_on, given_point)
+        dropout = None
+        if family and self.signals.image_token_dropout:
+            draws, tokens = rng(_TOKEN_DROPOUT), round(example.width / family.token_width(example.size)) ** 2
+            dropout = draws.random(tokens) < draws.uniform(0, self.signals.image_token_dropout)
+        return Conversation(example.id, trace, canvas, item, question, counting_on, given_point, dropout)
 
     def _starting_state(
         self, example: Example, trace: Trace, rng: Callable[[int], np.random.Generator]

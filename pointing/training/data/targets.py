@@ -48,15 +48,25 @@ class SoftTargets:
             self._ids[ids] = torch.from_numpy(ids[neighbours.clip(0, bins - 1)])
             self._weights[ids] = torch.from_numpy(weights / weights.sum(1, keepdims=True)).float()
 
-    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, augmented: SourceExample) -> None:
-        """Write each image token's labels into `targets`. An object that is not asked about has no x or y."""
+    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, augmented: SourceExample) -> np.ndarray | None:
+        """Write each image token's labels into `targets`. An object that is not asked about has no x or y.
+
+        In a search, a cell with no object is labelled with the words of the query.
+
+        Returns:
+            For each image token, whether its cell holds no object. None if the tokens were left unlabelled.
+        """
         if not self._image_weight or augmented.example.objects is None:
-            return
+            return None
         family, example = self._chat.family, augmented.example
         first = int((ids == family.image_token_id).argmax()) + 1
         side = round(example.width / family.token_width(example.size))
         targets[first : first + side**2] = self._empty
+        if example.is_search:
+            # Without this, nothing draws attention to the query, and a new model never starts to compare.
+            targets[first : first + side**2, 2:] = np.resize(self._chat.encode(example.query), self.alternatives - 2)
         x_ids, y_ids = self._coordinates.ids
+        is_empty = np.ones(side**2, bool)
         asked = [(item, True) for item in example.objects or ()]
         for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
@@ -65,6 +75,8 @@ class SoftTargets:
             names = self._trace.attribute_pieces(item.shape, item.color) or [label or " "]
             position = (x_ids[x], y_ids[y]) if is_asked else (self._empty, self._empty)
             targets[first + row * side + column] = *position, *map(self._token_for, names)
+            is_empty[row * side + column] = False
+        return is_empty
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.

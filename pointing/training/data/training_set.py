@@ -40,6 +40,14 @@ class TokenizedExample:
     """Examples with the same key have the same image before augmentation."""
     context_length: int = 0
     """How many of the tokens before `prompt_length` are a given point, which replaces the start of `answer`."""
+    dropped: np.ndarray | None = None
+    """The indices of image tokens that the model does not see."""
+
+    @property
+    def read(self) -> np.ndarray:
+        """The indices of the tokens that the model reads. The last one is only ever predicted."""
+        indices = np.arange(len(self.ids) - 1)
+        return indices if self.dropped is None else np.delete(indices, self.dropped)
 
 
 @dataclass(frozen=True)
@@ -78,11 +86,14 @@ class TrainingSet:
                 "parts of each photo with --crops true"
             )
         targets = self._targets(ids, prompt_length)
+        dropped = None
         if self.soft_targets and augmented and load_image:
-            self.soft_targets.label_image_tokens(targets, ids, augmented)
-        return TokenizedExample(
-            conversation.id, prompt, answer, ids, prompt_length, targets, size, load_image, image_key, end - start
-        )
+            is_empty = self.soft_targets.label_image_tokens(targets, ids, augmented)
+            if conversation.token_dropout is not None and is_empty is not None:
+                dropped = np.flatnonzero(ids == self.chat.family.image_token_id)[is_empty & conversation.token_dropout]
+                targets[dropped + 1] = IGNORED
+        parts = ids, prompt_length, targets, size, load_image, image_key, end - start, dropped
+        return TokenizedExample(conversation.id, prompt, answer, *parts)
 
     def blank(self) -> TokenizedExample:
         """A white image with nothing to learn."""

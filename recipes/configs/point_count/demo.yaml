@@ -11,6 +11,7 @@ tile: 256
 window: 6
 count_to: 128
 image_token_labels: 0.3
+image_token_dropout: 0.9
 
 seed: 0
 max_steps: 3200

@@ -20,7 +20,6 @@ weight_decay: 0.05
 warmup_steps: 50
 lr_scheduler_type: warmup_stable_decay
 lr_scheduler_kwargs: {num_decay_steps: 0.3, decay_type: linear}
-bf16: false
 activation_checkpointing: false
 logging_steps: 20
 save_steps: 250

@@ -4,19 +4,19 @@ scenes: no-shortcut
 architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer}
 trace: described
 # With a described trace, each image token learns the position, the shape and the colour of its letter.
-image_token_labels: 0.3
+image_token_labels: 2
+image_token_dropout: 0.9
 # Among many letters, nothing tells a new model where to start comparing.
 curriculum:
-  one_letter: {share: 0.25, objects: 1}
-  few_letters: {share: 0.2, objects: 4}
+  few_letters: {share: 0.5, objects: 4}
 
 seed: 0
-max_steps: 2500
-global_batch_size: 16
-per_device_train_batch_size: 16
+max_steps: 3000
+global_batch_size: 24
+per_device_train_batch_size: 24
 per_device_eval_batch_size: 256
 muon: true
-learning_rate: 6.0e-3
+learning_rate: 8.0e-3
 adam_beta2: 0.98
 weight_decay: 0.05
 warmup_steps: 50

@@ -46,7 +46,7 @@ def test_pixmo_count(tmp_path, row):
         row("red", 0, none, "dogs"),
         row("blue", 2, two),
         row("green", 3, two),
-        row("green", 1, {"x": [900.0], "y": [1.0]}),
+        row("green", 1, {"x": [float("nan")], "y": [1.0]}),
         row("pink", 2, two, reply=(404, {})),
         row("grey", 2, two) | {"image_sha256": "../escape"},
     ]
@@ -60,11 +60,28 @@ def test_pixmo_count(tmp_path, row):
     assert result.points("pixmo-count/train/0") == [(10, 20), (150, 90)]
     assert [it.objects for it in list(result.rows.values())[1:]] == [(), None, None]
     assert all(it.image_id == sha(it.image) for it in result.rows.values())
-    reasons = ["their image is in a held-out split", "the count and the points disagree", "an object is off the image"]
+    reasons = ["their image is in a held-out split", "the count and the points disagree"]
     reasons += ["their image was lost", "no address, hash, label or count"]
-    assert result.skipped == {f"rows: {reason}": 1 for reason in reasons} | {"images: HTTP 404": 1}
+    counts = {f"rows: {reason}": 2 if "disagree" in reason else 1 for reason in reasons}
+    assert result.skipped == counts | {"images: HTTP 404": 1}
     # The held-out row is filtered away, and still keeps its image out of train.
     assert list(Imported(folder, allow_private=True, counts=[2]).rows) == ["pixmo-count/train/0"]
+
+
+def test_pixmo_count_keeps_changed_images_and_clips_points_but_pixmo_points_checks_the_hash(tmp_path, row, capsys):
+    recompressed, smaller = picture(color="maroon"), picture(size=(20, 10))
+    inside, outside = {"x": [100.0], "y": [20.0]}, {"x": [900.0], "y": [-5.0]}
+    train = [row("red", 1, inside, reply=recompressed), row("blue", 1, outside), row("pink", 1, inside, reply=smaller)]
+    result = Imported(tables(tmp_path / "count", train=train), allow_private=True)
+    assert result.points("pixmo-count/train/0") == [(100, 20)]
+    assert result.points("pixmo-count/train/1") == [(200, 0)]
+    assert result.skipped == {"rows: an object is off the image": 1}
+    assert "2 images of pixmo-count/train no longer have their published hash" in capsys.readouterr().err
+
+    train = [given | {"points": [{"x": 104.0, "y": 50.0}]} for given in train[:2]]
+    result = Imported(tables(tmp_path / "points", train=train), allow_private=True)
+    assert result.points("pixmo-points/train/1") == [(200, 50)]
+    assert result.skipped == {"images: wrong hash": 1, "rows: their image was lost": 1}
 
 
 def test_pixmo_points_are_percentages_of_the_upright_image(tmp_path, row):

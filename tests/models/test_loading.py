@@ -1,0 +1,158 @@
+"""Loading published models and adapters: no remote code, no lost update, and the model's own config."""
+
+import shutil
+from importlib.resources import files
+
+import huggingface_hub.constants
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import pointing
+from pointing import Pointer, UserError
+from pointing.models.chat import Chat
+from pointing.models.loading import load_family
+from pointing.training import memory
+from tests.samples import losses, weights
+from tests.tiny_models import save_tiny_model
+
+QUICK = {"max_steps": 2, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 8, "use_cpu": True}
+QUICK |= {"modes": ["point"], "eval_limit": 1, "max_new_tokens": 2}
+
+
+@pytest.fixture(scope="module")
+def adapter(photos, pretrained, tmp_path_factory):
+    settings = QUICK | {
+        "use_peft": True,
+        "learning_rate": 3e-3,
+        "lora_dropout": 0,
+        "lora_target_modules": ["proj", "v_proj"],
+    }
+    run = pointing.train(photos, tmp_path_factory.mktemp("lora"), model_name_or_path=pretrained, **settings)
+    return run.checkpoints["point"]
+
+
+def logits(pointer):
+    chat = pointer.chat
+    inputs = chat.family.processor(
+        text=[chat.prompt_text("a", True)], images=[Image.new("RGB", (56, 56))], return_tensors="pt"
+    )
+    return pointer.network(**inputs).logits.float()
+
+
+def test_kernels_come_from_the_hub_only_on_request(pretrained, photos, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", lambda model, use, *_, **__: asked.append(use))
+    pointing.train(photos, tmp_path / "plain", model_name_or_path=pretrained, **QUICK)
+    assert asked == [False, False]
+    pointing.train(photos, tmp_path / "kernels", model_name_or_path=pretrained, use_kernels=True, **QUICK)
+    assert asked[2:] == [True, True]
+
+
+def test_in_half_precision_an_adapter_is_not_rounded_into_its_base(adapter, pretrained):
+    half, base = Pointer(adapter, dtype="bfloat16"), Pointer(pretrained, dtype="bfloat16")
+    layer = half.network.model.language_model.layers[0].self_attn.v_proj
+    assert layer.base_layer.weight.equal(base.network.model.language_model.layers[0].self_attn.v_proj.weight)
+    update = (logits(Pointer(adapter)) - logits(Pointer(pretrained))).flatten()
+    assert torch.cosine_similarity((logits(half) - logits(base)).flatten(), update, dim=0) > 0.9
+    assert len(half.predict(Image.new("RGB", (56, 56)))) == 1
+
+
+def test_lora_from_an_adapter_continues_it(adapter, photos, tmp_path):
+    settings = QUICK | {"model_name_or_path": adapter, "use_peft": True, "learning_rate": 1e-7}
+    second = pointing.train(photos, tmp_path / "lora", **settings).checkpoints["point"]
+    assert any(not weight.equal(weights(adapter)[name]) for name, weight in weights(second).items())
+    torch.testing.assert_close(logits(Pointer(second)), logits(Pointer(adapter)), rtol=0, atol=1e-3)
+    with pytest.raises(UserError, match="whose lora_r is 16"):
+        pointing.train(photos, tmp_path / "wider", lora_r=64, **settings)
+    whole = pointing.train(photos, tmp_path / "whole", **settings | {"use_peft": False}).checkpoints["point"]
+    assert losses(whole)[0] == pytest.approx(losses(second)[0], rel=1e-4)
+
+
+def publish(folder, name, cache):
+    """Put a folder in the Hub's cache, as a download would."""
+    repository = cache / f"models--{name.replace('/', '--')}"
+    shutil.copytree(folder, repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return tmp_path / "hub"
+
+
+def test_an_adapter_loads_from_the_hub(adapter, hub_cache):
+    publish(adapter, "lab/dots-lora", hub_cache)
+    pointer = Pointer("lab/dots-lora")
+    assert pointer.info == Pointer(adapter).info
+    assert logits(pointer).equal(logits(Pointer(adapter)))
+
+
+def test_a_models_own_config_decides_whether_it_fits_and_the_check_can_be_overridden(
+    pretrained, photos, hub_cache, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(memory, "_host_memory", lambda: 1e9)
+    with pytest.raises(UserError, match=r"training 8\.3B parameters.*--check_memory false"):
+        pointing.train(photos, tmp_path / "7b", model_name_or_path="Qwen/Qwen2-VL-7B-Instruct", **QUICK)
+    publish(pretrained, "Qwen/Qwen2-VL-2B-Instruct", hub_cache)
+    assert pointing.train(photos, tmp_path / "2b", model_name_or_path="Qwen/Qwen2-VL-2B-Instruct", **QUICK).checkpoints
+    monkeypatch.setattr(memory, "_host_memory", lambda: 1e3)
+    assert pointing.train(
+        photos, tmp_path / "run", model_name_or_path=pretrained, check_memory=False, **QUICK
+    ).checkpoints
+    assert "warning: training 0.0B parameters" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("family", "template", "header", "answer"),
+    [
+        ("qwen2_vl", "qwen2_5_vl", "<|im_start|>assistant\n", "[3]<|im_end|>"),
+        ("qwen2_5_vl", "qwen2_5_vl", "<|im_start|>assistant\n", "[3]<|im_end|>"),
+        ("qwen3_vl", "qwen3_vl", "<|im_start|>assistant\n", "[3]<|im_end|>"),
+        ("idefics3", "smolvlm", "Assistant:", " [3]<end_of_utterance>"),
+        ("smolvlm", "smolvlm_v2", "Assistant:", " [3]<end_of_utterance>"),
+        ("llama", "smollm2", "<|im_start|>assistant\n", "[3]<|im_end|>"),
+        ("qwen2", "qwen2_5", "<|im_start|>assistant\n", "[3]<|im_end|>"),
+        ("qwen3", "qwen3", "<think>\n\n</think>\n\n", "[3]<|im_end|>"),
+        # TRL has no copy of these two, so their twins have the published structure.
+        ("molmo2", None, "<|im_end|>\n<|im_start|>assistant\n", "[3]<|im_end|>"),
+        ("internvl", None, "<|im_start|>assistant\n", "[3]<|im_end|>"),
+    ],
+)
+def test_each_familys_published_chat_template(family, template, header, answer, tmp_path):
+    model = load_family(save_tiny_model(family, tmp_path))
+    if template:
+        model.processor.chat_template = (files("trl") / "chat_templates" / f"{template}.jinja").read_text()
+    chat, sees = Chat(model), model.vision_path is not None
+    assert chat.prompt_text("How many?", sees).endswith(header)
+    assert chat.prompt_text("How many?", sees).count("How many?") == 1
+    assert not sees or chat.prompt_text("How many?", True).count(model.image_token) == 1
+    assert chat.answer_text("[3]") == answer
+
+
+@pytest.mark.parametrize("family", ["qwen2_vl", "qwen3_vl"])
+def test_a_phone_photo_gets_a_default_pixel_budget(family, tmp_path):
+    def tokens(**settings):
+        return len(Pointer(tmp_path, **settings).chat.family.token_boxes((4032, 3024)))
+
+    save_tiny_model(family, tmp_path)
+    assert 1200 < tokens() <= 1280
+    assert tokens(max_pixels=13_000_000) > 11_000
+
+
+@pytest.mark.slow
+def test_smolvlm2_counts_and_trains(photos, tmp_path):
+    name, settings = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", {"max_pixels": 512**2, "max_new_tokens": 12}
+    image = next(example.image for example in photos.examples("train") if example.answer == 2)
+    replies = [
+        Pointer(name, trace="plain", fast_path=fast, **settings).predict(image, "red dots") for fast in (True, False)
+    ]
+    assert replies[0] == replies[1]
+    assert replies[0][0].answer == 2
+    settings = QUICK | settings | {"freeze": ["vision"], "max_steps": 4, "global_batch_size": 2, "learning_rate": 1e-4}
+    history = losses(pointing.train(photos, tmp_path, model_name_or_path=name, **settings).checkpoints["point"])
+    assert history[-1] < history[0]
