@@ -70,7 +70,9 @@ def analyze(argv: list[str]) -> None:
     parser.add_argument("--seed", type=int, metavar="S", help="seed for scene generation and all sampling (default: 0)")
     flags = parser.read(argv)
 
-    from pointing.models.loading import load_info  # Slow to import.
+    # Slow to import.
+    from analysis.photos import fullest_tile
+    from pointing.models.loading import load_info
 
     name = flags.name.lower().replace("_", "-")
     entry = look_up("analysis", name, ANALYSES)
@@ -97,6 +99,8 @@ def analyze(argv: list[str]) -> None:
         pointer.backend.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
+    if examples and pointer.crops:
+        examples = [fullest_tile(example, pointer.crops) for example in examples]
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     caveat = _distribution_shift_caveat(pointer, examples)
     if caveat:

@@ -123,8 +123,10 @@ class PreparedData:
     def training_set(self, mode: str) -> TrainingSet:
         config, soft_targets = self.config, None
         if config.coordinate_smoothing or config.image_token_labels:
-            trace = trace_format(config.trace)
-            soft_targets = SoftTargets(self.chat, config.coordinate_smoothing, config.image_token_labels, trace)
+            trace, is_search = trace_format(config.trace), self.conversations.source[0].example.is_search
+            soft_targets = SoftTargets(
+                self.chat, config.coordinate_smoothing, config.image_token_labels, trace, is_search
+            )
         style = PromptStyle.from_config(config, mode)
         return TrainingSet(self.conversations, style, self.chat, config.max_length or 2**31, soft_targets)
 

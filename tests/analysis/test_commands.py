@@ -3,11 +3,14 @@ import json
 import pytest
 from PIL import Image
 
+from analysis.photos import fullest_tile
 from analysis.registry import ANALYSES
 from pointing import write_dataset
+from pointing.images import decode_image
+from pointing.runs.checkpoint import CropSettings
 from tests.analysis.figure_checks import assert_figures_match_files
 from tests.planted import planted_pointer, planted_scene
-from tests.samples import command, refusal
+from tests.samples import command, dotted, refusal
 from tests.tiny_models import SEEING, save_tiny_model
 
 
@@ -76,3 +79,12 @@ def test_mistakes_are_named_and_leave_nothing(trained_run, photos, tmp_path, cap
     assert "shape and a color" in refused("rsa", "--dataset", photos.folder)
     assert "unrelated" in refused("interference", "--dataset", trained_run / "data")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_model_trained_on_crops_is_analysed_on_each_photos_fullest_tile():
+    photo = dotted("a", (900, 600), count=60)
+    tile = fullest_tile(photo, CropSettings(scale=0.5, crop_size=96, object_sizes={"dots": 8}))
+    image = decode_image(tile.image)
+    assert image.size == tile.size == (96, 96)
+    assert tile.answer == len(tile.objects) > 60 * 192**2 / (900 * 600)
+    assert all(image.getpixel((min(int(item.x), 95), min(int(item.y), 95)))[1] < 100 for item in tile.objects)

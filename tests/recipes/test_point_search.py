@@ -69,7 +69,12 @@ def test_a_model_that_never_learnt_is_labelled_so(tmp_path, capsys):
 def test_the_compact_models_image_tokens_learn_shape_colour_and_the_query(tmp_path):
     task = load_task("search", {"base": "no-shortcut", "splits": {"train": {"counts": 1, "per_count": 100}}})
     prepared = prepared_for(
-        tmp_path, generate_dataset(task, tmp_path / "data"), "point_search", config="compact", curriculum="null"
+        tmp_path,
+        generate_dataset(task, tmp_path / "data"),
+        "point_search",
+        config="compact",
+        curriculum="null",
+        image_token_dropout=0,
     )
     scene, piece = task.sample(0, "train", 0), prepared.chat.piece
     color, shape = scene.query.split()
@@ -77,8 +82,16 @@ def test_the_compact_models_image_tokens_learn_shape_colour_and_the_query(tmp_pa
         example = prepared.training_set(mode).get(0)
         assert [piece(token) for token in example.ids[:2].tolist()] == [color, f" {shape}"]
         labels = Counter(tuple(map(piece, tokens[2:])) for tokens in example.targets[3 : 3 + 36].tolist())
-        letters = Counter((f', "shape": "{item.shape}"', f', "color": "{item.color}"') for item in scene.objects)
-        assert labels == letters + Counter({(color, f" {shape}"): 36 - 12})
+        letters = Counter(
+            (
+                f', "shape": "{item.shape}"',
+                f', "color": "{item.color}"',
+                color if item.color == color else "[0]",
+                f" {shape}" if item.shape == shape else "[0]",
+            )
+            for item in scene.objects
+        )
+        assert labels == letters + Counter({("[0]", "[0]", color, f" {shape}"): 36 - 12})
 
 
 @pytest.mark.parametrize(("scenes", "has_shortcut"), [("free", True), ("no-shortcut", False)])

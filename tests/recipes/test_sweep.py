@@ -99,7 +99,7 @@ def test_a_mistake_is_named_before_anything_runs(text, cause, tmp_path):
 @pytest.mark.parametrize("path", sorted(SWEEPS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_sweeps_are_sound(path, tmp_path):
     cells = plan(read_sweep(path), path, tmp_path)
-    assert len({cell.panel for cell in cells}) == {"figure6": 4, "figure6-tiny": 3}.get(path.stem, 1)
+    assert len({cell.panel for cell in cells}) == {"figure6": 4, "figure6-tiny": 3, "diversity": 2}.get(path.stem, 1)
     assert {cell.needs_launcher for cell in cells} == {path.stem == "figure6"}
     if path.stem == "figure6":
         assert cells[-1].values["ood_dataset"] == str(tmp_path / "data" / "pixmo-points")

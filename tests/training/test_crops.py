@@ -142,6 +142,24 @@ def test_soft_targets_give_the_same_loss_packed_and_padded(compact, tmp_path):
     torch.testing.assert_close(packed, padded, rtol=1e-3, atol=1e-5)
 
 
+def test_only_empty_image_tokens_are_dropped_and_packed_and_padded_batches_agree(large_photos, tmp_path):
+    prepared = prepared_for(tmp_path, large_photos, "real_count", **CROPS, image_token_dropout=1)
+    examples, image_token = prepared.training_set("point"), prepared.chat.family.image_token_id
+    shares = []
+    for epoch in range(20):
+        conversation = examples.conversations.get(0, epoch)
+        dropped, whole = (
+            examples.tokenize(conversation).dropped,
+            examples.tokenize(replace(conversation, token_dropout=None)),
+        )
+        assert (whole.ids[dropped] == image_token).all()
+        assert {prepared.chat.piece(token) for token in whole.targets[dropped + 1].ravel().tolist()} <= {"[0]"}
+        shares.append(len(dropped) / (whole.ids == image_token).sum())
+    assert min(shares) < 0.2 < 0.6 < max(shares)
+    packed, padded = (loss_and_gradients(prepared, tmp_path, fast_path=fast) for fast in (True, False))
+    torch.testing.assert_close(packed, padded, rtol=1e-3, atol=1e-5)
+
+
 def test_soft_targets_with_no_spread_give_trls_own_loss(compact, tmp_path):
     sharp, stock, smooth = (
         loss_and_gradients(compact, tmp_path, coordinate_smoothing=spread, image_token_labels=0)

@@ -5,7 +5,6 @@ set_size: 12
 prompt: "{label}"
 direct_prompt: "{label}"
 splits:
-  # Among few letters a target is easy to find, which gets learning started.
   train: {counts: 1, per_count: 16000, set_size: 1-12}
   test_id: {counts: 1, per_count: 200}
   test_ood_targets: {counts: [2, 4, 8, 12], per_count: 50}

@@ -24,9 +24,10 @@ class SoftTargets:
         image_weight: The loss weight of each image token, which learns the x, the y and the label of the object in
             its cell. An answer token has the weight 1, and 0 leaves image tokens unlabelled.
         trace: The pointing model's format. If it describes objects, their shape and colour replace the label.
+        is_search: Whether the examples are searches, whose query is a colour and a shape.
     """
 
-    def __init__(self, chat: Chat, smoothing: float, image_weight: float, trace: TraceFormat) -> None:
+    def __init__(self, chat: Chat, smoothing: float, image_weight: float, trace: TraceFormat, is_search: bool) -> None:
         if chat.family.coordinate_tokens is None:
             raise UserError(
                 f"coordinate_smoothing and image_token_labels need a token for each coordinate, which "
@@ -34,9 +35,10 @@ class SoftTargets:
             )
         self._chat, self._coordinates = chat, chat.family.coordinate_tokens
         self._image_weight, self._trace = image_weight, trace
-        self.alternatives = 2 + (len(trace.attribute_pieces(None, None)) or 1)
+        self._query_words = 2 if is_search else 0
+        self.alternatives = 2 + (len(trace.attribute_pieces(None, None)) or 1) + self._query_words
         """Each position has this many equally weighted targets. In an answer they are all the same token."""
-        self._first_token: dict[str, int] = {}
+        self._encoded: dict[str, list[int]] = {}
         self._empty = chat.encode(_EMPTY_CELL)[0]
         offsets = np.arange(-_REACH, _REACH + 1)
         self._ids = torch.arange(len(chat.family.tokenizer))[:, None].repeat(1, len(offsets))
@@ -51,7 +53,8 @@ class SoftTargets:
     def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, augmented: SourceExample) -> np.ndarray | None:
         """Write each image token's labels into `targets`. An object that is not asked about has no x or y.
 
-        In a search, a cell with no object is labelled with the words of the query.
+        In a search, an object is also labelled with the words that it shares with the query, and an empty cell with
+        the whole query. Without that, a new model never starts to compare the two.
 
         Returns:
             For each image token, whether its cell holds no object. None if the tokens were left unlabelled.
@@ -61,21 +64,20 @@ class SoftTargets:
         family, example = self._chat.family, augmented.example
         first = int((ids == family.image_token_id).argmax()) + 1
         side = round(example.width / family.token_width(example.size))
-        targets[first : first + side**2] = self._empty
-        if example.is_search:
-            # Without this, nothing draws attention to the query, and a new model never starts to compare.
-            targets[first : first + side**2, 2:] = np.resize(self._chat.encode(example.query), self.alternatives - 2)
+        cells, is_empty = targets[first : first + side**2], np.ones(side**2, bool)
+        query = list(np.resize(self._encode(example.query or " "), self._query_words))
+        cells[:] = [self._empty] * (self.alternatives - len(query)) + query
         x_ids, y_ids = self._coordinates.ids
-        is_empty = np.ones(side**2, bool)
         asked = [(item, True) for item in example.objects or ()]
         for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
-            row, column = y * side // self._coordinates.bins, x * side // self._coordinates.bins
-            label = example.query if is_asked and not example.is_search else item.label
-            names = self._trace.attribute_pieces(item.shape, item.color) or [label or " "]
+            cell = y * side // self._coordinates.bins * side + x * side // self._coordinates.bins
+            label = (example.query if is_asked and not example.is_search else item.label) or " "
+            names = self._trace.attribute_pieces(item.shape, item.color) or [label]
             position = (x_ids[x], y_ids[y]) if is_asked else (self._empty, self._empty)
-            targets[first + row * side + column] = *position, *map(self._token_for, names)
-            is_empty[row * side + column] = False
+            shared = (word if word in self._encode(label) else self._empty for word in query)
+            cells[cell] = *position, *(self._encode(name)[0] for name in names), *shared
+            is_empty[cell] = False
         return is_empty
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -90,7 +92,7 @@ class SoftTargets:
         weights = self._weights[tokens].flatten(2) * shares[..., None]
         return {"target_ids": self._ids[tokens].flatten(2), "target_weights": weights}
 
-    def _token_for(self, name: str) -> int:
-        if name not in self._first_token:
-            self._first_token[name] = self._chat.encode(name)[0]
-        return self._first_token[name]
+    def _encode(self, text: str) -> list[int]:
+        if text not in self._encoded:
+            self._encoded[text] = self._chat.encode(text).tolist()
+        return self._encoded[text]

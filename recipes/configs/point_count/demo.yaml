@@ -14,7 +14,7 @@ image_token_labels: 0.3
 image_token_dropout: 0.9
 
 seed: 0
-max_steps: 3200
+max_steps: 4400
 global_batch_size: 16
 per_device_train_batch_size: 16
 per_device_eval_batch_size: 256

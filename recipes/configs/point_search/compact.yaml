@@ -3,15 +3,12 @@ base: null
 scenes: no-shortcut
 architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer}
 trace: described
-# With a described trace, each image token learns the position, the shape and the colour of its letter.
+# Each image token learns the position, shape and colour of its letter, and which of those two the query names.
 image_token_labels: 2
 image_token_dropout: 0.9
-# Among many letters, nothing tells a new model where to start comparing.
-curriculum:
-  few_letters: {share: 0.5, objects: 4}
 
 seed: 0
-max_steps: 3000
+max_steps: 2500
 global_batch_size: 24
 per_device_train_batch_size: 24
 per_device_eval_batch_size: 256

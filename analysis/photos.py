@@ -1,0 +1,24 @@
+"""Photos as the analyses need them: one image that the model sees whole, at the scale of its training crops."""
+
+from dataclasses import replace
+
+from pointing.example import Example
+from pointing.images import decode_image, encode_png
+from pointing.inference.tiles import Tiling
+from pointing.runs.checkpoint import CropSettings
+from pointing.transforms import Warp
+
+
+def fullest_tile(example: Example, crops: CropSettings) -> Example:
+    """The tile of a photo that holds the most labelled objects. An example without points is returned as it is."""
+    if example.image is None or example.objects is None:
+        return example
+    tiling, size = Tiling(crops.tile, crops.crop_size), (crops.crop_size, crops.crop_size)
+    objects = {
+        tile: Warp.around(tile.centre, size, tiling.scale).objects(example.objects)
+        for tile in tiling.tiles(example.size)
+    }
+    tile = max(objects, key=lambda tile: len(objects[tile]))
+    [picture] = tiling.cut(decode_image(example.image, example.id), [tile])
+    image, inside = encode_png(picture), objects[tile]
+    return replace(example, image=image, width=size[0], height=size[1], objects=inside, answer=len(inside))
