@@ -96,7 +96,7 @@ def analyze(argv: list[str]) -> None:
         flags.trace = entry.trace
     pointer = load_pointer(model, flags)
     if pointer.info is None and flags.max_pixels is None:
-        pointer.backend.limit_pixels(DEFAULT_MAX_PIXELS)
+        pointer.local.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
     if examples and pointer.crops:

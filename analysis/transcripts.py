@@ -95,7 +95,7 @@ def generate_replies(
     pointer: Pointer, examples: Sequence[Example], progress_title: str | None = "generate"
 ) -> list[Transcript]:
     """Generate the model's reply to each example. A tap identifies an example by its index in `examples`."""
-    if not pointer.backend.fast_path:
+    if not pointer.local.fast_path:
         raise UserError("analyses need the fast path, because taps cannot identify examples without it")
     transcripts = [Transcript.from_example(pointer, example) for example in examples]
     stream = pointer.stream(
@@ -134,7 +134,7 @@ def iter_batches(
     transcripts: Sequence[Transcript], progress_title: str, max_size: int
 ) -> Iterator[Sequence[Transcript]]:
     """Yield batches of the model's batch size, capped at `max_size` because a batch's recordings stay in memory."""
-    size = min(transcripts[0].pointer.backend.batch_size, max_size)
+    size = min(transcripts[0].pointer.local.batch_size, max_size)
     with progress(None, progress_title, total=len(transcripts), unit="scenes") as bar:
         for start in range(0, len(transcripts), size):
             yield (batch := transcripts[start : start + size])
@@ -155,7 +155,7 @@ def forward_pass(
     images = [decoded.get(transcript.example.image) or transcript.image for transcript in transcripts]
     sequences = [transcript.ids for transcript in transcripts]
     inputs: dict[str, Any] = prompt_inputs(pointer.network, pointer.chat, sequences, images)
-    inputs["attention_mask"] = pad_sequences([np.ones_like(ids) for ids in sequences], 0).to(pointer.backend.device)
+    inputs["attention_mask"] = pad_sequences([np.ones_like(ids) for ids in sequences], 0).to(pointer.local.device)
     return pointer.network.base_model(**inputs, cache=cache, use_cache=cache is not None).last_hidden_state
 
 
@@ -182,8 +182,8 @@ def logits_from_cache(
     pointer, family = transcript.pointer, transcript.pointer.chat.family
     positions = family.positions(transcript.ids, transcript.example.size)
     hidden = family.decoder(pointer.network)(
-        input_ids=pad_sequences([transcript.ids[start:stop]] * batch_size, 0).to(pointer.backend.device),
-        position_ids=pad_sequences([positions[..., start:stop]] * batch_size, 0).to(pointer.backend.device),
+        input_ids=pad_sequences([transcript.ids[start:stop]] * batch_size, 0).to(pointer.local.device),
+        position_ids=pad_sequences([positions[..., start:stop]] * batch_size, 0).to(pointer.local.device),
         cache=copy_prefix_cache(cache, start, batch_size),
         use_cache=True,
     ).last_hidden_state

@@ -1,15 +1,14 @@
-"""Scene rendering: DejaVu Sans glyphs or user-supplied sprites, drawn on a plain or gradient background."""
+"""Scene rendering: DejaVu Sans glyphs or user-supplied sprites."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
-from pointing.example import SceneObject, Size
+from pointing.example import SceneObject
 from pointing.fonts import dejavu_sans
-from pointing.images import decode_image, read_image_file
+from pointing.images import decode_image
 
 SHAPES = {
     "airplane": "\u2708",
@@ -32,9 +31,6 @@ SHAPES = {
 GLYPHS = SHAPES | {"hexagon": "\u2b22", "diamond": "\u25c6", "cross": "\u271a"}
 """All named shapes."""
 LETTERS = ("L", "T", "H", "E", "F", "\N{GREEK CAPITAL LETTER GAMMA}")
-
-GRADIENT_DEPTH = 96
-"""Change of the red channel from left to right, and of the green channel from top to bottom, on a 0-255 scale."""
 
 _FONT_PIXELS = 256
 
@@ -77,17 +73,6 @@ def load_sprite(path: Path, size: int) -> Image.Image:
 
 
 @cache
-def blank_canvas(canvas: Size, color: str, gradient: bool) -> Image.Image:
-    pixels = np.full((canvas[1], canvas[0], 3), ImageColor.getcolor(color, "RGB"), dtype=float)
-    if gradient:
-        # A channel normally decreases. If it is too dark for that, it increases instead.
-        steps = np.where(pixels[0, 0] >= GRADIENT_DEPTH, -GRADIENT_DEPTH, GRADIENT_DEPTH)
-        pixels[..., 0] += np.linspace(0, steps[0], canvas[0])[None, :]
-        pixels[..., 1] += np.linspace(0, steps[1], canvas[1])[:, None]
-    return Image.fromarray(pixels.round().astype(np.uint8))
-
-
-@cache
 def _render_character(character: str) -> Image.Image:
     sheet = Image.new("L", (2 * _FONT_PIXELS, 2 * _FONT_PIXELS))
     ImageDraw.Draw(sheet).text((_FONT_PIXELS,) * 2, character, fill=255, font=dejavu_sans(_FONT_PIXELS), anchor="mm")
@@ -96,7 +81,7 @@ def _render_character(character: str) -> Image.Image:
 
 @lru_cache(maxsize=64)
 def _load_full_size_sprite(path: Path) -> Image.Image:
-    picture = decode_image(read_image_file(path), path).convert("RGBA")
+    picture = decode_image(path, path).convert("RGBA")
     with Image.open(path) as stored:
         if stored.has_transparency_data:
             picture = ImageOps.exif_transpose(stored).convert("RGBA")

@@ -19,6 +19,8 @@ KNOWN_LOG_MESSAGES = {
     "DeepSpeed": "Setting accelerator to CPU",
     # On resuming, `build_trainer` has already loaded the weights whose keys transformers renamed on saving.
     "transformers.trainer": "There were (missing|unexpected) keys in the checkpoint model loaded",
+    # They are for the reference model.
+    "trl.trainer.grpo_trainer": "You passed `model_init_kwargs`",
     # Decoding sets its own stop tokens.
     "transformers.trainer_utils": "The tokenizer has new PAD/BOS/EOS tokens",
 }

@@ -2,8 +2,9 @@
 
 import difflib
 import errno
+import importlib
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -39,3 +40,11 @@ def look_up(kind: str, name: str, registry: Mapping[str, T]) -> T:
     if name not in registry:
         raise UserError(f"unknown {kind} {name!r}; choose from {', '.join(registry)}")
     return registry[name]
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional dependency, or raise an error that names the extra which installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{purpose} needs {error.name}: pip install 'pointing[{extra}]'") from None

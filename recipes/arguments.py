@@ -32,10 +32,13 @@ def _read_flags(recipe: str, summary: str | None, config_class: type[RunConfig],
     presets = ", ".join(sorted(path.stem for path in (PRESETS / recipe).glob("*.yaml")))
     help_texts = {"config": f"A preset ({presets}) or your own YAML file."}
     help_texts |= {name: field.description for name, field in fields.items() if field.description}
-    names = list(dict.fromkeys([*help_texts, *fields, *sorted(trl_setting_names())]))
+    names = list(dict.fromkeys([*help_texts, *fields, *sorted(trl_setting_names(config_class.trl_config))]))
 
     parser = CommandParser(f"run {recipe}", summary, "")
-    parser.usage, parser.epilog = "%(prog)s [--config NAME|FILE.yaml] [--SETTING VALUE ...]", _epilog()
+    parser.usage, parser.epilog = (
+        "%(prog)s [--config NAME|FILE.yaml] [--SETTING VALUE ...]",
+        _epilog(config_class.trl_config),
+    )
     types = {name: accepted_types(field.annotation) for name, field in fields.items()} | {"config": {str}}
     for name in names:
         text = help_texts.get(name, argparse.SUPPRESS)
@@ -67,10 +70,11 @@ def _flag_value(name: str, occurrences: list[str | list[str]], is_list: bool) ->
     return words or True
 
 
-def _epilog() -> str:
-    by_reason = defaultdict(list)
+def _epilog(trl_config: str) -> str:
+    by_reason, known = defaultdict(list), trl_setting_names(trl_config)
     for name, reason in UNSUPPORTED.items():
-        by_reason[reason].append(f"--{name}")
+        if name in known:
+            by_reason[reason].append(f"--{name}")
     lines = [
         textwrap.fill(
             f"{', '.join(flags)}: {reason}",
@@ -84,7 +88,7 @@ def _epilog() -> str:
     return "\n".join(
         [
             "Precedence: command-line flags, then the config file, then the preset.",
-            "The other flags of TRL's SFTConfig and ModelConfig work too, except for these:",
+            f"The other flags of TRL's {trl_config} and ModelConfig work too, except for these:",
             *lines,
         ]
     )

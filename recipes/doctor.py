@@ -107,7 +107,7 @@ def _train_and_decode() -> str:
         save_untrained_model(folder / "model", Architecture(), [], images, seed=0)
         settings: dict[str, Any] = {"max_steps": 1, "warmup_steps": 0, "logging_steps": 1, "max_new_tokens": 4}
         run = pointing.train(dataset, folder / "run", model_name_or_path=folder / "model", modes=["point"], **settings)
-        device = pointing.Pointer(run).backend.device
+        device = pointing.Pointer(run).local.device
         return f"a tiny Qwen2-VL trained one step (loss {run.history().loss.iloc[0]:.2f}) and decoded on {device}"
 
 

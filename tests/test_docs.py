@@ -69,4 +69,6 @@ def test_everything_with_a_name_is_in_the_manual():
     public = [name.replace("_", "[_-]") for it in packages for name in importlib.import_module(it).__all__]
     names = [*RECIPES, *ANALYSES, *EXPERIMENTS, *TRACE_FORMATS, *settings, *public]
     assert [name for name in names if not re.search(f"`{name}[`(]", manual)] == []
-    assert [name for name in COMMANDS if f"pointing {name} " not in PAGES[ROOT / "docs" / "reference.md"]] == []
+    assert [
+        name for name in COMMANDS if not re.search(rf"pointing {name}\s", PAGES[ROOT / "docs" / "reference.md"])
+    ] == []

@@ -134,6 +134,6 @@ def _untrained_copy(pointer: Pointer, seed: int) -> Pointer:
         torch.manual_seed(seed)
         network = AutoModelForImageTextToText.from_config(config, dtype=pointer.network.dtype)
     untrained.backend = copy.copy(pointer.backend)
-    untrained.backend.network = network.to(pointer.backend.device).eval()
+    untrained.local.network = network.to(pointer.local.device).eval()
     pointer.chat.family.speed_up(untrained.network)
     return untrained

@@ -76,7 +76,7 @@ def steering(
     # Masking edits the attention of every query, so memory is quadratic in the sequence length.
     pointer = copy.copy(pointer)
     pointer.backend = copy.copy(pointer.backend)
-    pointer.backend.batch_size = min(pointer.backend.batch_size, _MAX_BATCH_SIZE)
+    pointer.local.batch_size = min(pointer.local.batch_size, _MAX_BATCH_SIZE)
 
     def evaluate(condition: str, k: int) -> dict[str, Any]:
         with mask_image_tokens(pointer, [positions[:k] for positions in candidates[condition]]):
@@ -118,7 +118,7 @@ def mask_image_tokens(pointer: Pointer, positions: Sequence[Sequence[int]]) -> I
         mask = torch.zeros(len(examples), num_tokens, dtype=torch.bool)
         for row, example in enumerate(examples):
             mask[row, list(positions[example])] = True
-        return mask.to(pointer.backend.device)
+        return mask.to(pointer.local.device)
 
     def mask_in_decoder(weights: torch.Tensor, rows: Rows) -> torch.Tensor:
         examples, inverse = rows.examples.unique(return_inverse=True)

@@ -94,7 +94,7 @@ class ContextRunner:
 
         All prefixes of a number share one KV cache, in which each attends to its context and to its own earlier tokens.
         """
-        network, device = self._pointer.network, self._pointer.backend.device
+        network, device = self._pointer.network, self._pointer.local.device
         lm_head = network.get_output_embeddings()
         cached_prefixes: list[Tokens] = []
         context_mask = torch.arange(cache.get_seq_length()) < torch.tensor([[len(context.ids)] for context in batch])

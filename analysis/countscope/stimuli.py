@@ -202,7 +202,8 @@ class Images(Stimuli):
 
     def _scene_context(self, scene: Example, question: Place) -> Context:
         family, wording = self._pointer.chat.family, self._wording
-        chat = Chat(family, fill_prompt(wording.system, scene.query)) if question == "first" else self._pointer.chat
+        asks_first = question == "first" and family.takes_system_prompt
+        chat = Chat(family, fill_prompt(wording.system, scene.query)) if asks_first else self._pointer.chat
         prompt = fill_prompt(f"{wording.image_question} {wording.instruction}".strip(), scene.query)
         ids, boxes = chat.prompt_ids(prompt, scene.size), family.token_boxes(scene.size)
         content = tuple(np.flatnonzero(ids == family.image_token_id).tolist())

@@ -14,7 +14,7 @@ from pointing.inference.tiles import Tile, Tiling
 from pointing.models.compact import conv_block
 from pointing.models.loading import load_weights
 from pointing.traces import Point
-from pointing.training.arguments import build_sft_config
+from pointing.training.arguments import build_trl_config
 from pointing.training.data.schedule import epoch_numbers
 from pointing.training.data.sources import SourceExample
 from pointing.training.muon import Muon, hidden_matrices
@@ -52,7 +52,7 @@ class HeatMapDetector(nn.Module):
     def fit(self, seconds: float) -> int:
         """Train for this long, with the run's schedule stretched over the time. Returns the number of steps."""
         config, matrices = self.prepared.config, hidden_matrices(self) - {self.head.weight}
-        args = build_sft_config(config)
+        args = build_trl_config(config)
         trained = [weight for weight in self.parameters() if weight.requires_grad]
         groups = [
             {"params": [weight for weight in trained if weight in matrices], "muon": config.muon},

@@ -4,20 +4,31 @@ To add an importer, write a module in `formats/` or `hub/` and register it in `I
 """
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from data_gen.importers.annotations import Importer
-from data_gen.importers.conversion import convert_to_examples
+from data_gen.importers.conversion import MAX_OBJECTS_PER_IMAGE, convert_to_examples
+from data_gen.importers.coordinate_frames import ORIENTATIONS
 from data_gen.importers.files import normalize_key
+from data_gen.importers.formats.cell_counter import CELL_COUNTER
 from data_gen.importers.formats.coco import COCO
 from data_gen.importers.formats.cvat import CVAT
+from data_gen.importers.formats.dotdotgoose import DOTDOTGOOSE
 from data_gen.importers.formats.fsc147 import FSC147
+from data_gen.importers.formats.imagej import IMAGEJ
+from data_gen.importers.formats.json_lines import JSON_LINES
 from data_gen.importers.formats.label_studio import LABEL_STUDIO
 from data_gen.importers.formats.labelme import LABELME
-from data_gen.importers.formats.point_table import POINT_TABLE
+from data_gen.importers.formats.masks import MASKS
+from data_gen.importers.formats.point_table import OTHER_TABLE, POINT_TABLE
+from data_gen.importers.formats.qupath import QUPATH
+from data_gen.importers.formats.shanghaitech import SHANGHAITECH
+from data_gen.importers.formats.via import VIA
 from data_gen.importers.formats.voc import VOC
+from data_gen.importers.formats.xy_text import XY_TEXT
 from data_gen.importers.formats.yolo import YOLO
 from data_gen.importers.hub.countbench import COUNTBENCH
 from data_gen.importers.hub.pixmo import PIXMO_COUNT, PIXMO_POINTS
@@ -29,6 +40,8 @@ from pointing.console import warn
 from pointing.dataset import Dataset, write_dataset
 from pointing.errors import UserError, did_you_mean, look_up
 from pointing.example import Example
+from pointing.images import ImageReader
+from pointing.images.bands import parse_bands
 
 IMPORTERS: dict[str, Importer | PublicSet] = {
     "coco": COCO,
@@ -39,11 +52,32 @@ IMPORTERS: dict[str, Importer | PublicSet] = {
     "label-studio": LABEL_STUDIO,
     "fsc147": FSC147,
     "csv": POINT_TABLE,
+    "table": OTHER_TABLE,
+    "masks": MASKS,
+    "cell-counter": CELL_COUNTER,
+    "imagej": IMAGEJ,
+    "shanghaitech": SHANGHAITECH,
+    "xy": XY_TEXT,
+    "jsonl": JSON_LINES,
+    "qupath": QUPATH,
+    "via": VIA,
+    "dotdotgoose": DOTDOTGOOSE,
     "pixmo-count": PIXMO_COUNT,
     "pixmo-points": PIXMO_POINTS,
     "countbenchqa": COUNTBENCH,
 }
-_ALIASES = {"pascalvoc": "voc", "darknet": "yolo", "ultralytics": "yolo", "imagej": "csv", "napari": "csv"}
+_ALIASES = {
+    "pascalvoc": "voc",
+    "darknet": "yolo",
+    "ultralytics": "yolo",
+    "napari": "csv",
+    "boxes": "table",
+    "mask": "masks",
+    "mat": "shanghaitech",
+    "jsonlines": "jsonl",
+    "geojson": "qupath",
+    "via2": "via",
+}
 
 
 def import_dataset(
@@ -60,6 +94,9 @@ def import_dataset(
     workers: int = ImportSource.workers,
     allow_private: bool = False,
     skipped: SkipReport | None = None,
+    bands: str | Sequence[int] | None = None,
+    pixel_size: float | None = None,
+    orientation: str | None = None,
 ) -> Dataset:
     """Import annotated images or a public dataset, keeping the splits of the source.
 
@@ -78,6 +115,9 @@ def import_dataset(
         workers: Number of concurrent downloads.
         allow_private: Also download from private and loopback addresses.
         skipped: A report that collects everything that is skipped. If None, warnings are printed instead.
+        bands: The bands of a TIFF to keep as red, green and blue, or one to keep as grey, counted from 1.
+        pixel_size: The side of a pixel in the unit of the coordinates, such as 0.5 for microns. 1 means pixels.
+        orientation: For photos with an EXIF orientation, whether coordinates are of the `upright` or `stored` pixels.
 
     Returns:
         The written dataset.
@@ -89,6 +129,11 @@ def import_dataset(
     refuse_existing(Path(folder))
     if workers < 1 or (limit is not None and limit < 1):
         raise UserError("workers and limit must be 1 or more")
+    if pixel_size is not None and not 0 < pixel_size < math.inf:
+        raise UserError(f"pixel_size must be a number above 0, not {pixel_size}")
+    if orientation not in (None, *ORIENTATIONS):
+        raise UserError(f"orientation must be {' or '.join(ORIENTATIONS)}, not {orientation!r}")
+    reader = ImageReader(parse_bands(bands))
     count_filter = None if counts is None else _parse_count_filter(counts)
     if images is not None and not Path(images).exists():
         raise UserError(f"{images}: no such file or folder")
@@ -106,6 +151,9 @@ def import_dataset(
         skip_invalid=skip_invalid,
         allow_private=allow_private,
         workers=workers,
+        pixel_size=pixel_size,
+        orientation=orientation,
+        reader=reader,
         skipped=skipped or SkipReport(),
     )
     name = name or _detect_format(source)
@@ -114,7 +162,8 @@ def import_dataset(
         splits = importer.read(source)
     else:
         splits = convert_to_examples(importer.read(source), source)
-    dataset = write_dataset(folder, _require_examples(splits, source), {"format": name})
+    record = {"format": name} | ({"bands": list(reader.bands)} if reader.bands else {})
+    dataset = write_dataset(folder, _require_examples(splits, source), record)
     if skipped is None:
         for line in source.skipped.lines():
             warn(f"skipped {line.strip()}")
@@ -123,7 +172,7 @@ def import_dataset(
 
 def _parse_count_filter(counts: str | Sequence[int]) -> frozenset[int]:
     try:
-        return frozenset(parse_counts(counts) if isinstance(counts, str | int) else counts)
+        return frozenset(parse_counts(counts, MAX_OBJECTS_PER_IMAGE) if isinstance(counts, str | int) else counts)
     except ValueError as error:
         raise UserError(f"--counts: {error}") from None
 
@@ -151,12 +200,13 @@ def _hub_dataset_format(path: str, format: str | None) -> str:
 def _detect_format(source: ImportSource) -> str:
     """Detect the annotation format. A parse error is raised only if no importer recognises the source."""
     names, errors = [], []
-    for name, importer in IMPORTERS.items():
-        try:
-            if importer.recognises(source):
-                names.append(name)
-        except UserError as error:
-            errors.append(error)
+    for fallbacks in (False, True):
+        for name, importer in () if names else IMPORTERS.items():
+            try:
+                if getattr(importer, "is_fallback", False) == fallbacks and importer.recognises(source):
+                    names.append(name)
+            except UserError as error:
+                errors.append(error)
     if len(names) > 1:
         raise UserError(f"{source.path} holds {' and '.join(names)} annotations; give --format, or the file you mean")
     if names:
@@ -165,7 +215,11 @@ def _detect_format(source: ImportSource) -> str:
         raise errors[0]
     if source.path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UserError(f"{source.path} is an archive; unpack it, and import the folder")
-    hint = " (a table needs a header with x and y, in pixels)" if source.files(".csv", ".tsv", ".xlsx") else ""
+    hint = (
+        " (a table needs a header with x and y, or with xmin, ymin, xmax and ymax)"
+        if source.files(".csv", ".tsv", ".xlsx")
+        else ""
+    )
     raise UserError(f"cannot tell the format of {source.path}{hint}; give --format, one of {', '.join(IMPORTERS)}")
 
 

@@ -5,8 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 from data_gen.importers import IMPORTERS, import_dataset
+from data_gen.importers.coordinate_frames import ORIENTATIONS
 from data_gen.importers.source import ImportSource, SkipReport
-from pointing.cli.flags import CommandParser, positive
+from pointing.cli.flags import CommandParser, positive, positive_number
 from pointing.console import format_table
 from pointing.dataset import Dataset
 from pointing.dataset.reading import format_split_table
@@ -37,6 +38,9 @@ def import_(argv: list[str]) -> None:
     )
     add("--counts", metavar="11-15", help="keep only examples with these counts")
     add("--limit", type=positive, metavar="N", help="keep only the first N examples of each split")
+    add("--bands", metavar="R,G,B", help="the bands of a TIFF to keep, counted from 1 (default: the first three)")
+    add("--pixel-size", type=positive_number, metavar="S", help="a pixel's side in the coordinates' unit; 1: pixels")
+    add("--orientation", choices=ORIENTATIONS, help="which pixels of an EXIF-rotated photo the coordinates refer to")
     add("--skip-missing", action="store_true", help="skip images that cannot be found")
     add(
         "--skip-invalid",

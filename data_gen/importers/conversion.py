@@ -1,29 +1,33 @@
 """Conversion of labelled images to dataset examples, one per image and label, with consistency checks."""
 
 import hashlib
+import math
 import os
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from data_gen.importers.annotations import LabelledImage, MissingImage, denormalize
+from data_gen.importers.annotations import LabelledImage, MissingImage
+from data_gen.importers.coordinate_frames import EDGE_TOLERANCE_PIXELS, to_upright_pixels
 from data_gen.importers.files import files_in
 from data_gen.importers.labels import select_labels, unify_labels
+from data_gen.importers.mosaics import cut_into_parts
 from data_gen.importers.source import ImportSource
 from data_gen.importers.split_lists import apply_split_lists
 from data_gen.importers.splits import UNLISTED, sorted_splits, split_from_name
-from pointing.console import progress, warn
+from pointing.console import note, progress, warn
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject, Size
-from pointing.images import IMAGE_SUFFIXES, is_stack, portable_image, read_image_file
+from pointing.images import IMAGE_SUFFIXES, MAX_STORED_PIXELS
+from pointing.images.files import ImageFile
+from pointing.text_files import file_name_as_text
 
 MAX_OBJECTS_PER_IMAGE = 100_000
 MAX_ABSENT_LABELS = 3
 """Maximum number of zero-count examples per image. With many labels, they would otherwise swamp the others."""
-EDGE_TOLERANCE_PIXELS = 1
-"""A point up to this far outside the image is moved to the edge, because tools disagree on where a pixel begins."""
 
 
 class InvalidImageError(UserError):
@@ -47,8 +51,8 @@ def convert_to_examples(labelled_images: list[LabelledImage], source: ImportSour
     _report_unannotated_images(labelled_images, source)
     default_split = UNLISTED if any(image.split == "train" for image in labelled_images) else "train"
     by_split = defaultdict(list)
-    for image in _with_unique_ids(labelled_images):
-        by_split[image.split or default_split].append(image)
+    for image in _with_unique_ids(to_upright_pixels(labelled_images, source)):
+        by_split[image.split or default_split].append(replace(image, id=file_name_as_text(image.id)))
     if unlisted := by_split.get(UNLISTED):
         warn(f"{len(unlisted)} images, such as {unlisted[0].id}, are in none of the source's splits: see `{UNLISTED}`")
     _warn_about_ignored_split_names(labelled_images, source, default_split)
@@ -70,17 +74,14 @@ def _split_examples(
     first_by_hash: dict[bytes, tuple[str, str]],
 ) -> Iterator[Example]:
     remaining, duplicates = source.limit, []
-    for image in progress(images, f"import {split}", unit="images"):
+    tracked = progress(images, f"import {split}", unit="images")
+    for image in (part for whole in tracked for part in _parts_of(whole, source)):
         all_queries = _select_queries(image, labels, source)
         queries = all_queries[:remaining]
         source.skipped.add("rows: past --limit", count=len(all_queries) - len(queries))
-        try:
-            examples = _image_examples(image, queries) if queries else []
-        except InvalidImageError as error:
-            if not source.skip_invalid:
-                raise UserError(f"{error}; --skip-invalid leaves such images out") from None
-            source.skipped.add(f"images: {error.reason}", error)
-            continue
+        examples = []
+        with _skipping_invalid(source):
+            examples = _image_examples(image, queries, source) if queries else []
         if examples:
             image_hash = hashlib.sha256(examples[0].image or b"").digest()
             other_split, other_id = first_by_hash.setdefault(image_hash, (split, image.id))
@@ -90,6 +91,42 @@ def _split_examples(
         yield from examples
     if duplicates:
         warn(f"{len(duplicates)} images of {split} are copies of images in another split, such as {duplicates[0]}")
+
+
+@contextmanager
+def _skipping_invalid(source: ImportSource) -> Iterator[None]:
+    try:
+        yield
+    except InvalidImageError as error:
+        if not source.skip_invalid:
+            raise UserError(f"{error}; --skip-invalid leaves such images out") from None
+        source.skipped.add(f"images: {error.reason}", error)
+
+
+@contextmanager
+def _reading(image: LabelledImage) -> Iterator[ImageFile]:
+    assert not isinstance(image.file, MissingImage)
+    try:
+        yield ImageFile(image.file, image.file if isinstance(image.file, Path) else f"the image inside {image.origin}")
+    except UserError as error:
+        raise InvalidImageError("unreadable, a stack, or over a limit", str(error)) from None
+
+
+def _parts_of(image: LabelledImage, source: ImportSource) -> Iterator[LabelledImage]:
+    """Yield the image itself or, if it is too large for one example, its parts."""
+    size = (0, 0)
+    with suppress(UserError), _reading(image) as file:
+        size = file.header().size
+    if math.prod(size) <= MAX_STORED_PIXELS:
+        yield image
+        return
+    with _skipping_invalid(source):
+        _check_coordinate_frame(image, size)
+        objects = tuple(clamp_to_image(item, size, str(image.origin)) for item in image.objects)
+        with _reading(image) as file:
+            picture = source.reader.read(file.content, file.name)
+        note(f"{image.id} is {size[0]}x{size[1]}, so it is stored in parts, each named after its top left corner")
+        yield from cut_into_parts(replace(image, objects=objects), picture)
 
 
 def _check_objects(labelled_images: list[LabelledImage], source: ImportSource) -> None:
@@ -133,10 +170,11 @@ def _check_unique_files(labelled_images: list[LabelledImage]) -> None:
 def _report_unannotated_images(labelled_images: list[LabelledImage], source: ImportSource) -> None:
     """Report images that no annotation mentions. They may be empty or unannotated, so they cannot be counted as 0."""
     annotated = {image.file for image in labelled_images if isinstance(image.file, Path)}
+    masks = {image.origin.resolve() for image in labelled_images if isinstance(image.origin, Path)}
     if source.path.is_dir() or len(labelled_images) > 1:
         for folder in sorted({file.parent for file in annotated}):
             for file in files_in(folder, *IMAGE_SUFFIXES):
-                if file not in annotated:
+                if file not in annotated and file not in masks:
                     source.skipped.add("images: no annotation names them", file)
 
 
@@ -194,13 +232,13 @@ def _select_queries(image: LabelledImage, labels: Sequence[str], source: ImportS
     return queries
 
 
-def _image_examples(image: LabelledImage, labels: Sequence[str]) -> list[Example]:
-    data, size = _load_image(image)
+def _image_examples(image: LabelledImage, labels: Sequence[str], source: ImportSource) -> list[Example]:
+    with _reading(image) as file:
+        data, size = source.reader.portable(file.content, file.name)
     _check_coordinate_frame(image, size)
     objects: dict[str, list[SceneObject]] = {label: [] for label in labels}
     for number, item in enumerate(image.objects, 1):
         if item.label in objects:
-            item = denormalize(item, size) if image.normalized else item
             objects[item.label].append(clamp_to_image(item, size, f"{image.origin}, object {number}"))
     return [
         Example(f"{image.id}/{label}", image.id, data, *size, "counting", label, len(found), tuple(found))
@@ -220,20 +258,6 @@ def clamp_to_image(item: SceneObject, size: Size, where: str) -> SceneObject:
     return replace(item, x=x, y=y)
 
 
-def _load_image(image: LabelledImage) -> tuple[bytes, Size]:
-    name = image.file if isinstance(image.file, Path) else f"the image inside {image.origin}"
-    try:
-        data = image.file if isinstance(image.file, bytes) else read_image_file(Path(name))
-        portable = portable_image(data, name)
-    except UserError as error:
-        raise InvalidImageError("unreadable, or over a limit", str(error)) from None
-    if is_stack(data):
-        raise InvalidImageError(
-            "a stack of planes", f"{name} is a stack; save the plane that was labelled as its own image"
-        )
-    return portable
-
-
 def _check_coordinate_frame(image: LabelledImage, size: Size) -> None:
     width, height = size
     if image.declared_size is not None and image.declared_size != size:
@@ -246,6 +270,12 @@ def _check_coordinate_frame(image: LabelledImage, size: Size) -> None:
             f"but {name} is {width}x{height}{rotation_note}, so its coordinates cannot be trusted",
         )
     values = [value for item in image.objects for value in item.box or (item.x, item.y)]
-    if not image.normalized and min(size) > 16 and values and max(values) <= 1 and any(value % 1 for value in values):
+    if (
+        not image.was_converted
+        and min(size) > 16
+        and values
+        and max(values) <= 1
+        and any(value % 1 for value in values)
+    ):
         message = f"{image.origin}: every coordinate is between 0 and 1, but pixels are expected"
         raise InvalidImageError("coordinates are not pixels", message)

@@ -14,8 +14,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from pointing.errors import UserError
 from pointing.example import Size
+from pointing.text_files import read_bytes, read_text
 
-MAX_ANNOTATION_BYTES = 500_000_000
 MAX_FOLDER_DEPTH = 8
 
 NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -50,33 +50,15 @@ def files_under(root: Path) -> list[Path]:
     return [folder / name for folder, _, names in walk(root) for name in names]
 
 
-def read_annotation_file(path: Path) -> bytes:
-    if not path.is_file():
-        raise UserError(f"{path} is not a regular file")
-    if path.stat().st_size > MAX_ANNOTATION_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_ANNOTATION_BYTES:,} bytes for an annotation file")
-    return path.read_bytes()
-
-
-def read_text(path: Path) -> str:
-    try:
-        return read_annotation_file(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-
-
-def read_lines(path: Path) -> dict[int, str]:
-    """Return the stripped non-blank lines, keyed by line number from 1."""
-    return {number: line.strip() for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()}
-
-
 def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, where: object) -> Any:
     try:
-        return json.loads(read_annotation_file(path), object_pairs_hook=_reject_conflicting_keys)
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        return json.loads(text, object_pairs_hook=_reject_conflicting_keys)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from None
+        raise UserError(f"{where} is not valid JSON: {error}") from None
 
 
 def _reject_conflicting_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -93,7 +75,7 @@ def read_xml(path: Path) -> ElementTree.Element:
     """Return the root element, with tags and attribute names in lower case and without namespaces."""
     try:
         # Expat does not load external entities, and it limits entity expansion.
-        root = ElementTree.fromstring(read_annotation_file(path))
+        root = ElementTree.fromstring(read_bytes(path))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise UserError(f"{path} is not valid XML: {error}") from None
     for element in root.iter():

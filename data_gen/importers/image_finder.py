@@ -4,17 +4,19 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from data_gen.importers.annotations import MissingImage
+from data_gen.importers.annotations import LabelledImage, MissingImage
 from data_gen.importers.files import walk
 from data_gen.importers.source import ImportSource
-from data_gen.importers.splits import folder_split, split_from_name
+from data_gen.importers.splits import file_split, folder_split, split_from_name
 from pointing.console import warn
 from pointing.errors import UserError
+from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
+from pointing.text_files import file_name_as_text
 
 Parts = tuple[str, ...]
 Closeness = tuple[int, ...]
@@ -31,7 +33,7 @@ class ImageIndex:
     its folder. For an image in `a/b`, the endings are `a/b`, `b` and the empty one.
     """
 
-    def __init__(self, search_path: Path) -> None:
+    def __init__(self, search_path: Path, excluded: Collection[Path] = ()) -> None:
         self._top = search_path if search_path.is_dir() else search_path.parent
         self._folder_endings: set[Parts] = {()}
         self._files: dict[tuple[str, Parts], list[Path]] = defaultdict(list)
@@ -39,6 +41,7 @@ class ImageIndex:
         tree = walk(search_path) if search_path.is_dir() else [(self._top, [], [search_path.name])]
         for folder, folders, names in tree:
             files = [folder / name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+            files = [file for file in files if file not in excluded]
             endings = _folder_endings(folder.relative_to(self._top.parent).parts)
             # An empty folder may have lost its images. A folder with only other files or subfolders never had any.
             if files or not (folders or names):
@@ -87,12 +90,18 @@ class ImageFinder:
     The search covers one folder: `--images` if given, otherwise `folder`, otherwise the source's root.
 
     `references` lists every (annotation file, image name) pair in the source. The locations of the other images are
-    used to reject an unrelated file that has the same name as a missing image.
+    used to reject an unrelated file that has the same name as a missing image. `excluded` files, such as masks, are
+    never taken for an image.
     """
 
     def __init__(
-        self, source: ImportSource, references: Sequence[tuple[Path, str]], folder: Path | None = None
+        self,
+        source: ImportSource,
+        references: Sequence[tuple[Path, str]],
+        folder: Path | None = None,
+        excluded: Collection[Path] = (),
     ) -> None:
+        self._excluded = excluded
         self._source, self._references = source, references
         self._search_path = (source.images or folder or source.root).resolve()
         self._folder_by_group: dict[Hashable, Path] = {}
@@ -125,6 +134,12 @@ class ImageFinder:
                 return file
         same_name_file = next(filter(None, (self._index.same_name_file(path.name) for path in paths)), None)
         return MissingImage(paths[-1].name if paths else "with no name", self._search_path, same_name_file)
+
+    def find_for(self, annotation: Path, *names: str) -> Path | MissingImage:
+        """Return the image of a file that describes only one: the file that `--images` names, or else by `names`."""
+        if self._source.images and self._source.images.is_file():
+            return self._source.images.resolve()
+        return self.find(annotation, *names, split=folder_split(annotation, self._source.folder))
 
     def _find_by_relative_path(self, annotation: Path, path: PureWindowsPath) -> Path | None:
         """Resolve `path` relative to the annotation file. This is the common case, and it needs no index."""
@@ -167,7 +182,7 @@ class ImageFinder:
 
     @cached_property
     def _index(self) -> ImageIndex:
-        return ImageIndex(self._search_path)
+        return ImageIndex(self._search_path, self._excluded)
 
     @cached_property
     def _best_closeness(self) -> tuple[dict[Hashable, Closeness], dict[Path, Closeness]]:
@@ -239,9 +254,40 @@ def _pick_closest(annotation: Path, path: PureWindowsPath, files: list[Path]) ->
 
 def normalize_file_name(name: str) -> str:
     """Normalise Unicode and letter case. macOS stores accents decomposed, and macOS and Windows both ignore case."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", file_name_as_text(name)).casefold()
 
 
 def _folder_endings(folders: Sequence[str]) -> list[Parts]:
     parts = tuple(map(normalize_file_name, folders))
     return [parts[start:] for start in range(len(parts) + 1)]
+
+
+def per_image_annotations(
+    source: ImportSource, objects: Mapping[Path, Sequence[SceneObject]], names: Callable[[Path], Sequence[str]]
+) -> list[LabelledImage]:
+    """Pair files that each describe one image with their images. `names` gives the image names to try for a file."""
+    finder = ImageFinder(
+        source, [(file, names(file)[0]) for file in objects], excluded={file.resolve() for file in objects}
+    )
+    found = {file: finder.find_for(file, *names(file)) for file in objects}
+    return [
+        LabelledImage(image_stem(image.name), image, file, tuple(objects[file]), folder_split(file, source.folder))
+        for file, image in found.items()
+    ]
+
+
+def multi_image_annotations(
+    source: ImportSource, objects: Mapping[tuple[Path, str], Sequence[SceneObject]]
+) -> list[LabelledImage]:
+    """Pair the entries of files that describe many images, keyed by file and image name, with their images."""
+    finder, splits = ImageFinder(source, list(objects)), {file: file_split(file, source.folder) for file, _ in objects}
+    return [
+        LabelledImage(
+            image_stem(name),
+            finder.find(file, name, split=splits[file]),
+            f"{file}, image {name}",
+            tuple(found),
+            splits[file],
+        )
+        for (file, name), found in objects.items()
+    ]

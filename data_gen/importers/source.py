@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from data_gen.importers.files import child_ignoring_case, files_in, files_under, read_json
 from data_gen.importers.splits import split_from_name
 from pointing.errors import UserError
-from pointing.images import IMAGE_SUFFIXES
+from pointing.images import IMAGE_SUFFIXES, ImageReader
 
 T = TypeVar("T")
 
@@ -61,6 +61,9 @@ class ImportSource:
     skip_invalid: bool = False
     allow_private: bool = False
     workers: int = 32
+    pixel_size: float | None = None
+    orientation: str | None = None
+    reader: ImageReader = field(default_factory=ImageReader)
     skipped: SkipReport = field(default_factory=SkipReport)
 
     @cached_property
@@ -141,7 +144,7 @@ class ImportSource:
 def _json_skeleton(value: Any, depth: int) -> Any:
     """Keep only the structure of a JSON value: the first entries of each list and mapping, down to `depth`.
 
-    Four formats use JSON, and a file may be too large to parse once for each of them, so detection uses this skeleton.
+    Several formats use JSON, and a file may be too large to parse once for each, so detection uses this skeleton.
     """
     if isinstance(value, dict):
         return {key: _json_skeleton(value[key], depth - 1) for key in itertools.islice(value, 100 if depth else 0)}

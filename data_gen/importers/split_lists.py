@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from data_gen.importers.annotations import LabelledImage
-from data_gen.importers.files import files_in, read_lines
+from data_gen.importers.files import files_in
 from data_gen.importers.image_finder import common_prefix_length
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import SPLIT_ALIASES
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
+from pointing.text_files import read_lines
 
 _LIST_FOLDER = re.compile(r"(image[_ -]?)?(sets?|splits?|lists?)", re.IGNORECASE)
 _LIST_NAME = re.compile(r"([a-z]+?)(?:[_ -]?(?:list|set|split|files|images|ids))?")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from data_gen.backgrounds import is_color
 from data_gen.tasks.boards import Boards
 from data_gen.tasks.comparison import Comparison
 from data_gen.tasks.counting import Counting
@@ -87,6 +88,8 @@ def anchor_files(scenes: Any, folder: Path) -> Any:
             raise UserError("two sprites have the same file name: name them, as in `sprites: {cat: a/cat.png}`")
     if isinstance(scenes.get("sprites"), dict):
         scenes["sprites"] = {name: resolve(file) for name, file in scenes["sprites"].items()}
+    if isinstance(scenes.get("background"), str) and not is_color(scenes["background"]):
+        scenes["background"] = resolve(scenes["background"])
     if "base" in scenes:
         scenes["base"] = anchor_files(scenes["base"], folder)
     return scenes

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field, model_validator
 
-from data_gen.drawing import GRADIENT_DEPTH
+from data_gen.backgrounds import GRADIENT_DEPTH
 from data_gen.tasks.task import Split, Task, scene_rng
 from pointing.example import Example, SceneObject
 from pointing.images import encode_png

@@ -10,10 +10,11 @@ import numpy as np
 from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from data_gen.drawing import GLYPHS, SHAPES, blank_canvas, draw_scene, is_glyph, load_sprite
+from data_gen.backgrounds import background_files, blank_canvas, is_color, photo_canvas
+from data_gen.drawing import GLYPHS, SHAPES, draw_scene, is_glyph, load_sprite
 from data_gen.placement import free_capacity, place_densely, place_freely, place_on_grid
 from data_gen.tasks.task import Task, listed
-from pointing.example import Answer, Example, SceneObject
+from pointing.example import Answer, Example, SceneObject, Size
 from pointing.images import encode_png
 
 COLORS = (
@@ -37,11 +38,23 @@ def _validate_color(name: str) -> str:
     return name.lower()
 
 
+def _path_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _validate_background(name: str) -> str:
+    if is_color(name):
+        return name.lower()
+    background_files(path := Path(name).expanduser().resolve())
+    return str(path)
+
+
 CanvasSide = Annotated[int, Field(ge=8, le=4096)]
 CanvasSize = Annotated[tuple[CanvasSide, CanvasSide], _pair_validator("xX\N{MULTIPLICATION SIGN}")]
 ObjectSide = Annotated[int, Field(ge=3, le=4096)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Color = Annotated[str, AfterValidator(_validate_color)]
+Background = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_validate_background)]
 Shapes = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Colors = Annotated[tuple[Color, ...], BeforeValidator(listed), Field(min_length=1)]
 
@@ -73,12 +86,13 @@ class SceneTask(Task):
     Args:
         canvas: Width and height of the image in pixels.
         size: Minimum and maximum side length of an object in pixels.
-        spacing: Minimum distance between the centres of freely placed objects. Objects never overlap, whatever
-            this value is.
+        spacing: Minimum distance between the centres of freely placed objects. Whatever its value, objects
+            overlap by no more than `overlap`.
+        overlap: Largest share of a freely placed object's box that any one other object's box may cover.
         grid: Number of cells along each side, with objects at cell centres. If None, objects are placed freely.
         dense: Fraction of scenes whose objects are packed into a small region of the canvas.
         dense_aspect: Largest ratio between the sides of that region, for freely placed objects.
-        background: Colour of the canvas.
+        background: Colour of the canvas, or an image or a folder of images, of which each scene shows a random part.
         gradient: Whether the background has a colour gradient.
         shapes: Named shapes, single characters or sprite names to choose from.
         colors: Colours to choose from.
@@ -101,18 +115,19 @@ class SceneTask(Task):
     spacing: int = Field(0, ge=0, le=4096)
     grid: int | None = Field(None, ge=1)
     dense: Probability = 0
-    background: Color = "white"
+    background: Background = "white"
     gradient: bool = False
     shapes: Shapes = tuple(SHAPES)
     colors: Colors = COLORS
     sprites: dict[str, Path] = Field(default_factory=dict)
     # Left out of saved settings at its default, so that a run saved without it is still the same run.
     dense_aspect: float = Field(1, ge=1, le=100, exclude_if=lambda aspect: aspect == 1)
+    overlap: float = Field(0, ge=0, le=0.9, exclude_if=lambda overlap: overlap == 0)
 
     def arrange(
         self, rng: np.random.Generator, kinds: Sequence[Kind], dense: float | None = None, overhang: bool = False
     ) -> tuple[SceneObject, ...]:
-        """Place one object for each entry of `kinds`, without overlaps.
+        """Place one object for each entry of `kinds`, overlapping by at most `overlap`.
 
         Args:
             rng: The scene's generator, from `scene_rng`.
@@ -131,8 +146,9 @@ class SceneTask(Task):
         else:
             margin = max_size - 1 if overhang else 0
             place = partial(place_densely, max_aspect=self.dense_aspect) if is_dense else place_freely
-            area = self.canvas[0] + 2 * margin, self.canvas[1] + 2 * margin
-            centres = [(x - margin, y - margin) for x, y in place(rng, len(kinds), area, max_size, self.spacing)]
+            area, core = self._placement_area(margin)
+            shift = (max_size - core) / 2 - margin
+            centres = [(x + shift, y + shift) for x, y in place(rng, len(kinds), area, core, self.spacing)]
         half_sizes = (rng.integers(min_size, max_size + 1, len(kinds)) / 2).tolist()
         return tuple(
             SceneObject(x, y, label, (x - half, y - half, x + half, y + half), shape, color)
@@ -152,7 +168,11 @@ class SceneTask(Task):
         Returns:
             The example, with its image encoded as PNG.
         """
-        image = draw_scene(scene, blank_canvas(self.canvas, self.background, self.gradient), self.sprites)
+        if is_color(self.background):
+            background = blank_canvas(self.canvas, self.background, self.gradient)
+        else:
+            background = photo_canvas(self.canvas, Path(self.background), name)
+        image = draw_scene(scene, background, self.sprites)
         objects = tuple(item for item in self.on_canvas(scene) if isinstance(answer, bool) or item.label == query)
         return Example(name, name, encode_png(image), *self.canvas, self.name, query, answer, objects)
 
@@ -162,9 +182,14 @@ class SceneTask(Task):
 
     def check_capacity(self, split: str, num_objects: int) -> None:
         """Raise a `ValueError` if `num_objects` objects do not fit on the canvas."""
-        capacity = self.grid**2 if self.grid else free_capacity(self.canvas, self.size[1], self.spacing)
+        capacity = self.grid**2 if self.grid else free_capacity(*self._placement_area(), self.spacing)
         if num_objects > capacity:
             raise ValueError(f"split {split} asks for {num_objects} objects, but the canvas has room for {capacity}")
+
+    def _placement_area(self, margin: int = 0) -> tuple[Size, int]:
+        """The area in which the objects' cores are placed, and a core's side. Cores never overlap."""
+        rim = int(self.overlap * self.size[0])
+        return (self.canvas[0] + 2 * margin - rim, self.canvas[1] + 2 * margin - rim), self.size[1] - rim
 
     @model_validator(mode="before")
     @classmethod
@@ -188,12 +213,17 @@ class SceneTask(Task):
                 raise ValueError(f"the sprite {name} would never be drawn: add it to `shapes`")
             load_sprite(path, self.size[1])
         rgb_colors = [ImageColor.getcolor(color, "RGB") for color in self.colors]
-        if ImageColor.getcolor(self.background, "RGB") in rgb_colors and set(self.shapes) - set(self.sprites):
+        if not is_color(self.background):
+            if self.gradient:
+                raise ValueError("a gradient needs a plain background; set `gradient: false`")
+        elif ImageColor.getcolor(self.background, "RGB") in rgb_colors and set(self.shapes) - set(self.sprites):
             raise ValueError(f"{self.background} objects would not show on the {self.background} canvas")
         if len(set(self.shapes)) < len(self.shapes) or len(set(rgb_colors)) < len(rgb_colors):
             raise ValueError("a shape or a color is listed twice")
         if self.size[0] > self.size[1]:
             raise ValueError("size runs from the least to the greatest")
+        if self.grid and self.overlap:
+            raise ValueError("objects on a grid cannot overlap; set `grid: null`")
         if self.grid and self.size[1] > (cell := min(self.canvas) / self.grid):
             raise ValueError(f"objects of {self.size[1]} px overflow the {cell:.3g} px cells of the grid")
         return self

@@ -18,7 +18,7 @@ MAX_SCENES_PER_COUNT = 10_000_000
 Prompt = Annotated[str, AfterValidator(check_prompt)]
 
 
-def parse_counts(value: Any) -> Any:
+def parse_counts(value: Any, limit: int = MAX_OBJECTS) -> Any:
     """Parse `11-15`, `3,5,8-10` or `7` into a list of counts. A list or tuple is returned unchanged."""
     if isinstance(value, list | tuple):
         return value
@@ -27,8 +27,8 @@ def parse_counts(value: Any) -> Any:
         ends = [end.strip() for end in part.split("-")]
         if len(ends) > 2 or not all(end.isdecimal() for end in ends) or int(ends[0]) > int(ends[-1]):
             raise ValueError(f"{value!r} is not a count, a range such as 11-15, or a list such as 3,5,8")
-        if int(ends[-1]) > MAX_OBJECTS:
-            raise ValueError(f"a scene holds at most {MAX_OBJECTS} objects")
+        if int(ends[-1]) > limit:
+            raise ValueError(f"an image holds at most {limit} objects")
         counts.extend(range(int(ends[0]), int(ends[-1]) + 1))
     return list(dict.fromkeys(counts))
 
@@ -47,7 +47,9 @@ def listed(value: Any) -> Any:
 
 
 Counts = Annotated[
-    tuple[Annotated[int, Field(ge=0, le=MAX_OBJECTS)], ...], BeforeValidator(parse_counts), Field(min_length=1)
+    tuple[Annotated[int, Field(ge=0, le=MAX_OBJECTS)], ...],
+    BeforeValidator(lambda value: parse_counts(value)),
+    Field(min_length=1),
 ]
 
 

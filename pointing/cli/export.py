@@ -68,11 +68,11 @@ def _canvas_of(model: str, max_pixels: int | None) -> Callable[[Size], Canvas]:
     from pointing.inference.pointer import Pointer
 
     pointer = Pointer(model, max_pixels=max_pixels)
-    if pointer.backend.max_pixels is None:
-        pointer.backend.limit_pixels(sharegpt.LLAMA_FACTORY_MAX_PIXELS)
-    elif pointer.backend.max_pixels > sharegpt.LLAMA_FACTORY_MAX_PIXELS:
+    if pointer.local.max_pixels is None:
+        pointer.local.limit_pixels(sharegpt.LLAMA_FACTORY_MAX_PIXELS)
+    elif pointer.local.max_pixels > sharegpt.LLAMA_FACTORY_MAX_PIXELS:
         warn(
-            f"set LLaMA-Factory's image_max_pixels to {pointer.backend.max_pixels} or more: by default it would "
+            f"set LLaMA-Factory's image_max_pixels to {pointer.local.max_pixels} or more: by default it would "
             "shrink the images, and their coordinates would be wrong"
         )
     return pointer.chat.canvas

@@ -1,4 +1,4 @@
-"""`pointing eval`, `pointing predict` and `pointing merge`. They import torch only after checking their flags."""
+"""`pointing eval`, `score`, `predict` and `merge`. They import torch only after checking their flags."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,6 +12,7 @@ from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.inference.prediction import find_images, report_files
 from pointing.inference.prediction_folder import COUNTS_NAME, POINTS_NAME
+from pointing.traces import TRACE_CHOICES
 
 
 def evaluate(argv: list[str]) -> None:
@@ -23,17 +24,43 @@ def evaluate(argv: list[str]) -> None:
         "--split", action="append", metavar="NAME", help="repeatable (default: all but the training ones)"
     )
     parser.add_argument("--limit", type=positive, metavar="N", help="only the first N examples of each split")
+    _add_radius_flag(parser)
+    flags = parser.read(argv)
+
+    Dataset(flags.dataset).test_splits(flags.split or (), or_train=True)
+    options = {"out": flags.out, "limit": flags.limit, "radius": flags.radius} | model_settings(flags)
+    results = pointing.evaluate(flags.model, flags.dataset, flags.split, **options)
+    print_results(results.folder)
+    if results.failed:
+        raise SystemExit(1)
+
+
+def score(argv: list[str]) -> None:
+    parser = CommandParser(
+        "score",
+        "Parse and score saved replies, without a model.",
+        "runs/cells/predictions.jsonl data/cells --radius 10 --out runs/cells-10px",
+    )
+    parser.add_argument("predictions", type=Path, metavar="PREDICTIONS.jsonl", help="lines of JSON with id and text")
+    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--trace", metavar="FORMAT", help=f"{TRACE_CHOICES} (default: as evaluated, or numbered)")
+    _add_radius_flag(parser)
+    flags = parser.read(argv)
+
+    from pointing.inference.rescoring import rescore  # Slow to import.
+
+    rescore(flags.predictions, Dataset(flags.dataset), flags.out, flags.trace, flags.radius)
+    print_results(flags.out)
+
+
+def _add_radius_flag(parser: CommandParser) -> None:
     parser.add_argument(
         "--radius",
         type=positive_number,
         metavar="PIXELS",
         help="a point hits an object this near its centre (default: inside its box, or else by the objects' spacing)",
     )
-    flags = parser.read(argv)
-
-    Dataset(flags.dataset).test_splits(flags.split or (), or_train=True)
-    options = {"out": flags.out, "limit": flags.limit, "radius": flags.radius} | model_settings(flags)
-    print_results(pointing.evaluate(flags.model, flags.dataset, flags.split, **options).folder)
 
 
 def predict(argv: list[str]) -> None:

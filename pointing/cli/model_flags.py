@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pointing.cli.flags import CommandParser, boolean, positive
+from pointing.cli.flags import CommandParser, boolean, positive, positive_number
 from pointing.traces import TRACE_CHOICES
 
 if TYPE_CHECKING:
@@ -25,17 +25,22 @@ _PREDICTION_FLAGS: dict[str, dict[str, Any]] = {
     "views": {"type": positive, "metavar": "N", "help": "mirrored and shifted views that vote on each point"},
     "min_confidence": {"type": float, "metavar": "P", "help": "drop points below this confidence, from 0 to 1"},
     "window": {"type": int, "metavar": "N", "help": "the most points that the context holds; 0: no sliding window"},
+    "bands": {"metavar": "R,G,B", "help": "the bands of a TIFF to use, counted from 1 (default: as imported)"},
+    "base_url": {"metavar": "URL", "help": "an OpenAI-compatible API that serves MODEL; the key is OPENAI_API_KEY"},
+    "timeout": {"type": positive_number, "metavar": "SECONDS", "help": "with --base-url, the limit for each request"},
 }
 
 
 def add_model_flags(parser: CommandParser, tiles: bool = True) -> None:
-    """Without `tiles`, the command shows each image to the model whole, and uses no sliding window."""
+    """Without `tiles`, the command needs a local model, shows it each image whole, and uses no sliding window."""
     parser.add_argument("model", metavar="MODEL", help="a checkpoint folder, a run folder or a Hub name")
     group = parser.add_argument_group("model settings (default: the checkpoint's own)")
     for name, options in (_MODEL_FLAGS | _PREDICTION_FLAGS if tiles else _MODEL_FLAGS).items():
         group.add_argument("--" + name.replace("_", "-"), **options)
     if not tiles:
-        parser.set_defaults(tile="off", views=None, min_confidence=None, window=0)
+        parser.set_defaults(
+            tile="off", views=None, min_confidence=None, window=0, bands=None, base_url=None, timeout=None
+        )
 
 
 def model_settings(flags: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pointing.atomic import atomic_output, refuse_existing
+from pointing.atomic import atomic_output, refuse_existing, write_text
 from pointing.cli.flags import CommandParser, positive
 from pointing.dataset import Dataset
 from pointing.errors import UserError
@@ -11,6 +11,7 @@ from pointing.reports.conditions import load_conditions
 from pointing.reports.overlay import contact_sheet, draw_points
 from pointing.reports.page import write_figure, write_report
 from pointing.reports.table import terminal_report
+from pointing.reports.table_files import TABLE_FORMATS
 from pointing.traces import Trace
 
 MAX_PREVIEW_ROWS = 400
@@ -54,13 +55,22 @@ def report(argv: list[str]) -> None:
     parser.add_argument(
         "runs", type=Path, nargs="+", metavar="RUN", help="a run, an evaluation or a sweep; the first is the reference"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a report (.html) or its figure (.png)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="a report (.html), its figure (.png, .pdf, .svg) or a table (.csv, .md, .tex)",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
     flags = parser.read(argv)
 
-    _check_output(flags.out, flags.overwrite, ".html", ".png")
-    conditions = load_conditions(flags.runs)
-    (write_report if flags.out.suffix.lower() == ".html" else write_figure)(conditions, flags.out)
+    _check_output(flags.out, flags.overwrite, ".html", ".png", ".pdf", ".svg", *TABLE_FORMATS)
+    conditions, suffix = load_conditions(flags.runs), flags.out.suffix.lower()
+    if suffix in TABLE_FORMATS:
+        write_text(flags.out, TABLE_FORMATS[suffix](conditions))
+    else:
+        (write_report if suffix == ".html" else write_figure)(conditions, flags.out)
     print(terminal_report(conditions))
 
 

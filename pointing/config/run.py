@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -86,6 +86,7 @@ class RunConfig(Settings):
     """
 
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True, protected_namespaces=())
+    trl_config: ClassVar[str] = "SFTConfig"
 
     # Data
     dataset: str | list[str] | None = None
@@ -228,6 +229,13 @@ class RunConfig(Settings):
     """Train LoRA adapters instead of all weights."""
     report_to: str | list[str] | None = "none"
     """The experiment trackers to log to, such as tensorboard or wandb."""
+    push_to_hub: bool = False
+    """Upload the finished checkpoints, with their model cards, to the Hugging Face Hub."""
+    hub_model_id: str | None = None
+    """The repository to upload to. By default, the name of the run folder."""
+    hub_private_repo: bool | None = None
+    hub_revision: str | None = None
+    hub_token: str | None = Field(default=None, repr=False)
     greater_is_better: bool | None = None
     eval_on_start: bool = False
     eval_delay: NonNegativeFloat = 0
@@ -291,6 +299,10 @@ class RunConfig(Settings):
     def packs(self) -> bool:
         """Whether training batches are packed. Any attention implementation but SDPA needs padded batches."""
         return self.fast_path and self.attn_implementation in (None, "sdpa")
+
+    @property
+    def examples_per_step(self) -> int:
+        return self.global_batch_size
 
     @property
     def texts_per_step(self) -> int:

@@ -1,4 +1,4 @@
-"""Which settings of TRL's `SFTConfig` and `ModelConfig` exist, and which of them Pointing refuses."""
+"""Which settings of TRL's `SFTConfig`, `GRPOConfig` and `ModelConfig` exist, and which of them Pointing refuses."""
 
 import ast
 import dataclasses
@@ -23,7 +23,7 @@ UNSUPPORTED = {
         ("fsdp fsdp_config parallelism_config", "use --deepspeed to shard a model"),
         ("torch_compile_backend torch_compile_mode", "use --torch_compile alone"),
         ("label_smoothing_factor", "TRL is removing it"),
-        ("push_to_hub", "upload a finished checkpoint with `hf upload`"),
+        ("hub_strategy hub_always_push", "--push_to_hub uploads finished checkpoints only"),
     ]
     for name in names.split()
 }
@@ -33,30 +33,32 @@ _SOURCES = {
     "TrainingArguments": ("transformers", "training_args.py"),
     "_BaseConfig": ("trl", "trainer/base_config.py"),
     "SFTConfig": ("trl", "trainer/sft_config.py"),
+    "GRPOConfig": ("trl", "trainer/grpo_config.py"),
     "ModelConfig": ("trl", "trainer/model_config.py"),
 }
 
 
-def trl_fields() -> dict[str, dataclasses.Field[object]]:
+def trl_fields(trl_config: str = "SFTConfig") -> dict[str, dataclasses.Field[object]]:
     """The dataclass field of each setting. This imports TRL, which takes several seconds."""
     trl = importlib.import_module("trl")
     return {
         field.name: field
-        for kind in (trl.SFTConfig, trl.ModelConfig)
+        for kind in (getattr(trl, trl_config), trl.ModelConfig)
         for field in dataclasses.fields(kind)
         if field.init
     }
 
 
-def trl_setting_names() -> set[str]:
+def trl_setting_names(trl_config: str = "SFTConfig") -> set[str]:
     """The keys of `trl_fields`, read from the installed source, so that a mistyped flag is reported at once."""
     names = set()
-    for class_name, (package, file) in _SOURCES.items():
+    for class_name in ("TrainingArguments", "_BaseConfig", trl_config, "ModelConfig"):
+        package, file = _SOURCES[class_name]
         spec = importlib.util.find_spec(package)
         path = Path(spec.origin).parent / file if spec and spec.origin else Path()
         statements = ast.parse(path.read_bytes()).body if path.is_file() else []
         classes = [node for node in statements if isinstance(node, ast.ClassDef) and node.name == class_name]
         if not classes:
-            return set(trl_fields())
+            return set(trl_fields(trl_config))
         names |= {ast.unparse(node.target) for node in classes[0].body if isinstance(node, ast.AnnAssign)}
     return {name for name in names if not name.startswith("_")}

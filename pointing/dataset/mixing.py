@@ -54,6 +54,8 @@ def mix_datasets(datasets: Sequence[Dataset], folder: Path, hold_out: bool = Fal
     ]
     splits = ["train", VALIDATION_SPLIT, *(split for dataset in datasets for split in dataset.splits)]
     source = datasets[0].card.source if all(dataset.is_generated for dataset in datasets) else {}
+    if bands := datasets[0].card.source.get("bands"):
+        source = source | {"bands": bands}
     return write_dataset(folder, {split: mixed(split) for split in dict.fromkeys(splits)}, source | {"mixture": names})
 
 

@@ -37,13 +37,23 @@ def to_row(example: Example) -> dict[str, Any]:
 
 
 def from_row(row: dict[str, Any]) -> Example:
-    image, objects = row.get("image"), row["objects"]
-    if objects is not None:
-        objects = tuple(
-            SceneObject(
-                item["x"], item["y"], item["label"], item["box"] and tuple(item["box"]), item["shape"], item["color"]
-            )
-            for item in objects
-        )
-    row.update(image=image and image["bytes"], objects=objects)
+    image = row.get("image")
+    row.update(image=image and image["bytes"], objects=objects_from_row(row["objects"]))
     return Example(**row)
+
+
+def objects_from_row(objects: list[dict[str, Any]] | None) -> tuple[SceneObject, ...] | None:
+    """The `objects` column as objects. Each needs only `x` and `y`."""
+    if objects is None:
+        return None
+    return tuple(
+        SceneObject(
+            item["x"],
+            item["y"],
+            item.get("label", "objects"),
+            (box := item.get("box")) and tuple(box),
+            item.get("shape"),
+            item.get("color"),
+        )
+        for item in objects
+    )

@@ -36,7 +36,7 @@ def with_confidences(
         trace_format: The format, whose frame says what a coordinate's unit is.
         canvas: The image that the points are on.
     """
-    if not points or trace_format.frame is None:
+    if not points or trace_format.frame is None or not completion.alternatives:
         return tuple(points)
     reach = TOLERANCE * max(
         side * unit for side, unit in zip(canvas.size, canvas.scale(trace_format.frame), strict=True)

@@ -13,8 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from pointing import distributed
-from pointing.atomic import atomic_output, lock_folder, remove, write_json
+from pointing.atomic import lock_folder, remove, write_json
 from pointing.config import read_json
 from pointing.console import hide_known_warnings, note, progress, warn
 from pointing.dataset import Dataset
@@ -27,7 +29,6 @@ from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_report
 from pointing.runs.checkpoint import LOG_NAME, find_checkpoints, resolve_checkpoint
 from pointing.runs.results import (
-    PREDICTIONS_NAME,
     REPORT_NAME,
     RESULTS_NAME,
     Results,
@@ -35,10 +36,10 @@ from pointing.runs.results import (
     read_predictions,
     validation_history,
 )
-from pointing.scoring import score_split
-from pointing.scoring.baseline import Baselines, default_baselines, score_baselines
+from pointing.runs.scoring import ModelReplies, write_results
+from pointing.scoring.baseline import Baselines
 from pointing.scoring.matching import HitRule
-from pointing.traces.reply import COUNTED_BY, Reply
+from pointing.traces.reply import Reply
 
 PARTIAL_NAME = ".evaluating"
 _MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
@@ -82,7 +83,8 @@ def evaluate(
     HitRule.for_examples((), radius)
     with hide_known_warnings(), ExitStack() as stack:
         pointers = _load_pointers(model, model_settings)
-        stack.enter_context(distributed.process_group(pointers[0].backend.device))
+        device = torch.device("cpu") if pointers[0].is_served else pointers[0].local.device
+        stack.enter_context(distributed.process_group(device))
         if out is not None:
             distributed.on_rank_zero(lambda: stack.enter_context(lock_folder(Path(out), _MARKER_FILES, "--out")))
             return evaluate_models(pointers, data, splits, limit, Path(out), radius=radius)
@@ -103,6 +105,8 @@ def _load_pointers(model: str | os.PathLike[str] | Pointer, settings: dict[str, 
             raise UserError(f"{', '.join(settings)} cannot change an existing Pointer; pass it to `Pointer` instead")
         # The copy may adopt the dataset's prompt. It shares the weights.
         return [copy.copy(model)]
+    if settings.get("base_url") is not None:
+        return [Pointer(model, **settings)]
     first = resolve_checkpoint(model)
     models: Sequence[str | Path] = find_checkpoints(model) or (first,)
     if len(models) > 1 and any(settings.get(name) is not None for name in ("trace", "prompt", "min_confidence")):
@@ -133,9 +137,8 @@ def evaluate_models(
             _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
             if len(pointers) > 1:
                 pointer.unload()
-        distributed.on_rank_zero(
-            lambda: _score(pointers, dataset, evaluation, folder, baselines or default_baselines(dataset))
-        )
+        replies = (_saved_replies(pointer, folder / PARTIAL_NAME) for pointer in pointers)
+        distributed.on_rank_zero(lambda: write_results(folder, dataset, evaluation, list(replies), baselines))
     distributed.on_rank_zero(lambda: _finish(folder, report))
     return Results.load(folder)
 
@@ -147,6 +150,10 @@ def _start_or_resume(folder: Path, evaluation: dict[str, Any]) -> bool:
         write_json(plan, evaluation)
     if (Results.load(folder).evaluation if finished else read_json(plan)) != evaluation:
         raise UserError(f"{folder} holds an evaluation of another model, data or settings; choose another folder")
+    if finished and plan.exists() and Results.load(folder).failed:
+        for outdated in (REPORT_NAME, RESULTS_NAME):
+            remove(folder / outdated)
+        return False
     return finished
 
 
@@ -171,7 +178,8 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
             pointer.answer(group_by_image(assigned)), f"test {pointer.mode}", total=len(share), unit="examples"
         )
         for (split, example), reply in replies:
-            file.write(prediction_line(pointer.mode, split, example, reply))
+            if reply.status != "failed":
+                file.write(prediction_line(pointer.mode, split, example, reply))
 
 
 def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) -> None:
@@ -182,7 +190,7 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
     for row in {row.size: row for row in reversed(firsts)}.values():
         name = dataset.folder if row is firsts[0] else f"row {row.id}"
         check.check(name, decode_image(row.image or b"", row.id), labels)
-    if pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
+    if pointer.has_chat and pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
         max_count = max(dataset.card.splits[split].max_count for split in rows)
         if pointer.chat.trace_tokens(pointer.format, max_count) > pointer.max_new_tokens:
             warn(
@@ -191,30 +199,9 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
             )
 
 
-def _score(
-    pointers: Sequence[Pointer], dataset: Dataset, evaluation: dict[str, Any], folder: Path, baselines: Baselines
-) -> None:
-    entries, rule = [], HitRule.for_dataset(dataset, evaluation.get("radius"))
-    with atomic_output(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
-        for pointer in pointers:
-            replies = {
-                line["id"]: Reply.from_json(line) for line in _partial_replies(folder / PARTIAL_NAME, pointer.mode)
-            }
-            for split, limit in evaluation["rows"].items():
-                answered = [(example, replies[example.id]) for example in dataset.examples(split, limit, images=False)]
-                file.writelines(prediction_line(pointer.mode, split, *pair) for pair in answered)
-                seed = pointer.info.seed if pointer.info else None
-                names = {"task": answered[0][0].task, "mode": pointer.mode, "split": split, "seed": seed}
-                sources = (reply.counted_by for _, reply in answered if reply.counted_by in COUNTED_BY)
-                names["counted_by"] = next(sources, "stated total")
-                entries.append(names | score_split(answered, pointer.format, rule))
-                if failed := sum(reply.failed_tiles for _, reply in answered):
-                    note(f"{pointer.mode}, {split}: {failed} tiles were malformed or truncated, and had no vote")
-    models = {pointer.mode: _describe(pointer) for pointer in pointers}
-    baseline_entries = score_baselines(baselines, dataset, evaluation["rows"])
-    Results(
-        folder, dataset.folder, evaluation, models, entries, baseline_entries, rule, photos=not dataset.is_generated
-    ).save()
+def _saved_replies(pointer: Pointer, partial: Path) -> ModelReplies:
+    replies = {line["id"]: Reply.from_json(line) for line in _partial_replies(partial, pointer.mode)}
+    return ModelReplies(pointer.format, _describe(pointer), pointer.info.seed if pointer.info else None, replies)
 
 
 def _describe(pointer: Pointer) -> dict[str, Any]:
@@ -245,4 +232,7 @@ def _finish(folder: Path, report: bool) -> None:
         if not (folder / REPORT_NAME).exists():
             write_report(load_conditions([folder]), folder / REPORT_NAME)
         note(f"report: {folder / REPORT_NAME}")
-    remove(folder / PARTIAL_NAME)
+    if failed := Results.load(folder).failed:
+        warn(f"{failed} requests failed, and are not scored; the same command asks for them again")
+    else:
+        remove(folder / PARTIAL_NAME)

@@ -46,8 +46,11 @@ def combine_replies(
 ) -> Reply:
     """The merged points and their number or, for a format without points, the tiles' totals added up.
 
-    The text is that result written in `trace_format`. A tile that failed has no vote.
+    The text is that result written in `trace_format`. A malformed or truncated tile has no vote, but a request
+    that failed fails the whole photo, so that it is asked again.
     """
+    if any(reply.status == "failed" for _, reply in replies):
+        return Reply("", "failed")
     answered = [(tile, reply) for tile, reply in replies if reply.status == "ok"]
     failed = [reply for _, reply in replies if reply.status != "ok"]
     counted_by: CountedBy = "points" if trace_format.has_points else "tile totals"

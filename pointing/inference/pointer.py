@@ -11,20 +11,23 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from PIL import Image
 
+from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import Example, Size
-from pointing.images import as_rgb_image, decode_image
-from pointing.inference.backends import Request
+from pointing.images import ImageReader, decode_image
+from pointing.images.bands import parse_bands
+from pointing.inference.backends import Backend, Request
 from pointing.inference.backends.local import LocalBackend
+from pointing.inference.backends.server import DEFAULT_TIMEOUT, ServerBackend
 from pointing.inference.confidence import with_confidences
 from pointing.inference.distribution_shift import DistributionShiftCheck
 from pointing.inference.merging import combine_replies, merging_radius
 from pointing.inference.tiles import Tile, Tiling, choose_tiling
 from pointing.models.chat import Chat
-from pointing.models.loading import load_info
+from pointing.models.loading import load_family, load_info
 from pointing.plugins import is_plugin
 from pointing.prompts import check_prompt, fill_prompt
-from pointing.runs.checkpoint import resolve_checkpoint
+from pointing.runs.checkpoint import read_info, resolve_checkpoint
 from pointing.traces import Canvas, trace_format
 from pointing.traces.reply import Reply, parse_reply
 from pointing.traces.window import SlidingWindow
@@ -33,6 +36,7 @@ Key = TypeVar("Key")
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 DEFAULT_BATCH_SIZE = 8
+DEFAULT_SERVED_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,13 @@ class Pointer:
     train, from the trace format and the machine.
 
     Args:
-        model: A checkpoint folder, a run (its pointing model is used) or a Hub name.
+        model: A checkpoint folder, a run (its pointing model is used) or a Hub name. With `base_url`, the name
+            that the server knows.
         trace: The name of the trace format that replies are parsed with, or a Python file that defines one.
         prompt: The prompt template, in which `{label}` stands for what is counted.
         dtype: The dtype of the weights. A CPU uses float32 by default.
         device: A torch device name, such as `cpu` or `cuda:1`.
-        batch_size: The number of sequences decoded together.
+        batch_size: The number of sequences decoded together, or of requests in flight.
         max_new_tokens: The maximum length of a reply.
         max_pixels: Images are scaled down to at most this many pixels. If the checkpoint sets no limit, a Qwen model
             gets about a million.
@@ -75,6 +80,10 @@ class Pointer:
         min_confidence: Points with a lower confidence are dropped.
         window: The most points that the context holds in decoding. 0 turns the sliding window off.
         use_kernels: Whether transformers may download optimised kernels from the Hub and run their code.
+        base_url: The address of an OpenAI-compatible API that serves the model, such as `http://localhost:8000/v1`.
+        timeout: With `base_url`, the seconds to wait for each attempt at a request.
+        bands: The bands of a TIFF or an array to show as red, green and blue, or one to show as grey, counted from 1.
+            By default, those that the training data was imported with.
 
     Example:
         >>> [reply] = Pointer("runs/cells").predict("smear.jpg", label="RBC")
@@ -98,40 +107,68 @@ class Pointer:
         min_confidence: float | None = None,
         window: int | None = None,
         use_kernels: bool = False,
+        base_url: str | None = None,
+        timeout: float | None = None,
+        bands: str | Sequence[int] | None = None,
     ) -> None:
-        self.model = resolve_checkpoint(model)
-        self.info = info = load_info(self.model)
-        self.backend = LocalBackend(
-            self.model,
-            device=device,
-            dtype=dtype,
-            accelerator_dtype=info.dtype if info else "auto",
-            batch_size=batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE),
-            max_pixels=max_pixels or (info.max_pixels if info else None),
-            fast_path=fast_path,
-            use_kernels=use_kernels,
-        )
-        if self.backend.max_pixels is None:
-            self.chat.family.use_default_budget(max(map(math.prod, info.training_data.sizes), default=0) if info else 0)
+        self.is_served = base_url is not None
+        self.backend: Backend
+        if base_url is not None:
+            if dtype or device or use_kernels or not fast_path:
+                raise UserError("--dtype, --device, --fast-path and --use-kernels cannot go with --base-url")
+            # A checkpoint that is served under its own path still supplies its trace, prompt and tiles.
+            self.model: str | Path = os.fspath(model)
+            self.info = info = read_info(self.model)
+            concurrency = batch_size or DEFAULT_BATCH_SIZE
+            self.backend = ServerBackend(self.model, base_url, concurrency, max_pixels, timeout or DEFAULT_TIMEOUT)
+            self._chat = Chat(load_family(self.model)) if info else None
+        else:
+            if timeout:
+                raise UserError("--timeout is for a served model, and needs --base-url")
+            self.model = resolve_checkpoint(model)
+            self.info = info = load_info(self.model)
+            self.backend = local = LocalBackend(
+                self.model,
+                device=device,
+                dtype=dtype,
+                accelerator_dtype=info.dtype if info else "auto",
+                batch_size=batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE),
+                max_pixels=max_pixels or (info.max_pixels if info else None),
+                fast_path=fast_path,
+                use_kernels=use_kernels,
+            )
+            if local.max_pixels is None:
+                trained_pixels = max(map(math.prod, info.training_data.sizes), default=0) if info else 0
+                local.chat.family.use_default_budget(trained_pixels)
         if trace is None and info and is_plugin(info.trace):
             raise UserError(
                 f"{model} writes the trace format of {info.trace}, and code runs only when you name it: "
                 f"add --trace with the path of that file"
             )
-        trace = trace or (info.trace if info else self.chat.family.default_trace)
+        trace = trace or (info.trace if info else self.chat.family.default_trace if self.has_chat else "numbered")
         self.trace, self.format = Path(trace).name, trace_format(trace)
+        if self.is_served and self.format.frame == "resized_pixels":
+            raise UserError(
+                f"{self.trace} points are in pixels of the image as the server resized it, and the API does not report "
+                "that size; use a trace in percent or thousandths, or run the model locally"
+            )
         as_trained = info if info and info.trace == self.trace else None
         self.prompt_given = prompt is not None
         self._fixed_prompt = prompt if prompt is not None else as_trained.prompt if as_trained else None
         self.prompt = check_prompt(self.format.prompt if self._fixed_prompt is None else self._fixed_prompt)
-        self.max_new_tokens = max_new_tokens or (
-            as_trained.max_new_tokens if as_trained else self.chat.token_budget(self.format, 0)
-        )
+        budget = self.chat.token_budget(self.format, 0) if self.has_chat and not as_trained else DEFAULT_SERVED_TOKENS
+        self.max_new_tokens = max_new_tokens or (as_trained.max_new_tokens if as_trained else budget)
+        trained_bands = info.training_data.source.get("bands") if info else None
+        self.image_reader = ImageReader(parse_bands(trained_bands if bands is None else bands))
         self.crops = info.crops if info else None
         self.tiling = choose_tiling(self.crops, tile, views, min_confidence, self.format.has_points)
         """None if every image is shown whole."""
         self.min_confidence = min_confidence
-        window = as_trained.window if as_trained and window is None else window
+        if window is None and as_trained and as_trained.window:
+            if self.is_served:
+                warn("a server has no sliding window, so traces longer than those in training will be less accurate")
+            else:
+                window = as_trained.window
         self.window = SlidingWindow(self.format, window) if window and self.format.has_points else None
 
     def predict(self, images: ImageInput | Iterable[ImageInput], label: str | None = None) -> list[Reply]:
@@ -171,7 +208,7 @@ class Pointer:
         shift_check = DistributionShiftCheck(self)
 
         def photos() -> Iterator[Photo[tuple[int, str]]]:
-            for index, image in enumerate(map(as_rgb_image, _as_batch(images))):
+            for index, image in enumerate(map(self.image_reader.read, _as_batch(images))):
                 shift_check.check(f"image {index}", image, labels)
                 yield Photo(image, image.size, [Question((index, label), label) for label in labels])
 
@@ -196,6 +233,8 @@ class Pointer:
                 for index, picture in enumerate(pictures):
                     for number, prompt in prompts.items():
                         yield (number, index), picture, prompt, picture.size if picture else photo.size
+                # An orthomosaic must be freed before the next one is decoded.
+                del photo, pictures
 
         for (number, index), reply in self.stream(requests(), self.window):
             question, size, tiles, replies = pending[number]
@@ -222,6 +261,9 @@ class Pointer:
 
         for completion in self.backend.generate(requests(), self.max_new_tokens, window.keep_from if window else None):
             key, canvas = pending.pop(completion.index)
+            if completion.failed:
+                yield key, Reply("", "failed")
+                continue
             reply = parse_reply(completion.text, completion.truncated, self.format, canvas)
             points = with_confidences(reply.points, completion, self.format, canvas)
             yield key, replace(reply, points=points, tokens=completion.tokens)
@@ -235,7 +277,7 @@ class Pointer:
         threshold = self.min_confidence
         if threshold is None and self.info and self.info.min_confidence:
             threshold = self.info.min_confidence.get(label)
-        coordinates = self.chat.family.coordinate_tokens
+        coordinates = self.chat.family.coordinate_tokens if self.has_chat else None
         radius = merging_radius(self.crops, label, replies[0][0], coordinates.bins if coordinates else None)
         return combine_replies(replies, self.tiling, self.format, Canvas(size), label, radius, threshold)
 
@@ -273,13 +315,25 @@ class Pointer:
         self.backend.unload()
 
     @property
+    def local(self) -> LocalBackend:
+        """The backend of a model that runs in this process."""
+        if not isinstance(self.backend, LocalBackend):
+            raise UserError(f"this needs the model itself, and {self.model} is on a server")
+        return self.backend
+
+    @property
     def network(self) -> Any:
         """The transformers model."""
-        return self.backend.network
+        return self.local.network
+
+    @property
+    def has_chat(self) -> bool:
+        """Whether the model's tokenizer and processor are at hand. Those of a served model may not be."""
+        return not self.is_served or self._chat is not None
 
     @property
     def chat(self) -> Chat:
-        return self.backend.chat
+        return self._chat if self.is_served and self._chat else self.local.chat
 
     @property
     def mode(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pointing.images import decode_image, read_image_file
 from pointing.reports.overlay import draw_labels
+from pointing.text_files import as_csv_text
 from pointing.traces.reply import Reply
 
 COUNTS_NAME, POINTS_NAME = "counts.csv", "points.csv"
@@ -26,7 +27,7 @@ class PredictionFolder:
 
     def __enter__(self) -> Self:
         reserved = ("image", "status", "overlay")
-        per_label = [f"{label} count" if label in reserved else _as_text(label) for label in self._labels]
+        per_label = [f"{label} count" if label in reserved else as_csv_text(label) for label in self._labels]
         columns = _ONE_LABEL_COLUMNS if len(self._labels) == 1 else ("image", "status", *per_label, "overlay")
         self._counts = self._table(COUNTS_NAME, columns)
         self._points = self._table(POINTS_NAME, _POINT_COLUMNS) if self._has_points else None
@@ -37,7 +38,7 @@ class PredictionFolder:
 
     def add(self, path: Path, replies: Mapping[str, Reply]) -> None:
         self._images += 1
-        name, overlay = _as_text(str(path)), ""
+        name, overlay = as_csv_text(str(path)), ""
         status = next((reply.status for reply in replies.values() if reply.status != "ok"), "ok")
         if status != "unreadable":
             # The number keeps apart images that share a name.
@@ -48,12 +49,12 @@ class PredictionFolder:
         if len(replies) == 1:
             [(label, reply)] = replies.items()
             points = len(reply.points) if status == "ok" and self._has_points else None
-            self._counts.writerow([name, _as_text(label), status, reply.answer, points, overlay])
+            self._counts.writerow([name, as_csv_text(label), status, reply.answer, points, overlay])
         else:
             self._counts.writerow([name, status, *(reply.answer for reply in replies.values()), overlay])
         if self._points:
             self._points.writerows(
-                [name, _as_text(label), point["x"], point["y"], point["confidence"]]
+                [name, as_csv_text(label), point["x"], point["y"], point["confidence"]]
                 for label, reply in replies.items()
                 for point in reply.to_json()["points"]
             )
@@ -72,8 +73,3 @@ def holds_predictions(folder: Path) -> bool:
     with (folder / COUNTS_NAME).open("rb") as file:
         header = file.readline(1_000_000).rstrip()
     return header.startswith((b"image,label,status,", b"image,status,")) and header.endswith(b",overlay")
-
-
-def _as_text(cell: str) -> str:
-    """Escape a cell that a spreadsheet would run as a formula."""
-    return "'" + cell if cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else cell

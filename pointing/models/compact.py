@@ -26,7 +26,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.models.coordinates import CoordinateTokens
-from pointing.models.family import Family, grid_boxes
+from pointing.models.family import Family, grid_boxes, publish_architecture
 
 TOWER_STRIDE = 8
 """Input pixels for each position of the tower's feature map."""
@@ -188,3 +188,4 @@ AutoConfig.register(CompactTowerConfig.model_type, CompactTowerConfig)
 AutoModel.register(CompactTowerConfig, CompactTower)
 AutoConfig.register(CompactConfig.model_type, CompactConfig)
 AutoModelForImageTextToText.register(CompactConfig, CompactForConditionalGeneration)
+publish_architecture(CompactForConditionalGeneration)

@@ -1,5 +1,6 @@
 """`Family`: the interface to one model architecture."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -35,6 +36,8 @@ class Family(ABC):
     decoder_path: ClassVar[str]
     packs: ClassVar[bool] = True
     """Whether the decoder's attention is purely causal, so that examples can be packed into one sequence."""
+    takes_system_prompt: ClassVar[bool] = True
+    """Whether the chat template accepts a system turn."""
     batches_vision: ClassVar[bool] = False
     """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
     caches_tower: ClassVar[bool] = False
@@ -156,6 +159,11 @@ class Family(ABC):
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
         """Several images' `tower_features`, joined along the first axis, as `get_image_features` would return them."""
         raise NotImplementedError
+
+
+def publish_architecture(model_class: type) -> None:
+    """TRL and `transformers serve` look a checkpoint's architecture up by name, as an attribute of transformers."""
+    setattr(importlib.import_module("transformers"), model_class.__name__, model_class)
 
 
 def grid_boxes(area: tuple[float, float, float, float], rows: int, columns: int) -> np.ndarray:

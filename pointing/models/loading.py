@@ -20,6 +20,7 @@ from pointing.config import read_json
 from pointing.console import is_verbose, warn
 from pointing.errors import UserError
 from pointing.models import FAMILIES, Family
+from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -178,3 +179,5 @@ def merge_adapter(adapter: Path, folder: Path) -> None:
         for name in (INFO_NAME, LOG_NAME):
             if (source / name).is_file():
                 shutil.copy(source / name, draft)
+        if read_info(draft):
+            write_model_card(draft)

@@ -22,6 +22,7 @@ class Molmo2(Family):
     decoder_path = "model.language_model"
     # Image tokens attend to each other in both directions.
     packs = False
+    takes_system_prompt = False
 
     def limit_pixels(self, max_pixels: int) -> None:
         images = self.processor.image_processor

@@ -35,6 +35,12 @@ CHAT_TEMPLATE = (
     "{% if message.role == 'assistant' %}<|im_end|>{% endif %}"
     "{% endfor %}"
 )
+# Without this, `transformers serve` looks for Qwen's assistant header, and takes a prompt that has none for the reply.
+_RESPONSE_TEMPLATE = {
+    "defaults": {"role": "assistant"},
+    "start_anchor_pattern": r"(?s).+",
+    "fields": {"content": {"close": "<|im_end|>", "content": "text"}},
+}
 # A piece carries its punctuation, so that a numbered point is three tokens: `, 2:(` and `8.3, ` and `25.0)`.
 _PIECE = re.compile(
     r"""(?:,\ )?\d+:\( | \d+\.\d(?:,\ |\)) | \[\w+\] | \.\ (?=\[) | (?:,\ )?\(
@@ -57,7 +63,11 @@ def build_tokenizer(corpus: Iterable[str], pattern: re.Pattern[str] = _PIECE, al
     backend.decoder = decoders.Fuse()
     backend.add_special_tokens(_CONTROL_TOKENS)
     return PreTrainedTokenizerFast(
-        tokenizer_object=backend, pad_token="<|endoftext|>", unk_token="<|unknown|>", eos_token="<|im_end|>"
+        tokenizer_object=backend,
+        pad_token="<|endoftext|>",
+        unk_token="<|unknown|>",
+        eos_token="<|im_end|>",
+        response_template=_RESPONSE_TEMPLATE,
     )
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, Qwen2VLConfig, Qwen2VLForConditionalGeneration
 
+from pointing.models.family import publish_architecture
 from pointing.models.qwen2_vl import Qwen2VL
 
 
@@ -45,3 +46,4 @@ class ToyVLM(Qwen2VL):
 
 AutoConfig.register(ToyVLMConfig.model_type, ToyVLMConfig)
 AutoModelForImageTextToText.register(ToyVLMConfig, ToyVLMForConditionalGeneration)
+publish_architecture(ToyVLMForConditionalGeneration)

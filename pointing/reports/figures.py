@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -177,8 +178,14 @@ def validation_figure(conditions: Sequence[Condition]) -> Figure | None:
 
 
 def png(figure: Figure) -> bytes:
+    return encode_figure(figure, "png")
+
+
+def encode_figure(figure: Figure, file_format: str) -> bytes:
+    """A figure as `png`, `pdf` or `svg`. A PDF embeds TrueType fonts, as publishers ask."""
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=150, bbox_inches="tight")
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format=file_format, dpi=150, bbox_inches="tight")
     return file.getvalue()
 
 

@@ -82,7 +82,7 @@ def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
 
 def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict[str, Reply]) -> list[ScoredReply]:
     """For photos, the largest errors. For generated scenes, the first correct and the first incorrect replies."""
-    rows = list(dataset.examples(split, run.evaluation["rows"][split], images=False))
+    rows = [row for row in dataset.examples(split, run.evaluation["rows"][split], images=False) if row.id in replies]
 
     def scored(examples: list[Example]) -> Iterator[ScoredReply]:
         return (ScoredReply.of(run, mode, example, replies[example.id]) for example in examples)

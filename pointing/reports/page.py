@@ -11,7 +11,15 @@ from pointing.atomic import atomic_output, write_text
 from pointing.reports import overlay
 from pointing.reports.comparison import paired_table, seed_table
 from pointing.reports.conditions import Condition
-from pointing.reports.figures import accuracy_figure, count_figure, is_search, loss_figure, png, validation_figure
+from pointing.reports.figures import (
+    accuracy_figure,
+    count_figure,
+    encode_figure,
+    is_search,
+    loss_figure,
+    png,
+    validation_figure,
+)
 from pointing.reports.gallery import gallery
 from pointing.reports.photos import label_table, predicted_counts, verdicts
 from pointing.reports.table import caveats, count_notes, named_runs, table
@@ -94,4 +102,5 @@ def _photo_section(conditions: Sequence[Condition]) -> dict[str, Any] | None:
 
 def write_figure(conditions: Sequence[Condition], path: Path) -> None:
     with atomic_output(path) as draft:
-        draft.write_bytes(png(accuracy_figure([condition for condition in conditions if condition.runs])))
+        figure = accuracy_figure([condition for condition in conditions if condition.runs])
+        draft.write_bytes(encode_figure(figure, path.suffix.lower().removeprefix(".")))

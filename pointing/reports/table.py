@@ -10,7 +10,7 @@ from pointing.reports.photos import NamedRuns, verdicts
 from pointing.runs.results import Results
 from pointing.traces.reply import COUNTED_BY
 
-_HEADINGS = {
+METRIC_HEADINGS = {
     "mean_absolute_error": "MAE",
     "answered_true": "said True",
     "point_count_accuracy": "point-count accuracy",
@@ -40,11 +40,20 @@ def table(conditions: Sequence[Condition], *, by: str | None = None, full: bool 
     entries = [(name, entry) for name, run in runs for entry in run.entries + run.baselines]
     metrics = [
         metric
-        for metric in _HEADINGS
+        for metric in METRIC_HEADINGS
         if (full or metric not in _ONLY_IN_FULL) and any(entry.get(metric) is not None for _, entry in entries)
     ]
     rows = [
-        ["run", "mode", "split", by or "counts", "n", "accuracy", "95% interval", *map(_HEADINGS.__getitem__, metrics)]
+        [
+            "run",
+            "mode",
+            "split",
+            by or "counts",
+            "n",
+            "accuracy",
+            "95% interval",
+            *map(METRIC_HEADINGS.__getitem__, metrics),
+        ]
     ]
     for name, entry in entries:
         counts = list(entry["by_count"])
@@ -58,16 +67,28 @@ def table(conditions: Sequence[Condition], *, by: str | None = None, full: bool 
 
 
 def caveats(conditions: Sequence[Condition]) -> list[str]:
-    """A sentence for each model that has not learnt its task, and for each cell of a sweep that is left out."""
+    """A sentence for each model that has not learnt its task, and for whatever is left out of the results."""
     runs = named_runs(conditions)
-    return [
-        f"The {mode} model{f' of {name}' if len(runs) > 1 else ''} has not learnt the task "
-        f"({entry['accuracy']:.1%} on {entry['split']}), "
+
+    def model(name: str, mode: str) -> str:
+        return f"The {mode} model{f' of {name}' if len(runs) > 1 else ''}"
+
+    underfit = [
+        f"{model(name, mode)} has not learnt the task ({entry['accuracy']:.1%} on {entry['split']}), "
         "so its other splits say nothing about generalisation."
         for name, run in runs
         for mode in run.models
         if (entry := run.underfit_result(mode)) is not None
-    ] + [f"{cell} is left out: {reason}" for condition in conditions for cell, reason in condition.missing.items()]
+    ]
+    failed = [
+        f"{model(name, entry['mode'])} has no reply to {entry['failed']} examples of {entry['split']}, "
+        "which are left out of its scores."
+        for name, run in runs
+        for entry in run.entries
+        if entry.get("failed")
+    ]
+    missing = [f"{cell} is left out: {why}" for condition in conditions for cell, why in condition.missing.items()]
+    return underfit + failed + missing
 
 
 def count_notes(runs: NamedRuns) -> list[str]:

@@ -133,6 +133,8 @@ class CheckpointInfo(Settings):
     """The model's type and the order of its points. Checkpoints of the first release record neither."""
     window: int = 0
     """The most points that the context holds in decoding, or 0 for no sliding window."""
+    rewards: list[str] | None = None
+    """Set if the last stage of training was GRPO."""
     best: BestCheckpoint | None = None
     """Set if these weights were selected on the validation split."""
 

@@ -28,7 +28,7 @@ _NOT_SAVED = ("hub_token", "dry_run")
 _OPERATIONAL = re.compile(
     r"output_dir|dataset|dataset_num_proc|run_name|project|report_to|disable_tqdm|use_cpu|fast_path|keep_checkpoints"
     r"|(trackio|log|logging|save|per_device|dataloader|ddp|activation|torch)_.*|gradient_checkpointing.*"
-    r"|parallel_modes|use_kernels|check_memory"
+    r"|parallel_modes|use_kernels|check_memory|push_to_hub|hub_.*|vllm_server_.*"
 )
 
 

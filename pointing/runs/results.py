@@ -119,6 +119,11 @@ class Results:
     def seed(self) -> int | None:
         return self.entries[0]["seed"]
 
+    @property
+    def failed(self) -> int:
+        """The number of examples that have no reply, because their requests failed. They are in no metric."""
+        return sum(entry.get("failed", 0) for entry in self.entries)
+
     def open_dataset(self) -> Dataset | None:
         """The evaluated dataset, or None if it has since been moved or changed."""
         try:
@@ -137,8 +142,9 @@ class Results:
             (entry for entry in entries if entry["split"].endswith("_id") and entry["accuracy"] < MIN_ID_ACCURACY), None
         )
 
-    def save(self) -> None:
-        dataset = os.path.relpath(self.dataset.resolve(), self.folder.resolve())
+    def save(self, as_if_in: Path | None = None) -> None:
+        """Write `results.json`. The dataset's path is relative to the folder, or to where it is about to be moved."""
+        dataset = os.path.relpath(self.dataset.resolve(), (as_if_in or self.folder).resolve())
         values: dict[str, Any] = {"results": self.entries, "baselines": self.baselines, "dataset": dataset}
         values |= {
             "evaluation": self.evaluation,

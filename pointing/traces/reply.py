@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pointing.example import Answer
 from pointing.traces import Canvas, Point, TraceFormat
 
-Status = Literal["ok", "malformed", "truncated", "unreadable"]
+Status = Literal["ok", "malformed", "truncated", "unreadable", "failed"]
 CountedBy = Literal["stated total", "points", "tile totals"]
 
 COUNTED_BY = {

@@ -5,14 +5,24 @@ import math
 from typing import Any
 
 import torch
+import trl
 from accelerate.utils import DeepSpeedPlugin, parse_flag_from_env
-from trl import ModelConfig, SFTConfig
 
 from pointing import distributed
 from pointing.config.run import RunConfig
 from pointing.devices import best_device, supports_bf16
 from pointing.errors import UserError
 from pointing.models.private_api import use_one_gpu
+
+_FIXED_ORDER: dict[str, dict[str, Any]] = {
+    "SFTConfig": {
+        "train_sampling_strategy": "sequential",
+        "dataset_kwargs": {"skip_prepare_dataset": True},
+        "max_length": None,
+    },
+    "GRPOConfig": {"shuffle_dataset": False},
+}
+"""The settings that make each trainer take the examples as they are, in the schedule's order."""
 
 
 def training_device(config: RunConfig) -> torch.device:
@@ -42,23 +52,20 @@ def deepspeed_settings(config: RunConfig) -> dict[str, Any] | None:
 
 
 def build_model_config(config: RunConfig) -> Any:
-    return ModelConfig(**_settings_for(ModelConfig, config))
+    return trl.ModelConfig(**_settings_for(trl.ModelConfig, config))
 
 
-def build_sft_config(config: RunConfig, **overrides: Any) -> Any:
-    """TRL's `SFTConfig`, from the settings that were given, those that Pointing derives, and `overrides`."""
+def build_trl_config(config: RunConfig, **overrides: Any) -> Any:
+    """TRL's `SFTConfig` or `GRPOConfig`, from the given settings, those that Pointing derives, and `overrides`."""
     batch_size, accumulation = config.micro_batch(distributed.world_size())
-    device = training_device(config)
+    device, kind = training_device(config), getattr(trl, config.trl_config)
     defaults = {"dataloader_num_workers": 2 if device.type == "cuda" else 0}
     derived = {
         "per_device_train_batch_size": batch_size,
         "gradient_accumulation_steps": accumulation,
         "use_cpu": device.type == "cpu",
         "bf16": uses_bf16(config),
-        "train_sampling_strategy": "sequential",
         "remove_unused_columns": False,
-        "dataset_kwargs": {"skip_prepare_dataset": True},
-        "max_length": None,
         # It waits for the GPU after every batch, and `CheckpointCallback` stops a run whose loss is not finite.
         "logging_nan_inf_filter": False,
         # `CheckpointCallback` deletes old checkpoints, and only once the new one is complete.
@@ -66,9 +73,12 @@ def build_sft_config(config: RunConfig, **overrides: Any) -> Any:
         # `Validator` keeps the best weights. The trainer's own reloading skips those that were renamed on saving.
         "load_best_model_at_end": False,
         "metric_for_best_model": None,
-    }
+        # The run uploads its finished checkpoints, and not the trainer's folder.
+        "push_to_hub": False,
+        "hub_token": None,
+    } | _FIXED_ORDER[config.trl_config]
     try:
-        args = SFTConfig(**defaults | _settings_for(SFTConfig, config) | derived | overrides)
+        args = kind(**defaults | _settings_for(kind, config) | derived | overrides)
     except ValueError as error:
         raise UserError(" ".join(str(error).split())) from None
     use_one_gpu(args)

@@ -11,8 +11,9 @@ from pointing import distributed
 from pointing.atomic import remove
 from pointing.errors import UserError
 from pointing.models.private_api import local_shard
+from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import CheckpointInfo
-from pointing.training.trainer import PointingTrainer
+from pointing.training.run_trainer import RunTrainer
 
 _COMPLETE, _WEIGHTS_ONLY = "complete", "weights_only"
 """Marker files: every rank has finished writing the checkpoint; or it is kept for its weights, and cannot resume."""
@@ -66,7 +67,7 @@ class CheckpointCallback(TrainerCallback):
 
     def __init__(
         self,
-        trainer: PointingTrainer,
+        trainer: RunTrainer,
         info: CheckpointInfo,
         limit: int | None,
         keep_weights: bool,
@@ -100,6 +101,7 @@ class CheckpointCallback(TrainerCallback):
         def mark_complete() -> None:
             checkpoint = Path(args.output_dir, f"checkpoint-{state.global_step}")
             self._info.save(checkpoint)
+            write_model_card(checkpoint)
             (checkpoint / _COMPLETE).touch()
             rotate_checkpoints(checkpoint.parent, self._limit, self._keep_weights)
 

@@ -11,13 +11,16 @@ from PIL import Image
 
 from pointing import distributed
 from pointing.atomic import remove, write_json
+from pointing.config.grpo import GrpoRunConfig
 from pointing.config.run import RunConfig
 from pointing.console import note
+from pointing.errors import UserError
 from pointing.models.loading import adapter_folder, base_of, load_weights, without_progress_bars
 from pointing.models.private_api import drop_weight_conversions
-from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo
+from pointing.reports.model_card import write_model_card
+from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo, read_info
 from pointing.training import zero
-from pointing.training.arguments import build_sft_config, in_steps, precision
+from pointing.training.arguments import build_trl_config, in_steps, precision
 from pointing.training.checkpoints import (
     TRAINING_ARGUMENTS,
     CheckpointCallback,
@@ -30,10 +33,12 @@ from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
+from pointing.training.grpo import PointingGrpoTrainer, choose_rewards, sampling_settings
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import PreparedData
+from pointing.training.run_trainer import ProgressBar, RunTrainer
 from pointing.training.signals import SIGTERM_EXIT_CODE, catch_sigterm
-from pointing.training.trainer import PointingTrainer, ProgressBar
+from pointing.training.trainer import PointingTrainer
 from pointing.training.validation import Validator, validation_interval
 from pointing.training.weights import continued_lora_config, freeze_parts, frozen_parts, lora_config
 
@@ -76,17 +81,18 @@ def build_trainer(
     resume: Path | None = None,
     start: Path | None = None,
     validator: Validator | None = None,
-) -> PointingTrainer:
+) -> RunTrainer:
     """A trainer that saves its resumable checkpoints in `folder`, ready to start or to continue from `resume`."""
     config, family, order = prepared.config, prepared.chat.family, prepared.order
     compiles = should_compile(config, prepared.schedule.steps)
-    args = build_sft_config(
+    args = build_trl_config(
         config,
         output_dir=str(folder),
         torch_compile=compiles and not config.packs,
         activation_checkpointing=should_checkpoint_activations(config, family, prepared.longest(mode)),
         run_name=f"{config.run_name or config.folder.name}-{mode}",
         **_step_settings(config, prepared.schedule, validates=validator is not None),
+        **(sampling_settings(config, prepared) if isinstance(config, GrpoRunConfig) else {}),
     )
     zero.start(args)
     # The trainer's own resume skips, with only a warning, every weight that transformers renamed as it saved.
@@ -108,12 +114,17 @@ def build_trainer(
     freeze_parts(model, family, frozen_parts(config, family))
     if compiles and config.packs:
         compile_layers(model, family)
-    # The tower's features cannot be cached before an adapter that may change them is loaded.
-    collator = _build_collator(prepared, prepared.training_set(mode), model, args, order, may_cache=not adapter)
     peft_config = continued_lora_config(adapter, config) if adapter else lora_config(model, type(family), config)
-    trainer = PointingTrainer(
-        model, args, collator, order, config.part_learning_rates, config.muon, validator, peft_config=peft_config
-    )
+    shared = {"learning_rates": config.part_learning_rates, "muon": config.muon, "validator": validator}
+    trainer: RunTrainer
+    if isinstance(config, GrpoRunConfig):
+        if adapter and config.beta:
+            raise UserError("--beta would hold the model near the adapter's base model; run `pointing merge` first")
+        trainer = PointingGrpoTrainer(model, args, prepared, peft_config=peft_config, **shared)
+    else:
+        # The tower's features cannot be cached before an adapter that may change them is loaded.
+        collator = _build_collator(prepared, prepared.training_set(mode), model, args, order, may_cache=not adapter)
+        trainer = PointingTrainer(model, args, collator, order, peft_config=peft_config, **shared)
     if adapter:
         trainer.model.load_adapter(str(adapter), trainer.model.active_adapter, is_trainable=True)
         freeze_parts(trainer.model, family, config.freeze)
@@ -167,7 +178,7 @@ def _build_collator(
     return PackedCollator(examples, always_an_image, cache if filled else None)
 
 
-def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, validator: Validator | None, target: Path) -> None:
+def _save_finished(trainer: RunTrainer, info: CheckpointInfo, validator: Validator | None, target: Path) -> None:
     """Write the best weights if some were selected, and else the last ones."""
     draft = Path(trainer.args.output_dir, "finished")
     distributed.on_rank_zero(lambda: remove(draft))
@@ -183,6 +194,7 @@ def _save_finished(trainer: PointingTrainer, info: CheckpointInfo, validator: Va
             shutil.copytree(folder, draft)
             note(f"keeping the weights of step {result.step}, whose validation {result.metric} is {result.value:.3f}")
         write_json(draft / LOG_NAME, trainer.state.log_history)
+        write_model_card(draft)
         remove(draft / TRAINING_ARGUMENTS)
         draft.replace(target)
 
@@ -201,6 +213,8 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
     if config.window:
         longest = prepared.chat.trace_tokens(style.format, prepared.conversations.count_to)
         budget = max(budget, longest + style.format.free_tokens)
+    if isinstance(config, GrpoRunConfig) and (start := read_info(prepared.initial_model(mode))):
+        budget = max(budget, start.max_new_tokens)
     return CheckpointInfo(
         trace=Path(config.trace_for(mode)).name,
         frame=style.format.frame,
@@ -217,4 +231,5 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
         model_type=prepared.chat.family.config.model_type,
         point_order=config.point_order,
         window=config.window if style.format.has_points else 0,
+        rewards=list(choose_rewards(config, prepared.split.dataset)) if isinstance(config, GrpoRunConfig) else None,
     )

@@ -115,12 +115,12 @@ def typed_settings(values: Mapping[str, Any], config_class: type[RunConfig], sou
             continue
         if name in config_class.model_fields:
             annotation = config_class.model_fields[name].rebuild_annotation()
-        elif name in (known := trl_setting_names()):
-            annotation = _trl_annotation(name)
+        elif name in (known := trl_setting_names(config_class.trl_config)):
+            annotation = _trl_annotation(name, config_class.trl_config)
         else:
             raise UserError(f"{prefix}unknown key {key}{did_you_mean(name, [*config_class.model_fields, *known])}")
         typed[name] = _convert(_plain(value), annotation, name, prefix)
-        if name in UNSUPPORTED and typed[name] != trl_fields()[name].default:
+        if name in UNSUPPORTED and typed[name] != trl_fields(config_class.trl_config)[name].default:
             raise UserError(f"{name} cannot be set: {UNSUPPORTED[name]}")
     return typed
 
@@ -162,11 +162,11 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _trl_annotation(name: str) -> Any:
-    from trl import ModelConfig, SFTConfig  # Slow to import.
+def _trl_annotation(name: str, trl_config: str) -> Any:
+    import trl  # Slow to import.
 
-    annotation = (typing.get_type_hints(SFTConfig) | typing.get_type_hints(ModelConfig))[name]
-    choices = trl_fields()[name].metadata.get("choices")
+    annotation = (typing.get_type_hints(getattr(trl, trl_config)) | typing.get_type_hints(trl.ModelConfig))[name]
+    choices = trl_fields(trl_config)[name].metadata.get("choices")
     return typing.Literal[tuple(choices)] if choices and annotation is str else annotation
 
 

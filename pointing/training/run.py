@@ -25,16 +25,18 @@ from pointing.inference.pointer import Pointer
 from pointing.models.loading import load_config
 from pointing.models.private_api import unset_zero3_loading
 from pointing.models.published import published_config
+from pointing.reports.model_card import add_results_to_card
 from pointing.runs.checkpoint import resolve_checkpoint
 from pointing.runs.folder import TEXT_PHASE, Run, lock_run_folder
 from pointing.scoring.baseline import Baselines
-from pointing.training.arguments import build_sft_config, deepspeed_settings, precision, training_device
+from pointing.training.arguments import build_trl_config, deepspeed_settings, precision, training_device
 from pointing.training.checkpoints import remove_resume_state
 from pointing.training.data.assembly import WriteDataset, assemble_dataset, with_crops_if_crowded, with_dataset_prompts
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.sources import Sampler
 from pointing.training.dry_run import describe_run
 from pointing.training.fit import fit
+from pointing.training.hub import check_push, push_checkpoints
 from pointing.training.memory import MemoryEstimate, insufficient_memory_message
 from pointing.training.parallel import training_in_background, trains_in_parallel
 from pointing.training.preparation import PreparedData, TrainingSplit, prepare
@@ -158,13 +160,23 @@ class TrainingRun:
             distributed.on_rank_zero(lambda: remove(self.prepared.folder))
 
     def evaluate(self, baselines: Baselines | None = None) -> None:
-        """Evaluate every mode, and write the predictions, the results and the report."""
+        """Evaluate every mode, write the predictions, the results and the report, and upload if the config asks."""
         config = self.config
         if config.dry_run:
             return
         self.remove_prepared_data()
         pointers, splits = [self._pointer(mode) for mode in config.modes], evaluation_splits(config, self.dataset)
-        evaluate_models(pointers, self.dataset, splits, config.eval_limit, config.folder, baselines, config.radius)
+        results = evaluate_models(
+            pointers, self.dataset, splits, config.eval_limit, config.folder, baselines, config.radius
+        )
+
+        def share() -> None:
+            for mode in config.modes:
+                add_results_to_card(config.folder / mode, results)
+            if config.push_to_hub:
+                push_checkpoints(config)
+
+        distributed.on_rank_zero(share)
 
     def _pointer(self, mode: str) -> Pointer:
         config = self.config
@@ -241,7 +253,7 @@ def _check_settings(config: RunConfig) -> None:
         raise UserError(
             "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
         )
-    args = build_sft_config(config, deepspeed=None, eval_strategy="no")
+    args = build_trl_config(config, deepspeed=None, eval_strategy="no")
     if config.muon and conflicts_with_muon(config.to_values()):
         raise UserError("Muon cannot go with DeepSpeed, fp16 or another --optim; set --muon false")
     for tracker in args.report_to:
@@ -249,6 +261,8 @@ def _check_settings(config: RunConfig) -> None:
             raise UserError(
                 f"report_to {tracker} is not an installed tracker; installed: {', '.join(installed) or 'none'}"
             )
+    if config.push_to_hub:
+        distributed.on_rank_zero(lambda: check_push(config))
     announce_device(device, precision(config), "--use_cpu is set" if config.use_cpu else None)
     if device.type == "cuda" and distributed.world_size() == 1 and torch.cuda.device_count() > 1:
         note(f"using one of {torch.cuda.device_count()} GPUs; `accelerate launch` uses them all")

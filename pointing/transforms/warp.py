@@ -11,6 +11,7 @@ from pointing.example import Box, SceneObject, Size
 
 PADDING = (124, 116, 104)
 """The colour of whatever lies outside the source image: the mean colour of ImageNet's photos."""
+_STRIP_PIXELS = 30_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,4 +74,11 @@ def shrink(image: Image.Image, scale: float) -> Image.Image:
     if scale >= 1:
         return image
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+    # In strips, because resizing a whole orthomosaic holds an intermediate copy of about its size.
+    rows = math.ceil(size[1] / math.ceil(image.width * image.height / _STRIP_PIXELS))
+    smaller, step = Image.new(image.mode, size), image.height / size[1]
+    for top in range(0, size[1], rows):
+        bottom = min(top + rows, size[1])
+        box = 0, top * step, image.width, min(bottom * step, image.height)
+        smaller.paste(image.resize((size[0], bottom - top), Image.Resampling.BICUBIC, box, reducing_gap=3), (0, top))
+    return smaller

@@ -27,7 +27,7 @@ def transcripts(pointer):
 
 def stock_inputs(pointer, rows, **options):
     texts = [pointer.chat.prompt_text(transcript.prompt, True) for transcript in rows]
-    processor, images = pointer.chat.family.processor, [transcript.image for transcript in rows]
+    processor, images = pointer.chat.family.processor, [[transcript.image] for transcript in rows]
     return processor(text=texts, images=images, add_special_tokens=False, return_tensors="pt", **options)
 
 

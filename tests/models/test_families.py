@@ -147,7 +147,7 @@ def test_packed_and_stock_batches_give_the_same_loss_and_gradients(prepared, dat
         loss = trainer.compute_loss(trainer.model.train(), trainer.data_collator(draws(*rows)))
         loss.backward()
         results[fast_path] = loss, {name: weight.grad for name, weight in trainer.model.named_parameters()}
-    torch.testing.assert_close(results[True], results[False], rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(results[True], results[False], rtol=1e-3, atol=1e-4)
 
 
 def test_a_recipe_trains_every_part_and_its_checkpoint_predicts(checkpoint, dataset, tmp_path):

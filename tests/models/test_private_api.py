@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from transformers.integrations import deepspeed as deepspeed_integration
 from trl import SFTConfig
 
@@ -29,6 +30,11 @@ def test_no_other_module_reads_a_private_attribute_of_a_library():
 def test_a_config_still_records_its_attention_implementation(pretrained):
     model = load_weights(pretrained, "float32", attention="eager")
     assert private_api.attention_implementation(model.config.text_config) == "eager"
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux")
+def test_the_cpus_bfloat16_instructions_can_still_be_detected():
+    assert torch.cpu._is_avx512_bf16_supported() == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
 
 
 def test_the_number_of_gpus_can_still_be_limited(tmp_path):
@@ -70,7 +76,7 @@ def test_the_names_read_from_trls_source_are_its_settings(monkeypatch):
 
 
 def test_trls_defaults_are_those_that_the_run_config_assumes():
-    ours = {"max_length", "save_total_limit", "gradient_accumulation_steps"}
+    ours = {"max_length", "save_total_limit", "gradient_accumulation_steps", "torch_compile"}
     shared = (trl_fields().keys() & RunConfig.model_fields.keys()) - ours
     assert {name: RunConfig.model_fields[name].default for name in shared} == {
         name: trl_fields()[name].default for name in shared

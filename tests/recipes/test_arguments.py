@@ -4,7 +4,7 @@ from pointing import UserError
 from pointing.models.published import published_config
 from pointing.runs.folder import lock_run_folder
 from pointing.training import memory
-from pointing.training.arguments import build_model_config, build_sft_config
+from pointing.training.arguments import build_model_config, build_trl_config
 from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.schedule import Schedule
 from pointing.training.memory import MemoryEstimate, should_checkpoint_activations
@@ -18,6 +18,8 @@ OPERATIONAL = {
     *("dataset", "fast_path", "dry_run", "keep_checkpoints", "output_dir", "report_to", "run_name", "use_cpu"),
     *("per_device_train_batch_size", "per_device_eval_batch_size", "save_steps", "save_strategy", "save_total_limit"),
     *("activation_checkpointing", "gradient_checkpointing", "torch_compile", "ddp_timeout"),
+    *("parallel_modes", "use_kernels", "check_memory"),
+    *("push_to_hub", "hub_model_id", "hub_private_repo", "hub_revision", "hub_token"),
 }
 
 
@@ -29,7 +31,7 @@ def read(words):
 def test_every_preset_is_sound(preset):
     config, _ = with_scenes(read(f"--config {preset} --use_cpu"), "counting")
     assert max(config.scenes["splits"]["train"]["counts"]) == 10
-    assert build_sft_config(config, deepspeed=None).learning_rate > 0
+    assert build_trl_config(config, deepspeed=None).learning_rate > 0
 
 
 @pytest.mark.parametrize("preset", ["paper", "paper-medium-to-high", "paper-high-to-medium"])
@@ -163,8 +165,11 @@ def test_the_papers_model_is_sized_as_published():
 
 
 def test_a_machine_too_small_for_the_paper_is_told_so_before_any_download(tmp_path, capsys, monkeypatch):
+    def out_of_reach(name, revision):
+        raise UserError(f"cannot load {name}")
+
     monkeypatch.setattr(memory, "_host_memory", lambda: 32e9)
-    monkeypatch.delattr("pointing.training.run.load_config")
+    monkeypatch.setattr("pointing.training.run.load_config", out_of_reach)
     message = refusal(capsys, run_recipe, tmp_path / "run", config="paper")
     assert "8.3B parameters on 1 rank(s) needs at least 166 GB" in message
     assert "4 GPU(s) of 80 GB" in message
@@ -185,7 +190,7 @@ def test_flags_take_the_forms_that_trls_own_parser_takes():
         "--model_name_or_path some/model --no_fast_path --use_peft --tf32 false --lora_target_modules q_proj v_proj "
         "--weight-decay=0.5 --max_steps -1 --freeze vision --freeze projector --report_to none --logging_first_step"
     )
-    arguments, model = build_sft_config(config), build_model_config(config)
+    arguments, model = build_trl_config(config), build_model_config(config)
     assert (config.fast_path, config.freeze) == (False, ["vision", "projector"])
     assert (arguments.tf32, arguments.weight_decay, arguments.logging_first_step, arguments.report_to) == (
         False,

@@ -1,5 +1,6 @@
-"""The main recipe, reporting on stdout what really trained it. With STOP_AT, one rank gets SIGTERM at that step."""
+"""A recipe, reporting on stdout what really trained it. With STOP_AT, one rank gets SIGTERM at that step."""
 
+import importlib
 import json
 import os
 import signal
@@ -8,7 +9,6 @@ import sys
 from pointing.cli import run_command
 from pointing.training import fit, zero
 from pointing.training.trainer import PointingTrainer
-from recipes.point_count import main
 
 release, training_step = zero.release, PointingTrainer.training_step
 
@@ -30,4 +30,4 @@ def preempted_step(trainer, *args):
 
 zero.release, PointingTrainer.training_step = reporting_release, preempted_step
 fit.SIGTERM_EXIT_CODE = 0
-run_command(main, sys.argv[1:])
+run_command(importlib.import_module(f"recipes.{os.environ.get('RECIPE', 'point_count')}").main, sys.argv[1:])

@@ -93,7 +93,8 @@ def test_a_packed_row_gives_the_plain_models_log_probabilities(trainers):
     plain, inputs = load_weights(fast.model.name_or_path, "float32"), batch(stock, [5])
     labels = inputs.pop("labels")[0, 1:]
     expected = plain(**inputs).logits[0, :-1].log_softmax(-1)[labels != -100, labels[labels != -100]]
-    torch.testing.assert_close(fast.model(**batch(fast, [5]), fused_lm_head=True).log_probs[0], expected)
+    outputs = fast.model(**batch(fast, [5]), fused_lm_head=True)
+    torch.testing.assert_close(outputs.log_probs[outputs.label_mask], expected)
 
 
 def test_a_batch_of_text_can_carry_a_blank_image_at_no_loss(trainers):

@@ -12,7 +12,7 @@ from analysis.countscope.experiments.trials import Carrier, Record, Trials
 from analysis.countscope.scope import CountScope
 from analysis.countscope.stimuli import Wording
 from data_gen.tasks.task import listed
-from pointing.console import progress
+from pointing.console import progress, warn
 from pointing.errors import UserError, look_up
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
@@ -95,6 +95,8 @@ def run_experiments(
         raise UserError(f"{pointer.model} is a language model, which cannot see an image")
     if modality == "image" and carrier == "separator":
         raise UserError("an image has no separators")
+    if modality == "image" and not pointer.chat.family.takes_system_prompt:
+        warn(f"{pointer.chat.family.name} puts the image before all text, so question-first trials ask after it too")
     check_depth_range(additivity_layers)
     names = _select_experiments(pointer, experiments, modality)
     if (examples or pointer.prompt_given) and "trace" not in names:

@@ -2,10 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from data_gen.importers.annotations import Importer, LabelledImage, object_from_box, object_from_polygon, to_points
+from data_gen.importers.annotations import (
+    Importer,
+    LabelledImage,
+    Point,
+    object_around,
+    object_from_box,
+    object_from_polygon,
+    to_points,
+)
 from data_gen.importers.files import JsonRecord, declared_size, has_keys, read_json
 from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.source import ImportSource
@@ -132,19 +141,35 @@ def _index_by_id(entries: Sequence[E], where: str) -> dict[str, E]:
 
 
 def _read_object(annotation: _Annotation, label: str, where: str) -> SceneObject:
-    """Read an object from its box, or else from its polygons or keypoints. Some tools leave the box empty or zero."""
+    """Read an object from its box and polygons, or else its keypoints. Some tools leave the box empty or zero."""
+    outlined = None
+    if isinstance(annotation.segmentation, list) and any(annotation.segmentation):
+        try:
+            outlined = object_from_polygon(label, *_read_polygons(annotation.segmentation, where))
+        except UserError:
+            if not any(annotation.bbox):
+                raise
     if any(annotation.bbox):
         if len(annotation.bbox) != 4:
             raise UserError(f"{where}: bbox has {len(annotation.bbox)} numbers, not left, top, width and height")
         left, top, width, height = annotation.bbox
-        return object_from_box(label, (left, top, left + width, top + height))
-    if isinstance(annotation.segmentation, list) and any(annotation.segmentation):
-        polygons = validate_as(_Polygons, {"segmentation": annotation.segmentation}, where).segmentation
-        if any(len(polygon) % 2 for polygon in polygons):
-            raise UserError(f"{where}: a polygon has an odd number of coordinates")
-        return object_from_polygon(label, [point for polygon in polygons for point in to_points(polygon)])
+        boxed = object_from_box(label, (left, top, left + width, top + height))
+        # The polygon moves the point only if it had to move its own, and lies where the box does.
+        is_moved = outlined and outlined.box and outlined != object_from_box(label, outlined.box)
+        if outlined and is_moved and left <= outlined.x <= left + width and top <= outlined.y <= top + height:
+            return replace(outlined, box=boxed.box)
+        return boxed
+    if outlined:
+        return outlined
     values = annotation.keypoints
     points = [(x, y) for x, y, visible in zip(values[0::3], values[1::3], values[2::3], strict=False) if visible]
     if not points or len(values) % 3:
         raise UserError(f"{where} has no bbox, polygon or keypoints")
-    return object_from_polygon(label, points) if len(points) > 1 else SceneObject(*points[0], label)
+    return object_around(label, points) if len(points) > 1 else SceneObject(*points[0], label)
+
+
+def _read_polygons(segmentation: Any, where: str) -> list[list[Point]]:
+    polygons = validate_as(_Polygons, {"segmentation": segmentation}, where).segmentation
+    if any(len(polygon) % 2 for polygon in polygons):
+        raise UserError(f"{where}: a polygon has an odd number of coordinates")
+    return [to_points(polygon) for polygon in polygons if polygon]

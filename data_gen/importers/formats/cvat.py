@@ -1,15 +1,21 @@
 """CVAT for images 1.1: one XML file of `<image>` elements, in pixels. Boxes and ellipses rotate about the centre."""
 
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
+
+import numpy as np
 
 from data_gen.importers.annotations import (
     Importer,
     LabelledImage,
     Point,
     merge_grouped_shapes,
+    object_around,
     object_from_box,
     object_from_ellipse,
+    object_from_line,
+    object_from_mask,
     object_from_polygon,
     object_from_rotated_box,
     to_points,
@@ -20,6 +26,7 @@ from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split, normalize_split_name
 from pointing.errors import UserError
 from pointing.example import SceneObject
+from pointing.images import MAX_STORED_PIXELS
 
 _CUBOID_ATTRIBUTES = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
 
@@ -106,8 +113,10 @@ def _read_shape(shape: Element, where: str) -> list[SceneObject]:
     match shape.tag:
         case "points":
             return [SceneObject(x, y, label) for x, y in _read_points(shape, where)]
-        case "polygon" | "polyline":
+        case "polygon":
             return [object_from_polygon(label, _read_points(shape, where))]
+        case "polyline":
+            return [object_from_line(label, _read_points(shape, where))]
         case "box":
             left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
             return [
@@ -120,12 +129,17 @@ def _read_shape(shape: Element, where: str) -> list[SceneObject]:
             return [object_from_ellipse(label, centre, radii, angle)]
         case "mask":
             left, top, width, height = numbers("left", "top", "width", "height")
-            return [object_from_box(label, (left, top, left + width, top + height))]
+            # The lengths of alternating runs of background and object, row by row.
+            runs = [int(run) for run in re.findall(r"\d{1,9}", shape.get("rle", ""))]
+            if not 0 < sum(runs) == round(width) * round(height) <= MAX_STORED_PIXELS:
+                return [object_from_box(label, (left, top, left + width, top + height))]
+            mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(round(height), -1)
+            return [object_from_mask(label, mask, left, top)]
         case "cuboid":
-            return [object_from_polygon(label, to_points(numbers(*_CUBOID_ATTRIBUTES)))]
+            return [object_around(label, to_points(numbers(*_CUBOID_ATTRIBUTES)))]
         case "skeleton":
             joints = [joint for joint in shape.findall("points") if not _is_outside(joint)]
-            return [object_from_polygon(label, [point for joint in joints for point in _read_points(joint, where)])]
+            return [object_around(label, [point for joint in joints for point in _read_points(joint, where)])]
     raise UserError(f"{where} is an unknown kind of shape, <{shape.tag}>")
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point
-from data_gen.importers.files import JsonRecord, files_in, has_keys, read_json, read_lines
+from data_gen.importers.files import JsonRecord, files_in, has_keys, read_json
 from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import SPLIT_ALIASES, UNLISTED, file_split
 from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject
+from pointing.text_files import read_lines
 
 _CLASSES_PREFIX, _SPLITS_PREFIX = "imageclasses", "train_test_val"
 _IMAGE_FOLDER = "images_384_VarV2"

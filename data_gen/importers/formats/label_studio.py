@@ -24,6 +24,7 @@ from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split
 from pointing.config import validate_as
+from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
 from pointing.images import IMAGE_SUFFIXES
@@ -68,6 +69,7 @@ class _Annotation(JsonRecord):
 class _Task(JsonRecord):
     data: dict[str, Any]
     annotations: list[_Annotation] = []  # noqa: RUF012
+    predictions: list[Any] = []  # noqa: RUF012
 
 
 def recognises(source: ImportSource) -> bool:
@@ -79,12 +81,19 @@ def read(source: ImportSource) -> list[LabelledImage]:
     for file, document in source.parse_documents(
         source.candidate_files(".json"), read_json, _matches_format, "Label Studio JSON"
     ):
-        for position, values in enumerate(document if isinstance(document, list) else [document], 1):
+        listed = document if isinstance(document, list) else [document]
+        # An export from Label Studio always has `annotations`. A file without is one that was made for it to import.
+        only_predictions = all(has_keys(task, "predictions") and not has_keys(task, "annotations") for task in listed)
+        if only_predictions:
+            warn(f"{file} has predictions and no annotations, so the predictions are read as labels")
+        for position, values in enumerate(listed, 1):
             where = f"{file}, task {position}"
             if has_keys(values, "annotation_id"):
                 raise UserError(f"{file} is Label Studio's JSON-MIN, which leaves things out; export it as JSON")
             task = validate_as(_Task, values, where)
             completed = [annotation for annotation in task.annotations if not annotation.was_cancelled]
+            if only_predictions:
+                completed = [validate_as(_Annotation, prediction, where) for prediction in task.predictions]
             if not completed:
                 source.skipped.add("tasks: skipped or not yet annotated", where)
                 continue
@@ -108,7 +117,8 @@ LABEL_STUDIO = Importer(recognises, read)
 
 def _matches_format(document: Any) -> bool:
     first = document[0] if isinstance(document, list) and document else document
-    return has_keys(first, "data", "annotations") or has_keys(first, "annotation_id", "annotator")
+    layouts = ("data", "annotations"), ("data", "predictions"), ("annotation_id", "annotator")
+    return any(has_keys(first, *keys) for keys in layouts)
 
 
 def _image_name(task: _Task, where: str) -> str:

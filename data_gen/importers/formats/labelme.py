@@ -12,6 +12,7 @@ from data_gen.importers.annotations import (
     Point,
     merge_grouped_shapes,
     object_from_ellipse,
+    object_from_line,
     object_from_polygon,
 )
 from data_gen.importers.files import JsonRecord, declared_size, has_keys, read_json
@@ -94,4 +95,4 @@ def _read_shape(shape: _Shape, where: str) -> list[SceneObject]:
         return [object_from_ellipse(shape.label, points[0], (radius, radius))]
     if kind not in _POLYGON_LIKE_SHAPES:
         raise UserError(f"{where} has the unknown shape_type {shape.shape_type!r}")
-    return [object_from_polygon(shape.label, points)]
+    return [(object_from_line if kind == "linestrip" else object_from_polygon)(shape.label, points)]

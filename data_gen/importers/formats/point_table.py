@@ -1,4 +1,4 @@
-"""Tables of points in pixels: plain CSV, ImageJ results and napari points layers.
+"""Tables of points or boxes: plain CSV, ImageJ results, QuPath measurements and napari points layers.
 
 A table either has a column of image names, or annotates the single image that it is named after.
 """
@@ -8,9 +8,22 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, MissingImage
+from data_gen.importers.annotations import (
+    UNLABELLED,
+    Importer,
+    LabelledImage,
+    MissingImage,
+    object_from_box,
+    without_lone_label,
+)
 from data_gen.importers.files import NUMBER
-from data_gen.importers.formats.point_table_columns import Columns, find_columns, find_summary_lines, is_header
+from data_gen.importers.formats.point_table_columns import (
+    Columns,
+    find_columns,
+    find_summary_lines,
+    is_any_header,
+    is_header,
+)
 from data_gen.importers.formats.point_table_parsing import Table, read_numbers, read_table
 from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.source import ImportSource
@@ -25,28 +38,45 @@ def recognises(source: ImportSource) -> bool:
     return any(map(_read_point_table, source.sample_files(*_SUFFIXES)))
 
 
+def recognises_other(source: ImportSource) -> bool:
+    """Boxes, lengths and `.txt` files. Such tables are often derived from another format that lies beside them."""
+    return any(map(_read_any_table, source.sample_files(*_SUFFIXES, ".txt")))
+
+
+def has_point_header(file: Path) -> bool:
+    return _read_any_table(file) is not None
+
+
 def read(source: ImportSource) -> list[LabelledImage]:
-    description = "a table with a header that names the columns x and y, in pixels"
-    documents = source.parse_documents(source.candidate_files(*_SUFFIXES), _read_point_table, bool, description)
+    description = "a table with a header that names the columns x and y, or xmin, ymin, xmax and ymax"
+    files = source.candidate_files(*_SUFFIXES)
+    # Beside tables of points in pixels, others are skipped.
+    parse = _read_point_table if any(map(_read_point_table, files)) else _read_any_table
+    if source.path.is_dir() and not any(map(parse, files)):
+        files = list(filter(has_point_header, source.files(".txt")))
+    documents = source.parse_documents(files, parse, bool, description)
     tables = [table for _, table in documents if table]
     parsed = [(table, find_columns(table)) for table in tables]
     references = [(table.file, name) for table, columns in parsed for name in _image_names(table, columns)]
     finder = ImageFinder(source, references)
     labelled_images = [image for table, columns in parsed for image in _read_images(table, columns, finder, source)]
-    labels = {item.label for image in labelled_images for item in image.objects}
-    if len(labels) == 1 and NUMBER.fullmatch(labels.pop()):
-        # ImageJ's counter number is not a meaningful label if there is only one counter.
-        labelled_images = [_with_label(image, UNLABELLED) for image in labelled_images]
+    # ImageJ's counter number is not a meaningful label if there is only one counter.
+    labelled_images = without_lone_label(labelled_images, NUMBER.pattern)
     if source.images and source.images.is_file() and len(tables) == len(labelled_images) > 1:
         return [_merge_layers(labelled_images, tables)]
     return labelled_images
 
 
 POINT_TABLE = Importer(recognises, read)
+OTHER_TABLE = Importer(recognises_other, read, is_fallback=True)
 
 
 def _read_point_table(file: Path) -> Table | None:
     return read_table(file, is_header)
+
+
+def _read_any_table(file: Path) -> Table | None:
+    return read_table(file, is_any_header)
 
 
 def _image_names(table: Table, columns: Columns) -> set[str]:
@@ -62,12 +92,10 @@ def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: Im
     point_lines = [
         line for line in lines if columns.image is None or table.rows[line][columns.x] or table.rows[line][columns.y]
     ]
-    points = dict(zip(point_lines, read_numbers(table, point_lines, (columns.x, columns.y)), strict=True))
+    points = dict(zip(point_lines, read_numbers(table, point_lines, (columns.x, columns.y, *columns.box)), strict=True))
     groups: dict[tuple[Path | MissingImage, str | None], list[int]] = defaultdict(list)
     if columns.image is None:
-        single_image = source.images.resolve() if source.images and source.images.is_file() else None
-        split = folder_split(table.file, source.folder)
-        groups[single_image or finder.find(table.file, table.file.stem, split=split), split] = lines
+        groups[finder.find_for(table.file, table.file.stem), folder_split(table.file, source.folder)] = lines
     else:
         found: dict[tuple[str, str | None], Path | MissingImage] = {}
         default_split = file_split(table.file, source.folder)
@@ -91,6 +119,7 @@ def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: Im
             _read_objects(table, columns, {line: points[line] for line in group if line in points}),
             split,
             unread_columns=columns.unread_columns,
+            unit=columns.unit,
         )
         for (file, split), group in groups.items()
     ]
@@ -105,16 +134,19 @@ def _read_objects(table: Table, columns: Columns, points: dict[int, list[float]]
                 f"{planes[0]!r} and {planes[1]!r}; give each plane its own image, or delete the column to flatten them"
             )
     objects: list[SceneObject] = []
-    for line, (x, y) in points.items():
+    for line, (x, y, *rest) in points.items():
         label = UNLABELLED if columns.label is None else table.rows[line][columns.label]
         if not label and objects and objects[-1].label:
             raise UserError(f"{table.where(line)} has no label, though others have one")
-        objects.append(SceneObject(x, y, label))
+        if not rest:
+            objects.append(SceneObject(x, y, label))
+        # DeepForest marks an empty image with a box of zeros.
+        elif any((x, y, *rest)):
+            right, bottom = (x + rest[0], y + rest[1]) if columns.box_has_size else rest
+            if right < x and bottom < y:
+                raise UserError(f"{table.where(line)}: the box ends before it starts; are those a width and a height?")
+            objects.append(object_from_box(label, (x, y, right, bottom)))
     return tuple(objects)
-
-
-def _with_label(image: LabelledImage, label: str) -> LabelledImage:
-    return replace(image, objects=tuple(replace(item, label=label) for item in image.objects))
 
 
 def _merge_layers(labelled_images: list[LabelledImage], tables: list[Table]) -> LabelledImage:

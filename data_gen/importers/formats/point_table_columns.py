@@ -8,10 +8,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from data_gen.importers.annotations import CALIBRATED, PIXELS, UNSTATED
 from data_gen.importers.files import NUMBER, normalize_key
 from data_gen.importers.formats.point_table_parsing import Table
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
+from pointing.images.tiff import normalize_unit
 
 # Header names, in order of preference. ImageJ's XM and YM are the centre of mass.
 # fmt: off
@@ -19,20 +21,33 @@ _COORDINATE_HEADERS = (
     "{}", "c{}", "center{}", "centre{}", "centroid{}", "{}center", "{}centre", "{}m", "pos{}", "{}pos",
     "position{}", "{}position", "{}coord", "{}coordinate", "point{}",
 )
-_IMAGE_HEADERS = (
+_CORNER_HEADERS = (
+    "xmin ymin xmax ymax", "minx miny maxx maxy", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom",
+    "xtl ytl xbr ybr", "bbox1 bbox0 bbox3 bbox2",
+)
+_CORNER_AND_SIZE_HEADERS = (
+    "bx by width height", "left top width height", "xmin ymin width height", "xmin ymin w h",
+    "bboxx bboxy bboxwidth bboxheight", "bboxx bboxy bboxw bboxh",
+)
+IMAGE_HEADERS = (
     "image", "filename", "file", "imagename", "imagefile", "imagefilename", "imagepath", "filepath", "path",
     "img", "photo", "picture", "imageid",
 )
-_LABEL_HEADERS = (
+LABEL_HEADERS = (
     "label", "class", "classname", "category", "species", "celltype", "type", "counter", "classid",
     "labels", "classes", "categories", "labelname", "categoryname", "classlabel", "classification", "name",
 )
 # fmt: on
 _PLANE_HEADERS = ("z", "slice", "frame", "t", "plane")
-_TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*)?", re.IGNORECASE)
+_TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*| - .*)?", re.IGNORECASE)
 _SELECTION = re.compile(r".+:\d{4,}-\d{4,}.*")
 """Matches a window title followed by the position-based name that ImageJ gives a selection."""
 
+_UNIT = re.compile(r"(.*?[xy])[\s_(\[]+([num\u00b5\u03bc]m|microns?)[)\]]?", re.IGNORECASE)
+_COUNT_HEADERS = ("surveyid", "count", "counts")
+_OTHER_NUMBER_HEADERS = re.compile(
+    r"|.*(id|index|number|width|height|area|mean|min|max|radius|diameter|size|score|year)|no|nr|[a-z]|ch|channel|axis\d"
+)
 _STATISTIC = re.compile(r"(mean|average|median|sd|min|max|sum|(grand |sub)?totals?):?", re.IGNORECASE)
 _STATISTICS_THAT_ARE_NAMES = ("sd", "min", "max")
 _IMAGEJ_SUMMARY = ["Mean", "SD", "Min", "Max"]
@@ -53,6 +68,11 @@ class Columns:
     """Whether the image column contains ImageJ window titles without a file suffix."""
     unread_columns: tuple[str, ...]
     """The names of the remaining text columns."""
+    unit: str
+    box: tuple[int, ...]
+    """For a table of boxes, the two columns that go with the corner `x` and `y`. Empty for a table of points."""
+    box_has_size: bool
+    """Whether those are a width and a height, and not the opposite corner."""
 
     def image_name(self, row: list[str]) -> str:
         """Return the image name in `row`, without the colon and selection name that ImageJ appends to a title."""
@@ -66,9 +86,16 @@ def is_header(cells: list[str]) -> bool:
     return _find_coordinate_columns(_normalize_header(cells)) is not None
 
 
+def is_any_header(cells: list[str]) -> bool:
+    """Return whether the cells name points in pixels, points in a unit of length, or boxes."""
+    return is_header(cells) or is_header(_without_units(cells)[0]) or _find_box(_normalize_header(cells)) is not None
+
+
 def find_columns(table: Table) -> Columns:
-    keys = _normalize_header(table.header)
-    x, y = _find_coordinate_columns(keys) or (0, 0)
+    header, units = (table.header, {}) if is_header(table.header) else _without_units(table.header)
+    keys = _normalize_header(header)
+    point = _find_coordinate_columns(keys)
+    (x, y, *box), box_has_size = (point, False) if point else _find_box(keys) or ((0, 0), False)
     if "vertexindex" in keys:
         raise UserError(f"{table.file} holds the corners of napari shapes; save a points layer instead")
     if keys[x] == "x" and "bx" not in keys and ({"width", "height"} <= set(keys) or {"w", "h"} <= set(keys)):
@@ -79,10 +106,10 @@ def find_columns(table: Table) -> Columns:
     first_row = next(iter(table.rows.values()), [])
     title_columns = [column for column, cell in enumerate(first_row) if _is_bare_title(table, column, cell)]
     name_columns = [column for column, cell in enumerate(first_row) if _TITLE.fullmatch(cell)] + title_columns
-    image = _find_column(keys, _IMAGE_HEADERS)
+    image = _find_column(keys, IMAGE_HEADERS)
     if image is None and name_columns:
         image = name_columns[0]
-    label = _find_column([key if column not in name_columns else "" for column, key in enumerate(keys)], _LABEL_HEADERS)
+    label = _find_column([key if column not in name_columns else "" for column, key in enumerate(keys)], LABEL_HEADERS)
     if label is not None and keys[label] == "name" and not _contains_class_names(table, label):
         label = None
     for column in (x, y, image, label):
@@ -97,12 +124,56 @@ def find_columns(table: Table) -> Columns:
     other_columns = [
         column
         for column in range(len(keys))
-        if column not in (x, y, image, label, split, *name_columns) and table.header[column]
+        if column not in (x, y, *box, image, label, split, *name_columns) and table.header[column]
     ]
     unread_columns = tuple(
         table.header[column] for column in other_columns if any(_is_text(row[column]) for row in table.rows.values())
     )
-    return Columns(x, y, image, label, split, planes, image in title_columns, unread_columns)
+    if units.get(x) != units.get(y):
+        raise UserError(f"{table.file}: {table.header[x]} and {table.header[y]} have different units")
+    unit = units.get(x) or _implied_unit(table.header, x)
+    if image is not None and not box:
+        _refuse_counts(table, keys, image, [column for column in other_columns if column not in planes], label)
+    parts = planes, image in title_columns, unread_columns, unit, tuple(box), box_has_size
+    return Columns(x, y, image, label, split, *parts)
+
+
+def _without_units(cells: Sequence[str]) -> tuple[list[str], dict[int, str]]:
+    """Return the names without a unit of length, and the unit of each column that had one."""
+    matches = [_UNIT.fullmatch(cell) for cell in cells]
+    names = [match[1] if match else cell for match, cell in zip(matches, cells, strict=True)]
+    return names, {column: normalize_unit(match[2]) for column, match in enumerate(matches) if match}
+
+
+def _implied_unit(header: list[str], x: int) -> str:
+    if re.search(r"px|pixel|axis", header[x], re.IGNORECASE):
+        return PIXELS
+    is_from_imagej = header[x] in ("X", "XM", "BX") and (not header[0] or {"Area", "Mean"} & set(header))
+    return CALIBRATED if is_from_imagej else UNSTATED
+
+
+def _find_box(keys: list[str]) -> tuple[Sequence[int], bool] | None:
+    for names in (*_CORNER_HEADERS, *_CORNER_AND_SIZE_HEADERS):
+        if set(names.split()) <= set(keys):
+            return list(map(keys.index, names.split())), names in _CORNER_AND_SIZE_HEADERS
+    return None
+
+
+def _refuse_counts(table: Table, keys: list[str], image: int, others: list[int], label: int | None) -> None:
+    """Refuse a table with a row of counts for each image, whose x and y say where the photo was taken."""
+    rows = list(table.rows.values())
+    if len({(row[image], None if label is None else row[label]) for row in rows}) < len(rows):
+        return
+    whole_numbers = [column for column in others if rows and all(row[column].isdecimal() for row in rows)]
+    counts = [column for column in whole_numbers if not _OTHER_NUMBER_HEADERS.fullmatch(keys[column])]
+    if label is not None:
+        counts = [column for column in counts if keys[column] in _COUNT_HEADERS]
+    if counts and (len(rows) > 1 or set(_COUNT_HEADERS) & set(keys)):
+        names = ", ".join(table.header[column] for column in counts[:5])
+        raise UserError(
+            f"{table.file} has one row for each image and seems to hold counts ({names}), not points. Import the "
+            "points instead, such as DotDotGoose's .pnt file; or, if each row is one object, delete those columns"
+        )
 
 
 def _normalize_header(cells: Sequence[str]) -> list[str]:

@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_gen.importers.files import parse_number, read_text
+from data_gen.importers.files import parse_number
 from pointing.errors import UserError
+from pointing.text_files import read_text
 
 MAX_HEADER_LINE = 30
 """The header must be within this many lines of the top of the file."""

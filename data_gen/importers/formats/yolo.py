@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, object_from_polygon, to_points
-from data_gen.importers.files import files_in, files_under, parse_number, read_lines
+from data_gen.importers.annotations import Importer, LabelledImage, object_from_polygon, to_points, without_lone_label
+from data_gen.importers.files import files_in, files_under, parse_number
+from data_gen.importers.formats.point_table import has_point_header
 from data_gen.importers.formats.yolo_project import ClassNames, YoloProject, is_names_file, read_project
 from data_gen.importers.image_finder import ImageFinder
 from data_gen.importers.source import ImportSource
@@ -19,6 +20,7 @@ from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
+from pointing.text_files import read_lines
 
 _LABEL_LINE = re.compile(rb"^\W*\d[\d.e+]*([ \t,;]+[-+.\d][-+.\de]*){4}", re.IGNORECASE | re.MULTILINE)
 _DOCUMENTATION_PREFIXES = ("readme", "license", "licence", "requirements")
@@ -28,7 +30,8 @@ _CONFIG_SUFFIXES = (".yaml", ".yml", ".data", ".names")
 def recognises(source: ImportSource) -> bool:
     if source.path.is_file() and source.path.suffix.lower() in _CONFIG_SUFFIXES:
         return True
-    return any(map(_has_objects, source.files(".txt")[:2000]))
+    labelled = next(filter(_has_objects, source.files(".txt")[:2000]), None)
+    return labelled is not None and not has_point_header(labelled)
 
 
 def read(source: ImportSource) -> list[LabelledImage]:
@@ -175,11 +178,7 @@ def _handle_unnamed_classes(labelled_images: list[LabelledImage]) -> list[Labell
     """Warn if several classes have no names. A single class becomes unlabelled, so that `--label` can name it."""
     if len({item.label for image in labelled_images for item in image.objects}) > 1:
         warn("the classes are known only by number; name them in a classes.txt, one a line, or in a data.yaml")
-        return labelled_images
-    return [
-        replace(image, objects=tuple(replace(item, label=UNLABELLED) for item in image.objects))
-        for image in labelled_images
-    ]
+    return without_lone_label(labelled_images, r"class \d+")
 
 
 def _assign_split(image: LabelledImage, project: YoloProject, has_train_list: bool) -> LabelledImage:

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from data_gen.importers.annotations import MissingImage
-from data_gen.importers.files import child_ignoring_case, files_in, files_under, read_lines
+from data_gen.importers.files import child_ignoring_case, files_in, files_under
 from data_gen.importers.image_finder import ImageFinder, common_prefix_length
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import SPLIT_ALIASES, sorted_splits, split_from_name
@@ -15,6 +15,7 @@ from pointing.config import read_yaml, validate_as
 from pointing.console import note, warn
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
+from pointing.text_files import read_lines
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _NAMES_SUFFIXES = (".names", ".labels", ".txt")

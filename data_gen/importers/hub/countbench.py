@@ -21,7 +21,7 @@ from data_gen.importers.labels import normalize_label
 from data_gen.importers.source import ImportSource
 from pointing.errors import UserError
 from pointing.example import Example
-from pointing.images import portable_image
+from pointing.images import ImageReader
 
 _QUESTION = re.compile(
     r"how many (.+?) (?:are|is)(?: there| shown| visible| present)?(?: in (?:the|this) (?:image|picture|photo))? ?\??",
@@ -70,7 +70,7 @@ def _read_examples(
             name, image_bytes = f"countbenchqa/{split}/{row['row']}", (row["image"] or {}).get("bytes") or b""
             sha256 = hashlib.sha256(image_bytes).hexdigest()
             try:
-                data, size = portable_image(image_bytes, name)
+                data, size = ImageReader().portable(image_bytes, name)
             except UserError as error:
                 source.skipped.add("rows: their image is unreadable, or over a limit", error)
                 continue

@@ -32,7 +32,7 @@ from data_gen.importers.source import ImportSource
 from pointing.console import progress, warn
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject, Size
-from pointing.images import portable_image, read_image_file
+from pointing.images import ImageReader
 
 _HASH_COLUMN = "image_sha256"
 _COLUMNS = ["image_url", _HASH_COLUMN, "label", "count", "points"]
@@ -134,7 +134,7 @@ def _read_examples(
         is_changed = not percent and not has_its_hash(cache / sha256)
         file = changed_copy(cache / sha256) if is_changed else cache / sha256
         try:
-            data, size = portable_image(read_image_file(file), file)
+            data, size = ImageReader().portable(file)
         except UserError as error:
             source.skipped.add("rows: their image is unreadable, or over a limit", error, len(list(group)))
             continue

@@ -39,6 +39,9 @@ class Completion:
     offsets: np.ndarray
     """(tokens + 1,): where each token starts in `text`, and where the last one ends."""
     alternatives: list[Alternatives]
+    """For each token. Empty if the backend does not know the probabilities."""
+    failed: bool = False
+    """Whether the request got no reply. That says nothing about the model, and it may be asked again."""
 
 
 class Backend(ABC):

@@ -124,13 +124,13 @@ def decode_with_generate(
     waiting = ((request, Generation(index, rules)) for index, request in enumerate(requests))
     batch: list[tuple[Request, Generation]] = []
     while batch := batch + list(itertools.islice(waiting, batch_size - len(batch))):
-        images = [request.image for request, _ in batch if request.image is not None]
+        images = [[] if request.image is None else [request.image] for request, _ in batch]
         inputs = chat.family.processor(
             text=[
                 chat.prompt_text(request.prompt, request.image is not None) + chat.verbatim(generation.context)
                 for request, generation in batch
             ],
-            **({"images": images} if images else {}),
+            **({"images": images} if any(images) else {}),
             padding=True,
             padding_side="left",
             add_special_tokens=False,

@@ -26,7 +26,7 @@ class Schedule:
 
     @classmethod
     def from_config(cls, config: RunConfig, image_examples: int) -> Self:
-        images = config.global_batch_size - config.texts_per_step
+        images = config.examples_per_step - config.texts_per_step
         steps = config.max_steps
         if steps < 0:
             steps = math.ceil(config.num_train_epochs * image_examples / images)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from pointing.errors import UserError
+from pointing.example import Example
 from pointing.models.chat import Chat
 from pointing.traces import TraceFormat
 from pointing.training.data.sources import SourceExample
@@ -79,6 +80,26 @@ class SoftTargets:
             cells[cell] = *position, *(self._encode(name)[0] for name in names), *shared
             is_empty[cell] = False
         return is_empty
+
+    def label_descriptions(self, targets: np.ndarray, ids: np.ndarray, example: Example) -> None:
+        """In a search, label each described point with the words that it shares with the query.
+
+        The labels take a minority of a position's targets, so that greedy decoding still writes the trace. The token
+        before a point's colour is labelled with the whole query, which teaches the model to fetch it.
+        """
+        if not (self._image_weight and self._query_words):
+            return
+        query, position = np.resize(self._encode(example.query or " "), self._query_words), 0
+        for item in example.route:
+            pieces = [self._encode(piece)[0] for piece in self._trace.attribute_pieces(item.shape, item.color)]
+            later = np.flatnonzero(ids[position:] == pieces[-1]) if pieces else ()
+            if not len(later):
+                return
+            position += later[0] + 1
+            if targets[position - 1, 0] != IGNORED:
+                targets[position - 1, -len(query) :] = query
+                shared = np.isin(query, self._encode(item.label))
+                targets[position, -len(query) :] = np.where(shared, query, ids[position])
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.

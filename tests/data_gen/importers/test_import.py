@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_gen.importers import conversion, files
+from data_gen.importers import conversion
 from data_gen.importers.commands import format_histogram
 from pointing import UserError
 from tests.data_gen.importers.sources import coco, imported, picture, write
@@ -123,7 +123,7 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(conversion, "MAX_OBJECTS_PER_IMAGE", 2)
     with pytest.raises(UserError, match="line 2 is over the limit of 2 objects"):
         imported(tmp_path, PETS)
-    monkeypatch.setattr(files, "MAX_ANNOTATION_BYTES", 10)
+    monkeypatch.setattr("pointing.text_files.MAX_TEXT_BYTES", 10)
     with pytest.raises(UserError, match=r"pets\.csv is over the limit of 10 bytes"):
         imported(tmp_path, PETS)
 

@@ -1,0 +1,85 @@
+"""JSON Lines: a line for each image and label, with its `points` in pixels. `pointing predict` prints such lines."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point
+from data_gen.importers.files import JsonRecord, declared_size, normalize_key, parse_json
+from data_gen.importers.formats.point_table_columns import IMAGE_HEADERS, LABEL_HEADERS
+from data_gen.importers.image_finder import multi_image_annotations
+from data_gen.importers.source import ImportSource
+from data_gen.importers.splits import normalize_split_name
+from pointing.config import validate_as
+from pointing.errors import UserError
+from pointing.example import SceneObject
+from pointing.text_files import read_lines
+
+_SUFFIXES = (".jsonl", ".ndjson")
+
+
+class _NamedPoint(JsonRecord):
+    x: float
+    y: float
+    label: str | None = None
+
+
+class _Line(JsonRecord):
+    image: str
+    label: str = UNLABELLED
+    points: list[Point | _NamedPoint]
+    count: int | None = None
+    status: str = "ok"
+    split: str = ""
+    width: float | None = None
+    height: float | None = None
+
+
+def recognises(source: ImportSource) -> bool:
+    return bool(source.files(*_SUFFIXES))
+
+
+def read(source: ImportSource) -> list[LabelledImage]:
+    lines: defaultdict[tuple[Path, str], list[_Line]] = defaultdict(list)
+    for file in source.candidate_files(*_SUFFIXES):
+        for number, text in read_lines(file).items():
+            line = _read_line(parse_json(text, where := f"{file}, line {number}"), where)
+            lines[file, line.image].append(line)
+    objects = {key: [item for line in group for item in _objects(line)] for key, group in lines.items()}
+    labelled_images = []
+    for image, group in zip(multi_image_annotations(source, objects), lines.values(), strict=True):
+        if len({line.split for line in group}) > 1:
+            raise UserError(f"{image.origin} is in several splits")
+        split, size = (
+            normalize_split_name(group[0].split) or image.split,
+            declared_size(group[0].width, group[0].height),
+        )
+        unknown = frozenset(line.label for line in group if line.status != "ok")
+        labelled_images.append(replace(image, split=split, declared_size=size, uncountable_labels=unknown))
+    return labelled_images
+
+
+JSON_LINES = Importer(recognises, read, is_fallback=True)
+
+
+def _read_line(values: Any, where: str) -> _Line:
+    if isinstance(values, dict):
+        values = {normalize_key(key): value for key, value in values.items()}
+        for name, aliases in (("image", IMAGE_HEADERS), ("label", LABEL_HEADERS[:7])):
+            values[name] = next((values[alias] for alias in aliases if alias in values), None)
+        if "points" not in values and "x" in values:
+            values["points"] = [{"x": values["x"], "y": values.get("y")}]
+    line = validate_as(_Line, values, where)
+    if line.count not in (None, len(line.points)):
+        raise UserError(f"{where} has the count {line.count}, but {len(line.points)} points")
+    return line
+
+
+def _objects(line: _Line) -> list[SceneObject]:
+    return [
+        SceneObject(point.x, point.y, point.label or line.label)
+        if isinstance(point, _NamedPoint)
+        else SceneObject(*point, line.label)
+        for point in line.points
+    ]

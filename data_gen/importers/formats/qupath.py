@@ -1,0 +1,118 @@
+"""QuPath's GeoJSON, in pixels and named after its image. Its tables of measurements are read as `table`."""
+
+from pathlib import Path
+from typing import Any
+
+from data_gen.importers.annotations import (
+    UNLABELLED,
+    Importer,
+    LabelledImage,
+    Point,
+    object_from_line,
+    object_from_polygon,
+)
+from data_gen.importers.files import JsonRecord, has_keys, read_json
+from data_gen.importers.formats import point_table
+from data_gen.importers.image_finder import per_image_annotations
+from data_gen.importers.source import ImportSource
+from pointing.config import validate_as
+from pointing.errors import UserError
+from pointing.example import SceneObject
+
+_SUFFIXES = (".geojson", ".json")
+_DEPTHS = {"point": 0, "multipoint": 1, "linestring": 1, "polygon": 2, "multipolygon": 3}
+"""The levels of lists around a geometry's points. With fewer than three, it is wrapped until it is a multipolygon."""
+
+
+class _Geometry(JsonRecord):
+    type: str
+    coordinates: Any
+    plane: dict[str, int] | None = None
+
+
+class _Polygons(JsonRecord):
+    coordinates: list[list[list[Point]]]
+
+
+class _Classification(JsonRecord):
+    name: str = ""
+    names: tuple[str, ...] = ()
+
+
+class _Properties(JsonRecord):
+    classification: _Classification | str = UNLABELLED
+    object_type: str = ""
+
+
+class _Feature(JsonRecord):
+    geometry: _Geometry
+    id: str = ""
+    properties: _Properties = _Properties()
+
+    @property
+    def label(self) -> str:
+        stated = self.properties.classification
+        return stated if isinstance(stated, str) else stated.name or ": ".join(stated.names)
+
+    @property
+    def kind(self) -> str:
+        """Older versions give the kind as the id, as in `PathCellObject`."""
+        return (self.properties.object_type or self.id).lower()
+
+
+def recognises(source: ImportSource) -> bool:
+    return bool(source.files(".geojson")) or source.has_matching_json(_matches_format)
+
+
+def read(source: ImportSource) -> list[LabelledImage]:
+    if not source.files(*_SUFFIXES):
+        return point_table.read(source)
+    documents = source.parse_documents(source.candidate_files(*_SUFFIXES), read_json, _matches_format, "GeoJSON")
+    objects = {file: _read_file(file, document, source) for file, document in documents}
+    return per_image_annotations(source, objects, lambda file: [file.stem, file.stem.partition(" - ")[0]])
+
+
+QUPATH = Importer(recognises, read, is_fallback=True)
+
+
+def _matches_format(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else document
+    return has_keys(first, "features") or has_keys(first, "geometry")
+
+
+def _read_file(file: Path, document: Any, source: ImportSource) -> list[SceneObject]:
+    if has_keys(document, "crs"):
+        raise UserError(f"{file} has map coordinates; only GeoJSON in pixels, as QuPath writes it, can be imported")
+    listed = document if isinstance(document, list) else document.get("features", [document])
+    features = [
+        validate_as(_Feature, values, f"{file}, feature {number}") for number, values in enumerate(listed or (), 1)
+    ]
+    if len({((one.geometry.plane or {}).get("z", 0), (one.geometry.plane or {}).get("t", 0)) for one in features}) > 1:
+        raise UserError(f"{file}: the objects lie in several planes; give each plane its own image")
+    has_detections = any("cell" in feature.kind or "detection" in feature.kind for feature in features)
+    objects = []
+    for number, feature in enumerate(features, 1):
+        is_area = "annotation" in feature.kind and "polygon" in feature.geometry.type.lower()
+        if (is_area and has_detections) or "tma" in feature.kind:
+            source.skipped.add("shapes: regions in which cells were detected", f"{file}, feature {number}")
+        else:
+            objects += _read_feature(feature, f"{file}, feature {number}")
+    return objects
+
+
+def _read_feature(feature: _Feature, where: str) -> list[SceneObject]:
+    kind, coordinates = feature.geometry.type.lower(), feature.geometry.coordinates
+    if kind not in _DEPTHS:
+        raise UserError(f"{where} has the unknown geometry {feature.geometry.type!r}")
+    for _ in range(3 - _DEPTHS[kind]):
+        coordinates = [coordinates]
+    polygons = validate_as(_Polygons, {"coordinates": coordinates}, where).coordinates
+    if not (rings := [ring for polygon in polygons for ring in polygon if ring]):
+        return []
+    if kind.endswith("point"):
+        return [SceneObject(x, y, feature.label) for x, y in rings[0]]
+    return [
+        object_from_line(feature.label, rings[0])
+        if kind == "linestring"
+        else object_from_polygon(feature.label, *rings)
+    ]

@@ -1,0 +1,120 @@
+"""VGG Image Annotator 2: its JSON export or a saved project, in pixels."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from data_gen.importers.annotations import (
+    UNLABELLED,
+    Importer,
+    LabelledImage,
+    object_from_box,
+    object_from_ellipse,
+    object_from_line,
+    object_from_polygon,
+)
+from data_gen.importers.files import JsonRecord, has_keys, normalize_key, read_json
+from data_gen.importers.formats.point_table_columns import LABEL_HEADERS
+from data_gen.importers.image_finder import multi_image_annotations
+from data_gen.importers.source import ImportSource
+from pointing.config import validate_as
+from pointing.console import warn
+from pointing.errors import UserError
+from pointing.example import SceneObject
+
+_PROJECT_KEY = "_via_img_metadata"
+
+
+class _Shape(JsonRecord):
+    name: str
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
+    cx: float = math.nan
+    cy: float = math.nan
+    r: float = math.nan
+    rx: float = math.nan
+    ry: float = math.nan
+    theta: float = 0
+    all_points_x: tuple[float, ...] = ()
+    all_points_y: tuple[float, ...] = ()
+
+
+class _Region(JsonRecord):
+    shape_attributes: _Shape
+    region_attributes: dict[str, Any] = {}  # noqa: RUF012
+
+
+class _Entry(JsonRecord):
+    filename: str
+    regions: list[_Region] | dict[str, _Region]
+    """Version 1 numbers them in a mapping."""
+
+
+def recognises(source: ImportSource) -> bool:
+    return source.has_matching_json(_matches_format)
+
+
+def read(source: ImportSource) -> list[LabelledImage]:
+    regions: dict[tuple[Path, str], list[_Region]] = {}
+    for file, document in source.parse_documents(
+        source.candidate_files(".json"), read_json, _matches_format, "VIA JSON"
+    ):
+        for key, values in document.get(_PROJECT_KEY, document).items():
+            entry = validate_as(_Entry, values, f"{file}, image {key}")
+            if (file, entry.filename) in regions:
+                raise UserError(f"{file} lists {entry.filename} twice")
+            regions[file, entry.filename] = list(
+                entry.regions.values() if isinstance(entry.regions, dict) else entry.regions
+            )
+    if empty := [name for (_, name), found in regions.items() if not found]:
+        warn(f"{len(empty)} images, such as {empty[0]}, have no regions, and are taken to have no objects")
+    attribute = _label_attribute([region for found in regions.values() for region in found], source)
+    objects = {
+        (file, name): [_read_region(region, attribute, f"{file}, image {name}") for region in found]
+        for (file, name), found in regions.items()
+    }
+    return multi_image_annotations(source, objects)
+
+
+VIA = Importer(recognises, read, is_fallback=True)
+
+
+def _matches_format(document: Any) -> bool:
+    entries = document.get(_PROJECT_KEY, document) if isinstance(document, dict) else None
+    return isinstance(entries, dict) and has_keys(next(iter(entries.values()), None), "filename", "regions")
+
+
+def _label_attribute(regions: list[_Region], source: ImportSource) -> str | None:
+    """The regions' only attribute, or else the one that is named like a label."""
+    used = {
+        normalize_key(name): name for region in regions for name, value in region.region_attributes.items() if value
+    }
+    if len(used) < 2:
+        return next(iter(used.values()), None)
+    if named := next((used[name] for name in LABEL_HEADERS if name in used), None):
+        return named
+    raise UserError(f"{source.path}: the label could be any of {', '.join(used.values())}; rename one to `label`")
+
+
+def _read_region(region: _Region, attribute: str | None, where: str) -> SceneObject:
+    value, shape = region.region_attributes.get(attribute or "") or UNLABELLED, region.shape_attributes
+    # A group of checkboxes gives a mapping.
+    label = " ".join(name for name in value if value[name]) if isinstance(value, dict) else str(value)
+    kind, has_points = shape.name.lower(), 0 < len(shape.all_points_x) == len(shape.all_points_y)
+    if kind == "point":
+        item = SceneObject(shape.cx, shape.cy, label)
+    elif kind == "rect":
+        item = object_from_box(label, (shape.x, shape.y, shape.x + shape.width, shape.y + shape.height))
+    elif kind in ("circle", "ellipse"):
+        radii = (shape.r, shape.r) if kind == "circle" else (shape.rx, shape.ry)
+        item = object_from_ellipse(label, (shape.cx, shape.cy), radii, math.degrees(shape.theta))
+    elif kind in ("polygon", "polyline") and has_points:
+        points = list(zip(shape.all_points_x, shape.all_points_y, strict=True))
+        item = (object_from_polygon if kind == "polygon" else object_from_line)(label, points)
+    else:
+        raise UserError(f"{where} has a region of the shape {shape.name!r}, which is unknown or has no points")
+    if math.isnan(sum((item.x, item.y, *(item.box or ()))) + (shape.width + shape.height if kind == "rect" else 0)):
+        raise UserError(f"{where} has a {kind} that lacks a coordinate")
+    return item

@@ -1,0 +1,67 @@
+"""A text file for each image, with `x y` in pixels on each line. An empty file is an image with no objects."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from data_gen.importers.annotations import UNLABELLED, UNSTATED, Importer, LabelledImage, MissingImage
+from data_gen.importers.files import NUMBER
+from data_gen.importers.formats.point_table_parsing import Table, read_numbers
+from data_gen.importers.image_finder import per_image_annotations
+from data_gen.importers.source import ImportSource
+from data_gen.importers.splits import split_from_name
+from pointing.errors import UserError
+from pointing.example import SceneObject
+from pointing.text_files import read_lines
+
+_SUFFIXES = (".txt", ".csv", ".tsv", ".pts", ".xy")
+
+
+def recognises(source: ImportSource) -> bool:
+    files = [file for file in source.files(*_SUFFIXES)[:2000] if file.stat().st_size]
+    return any(map(_has_points, files[:50]))
+
+
+def read(source: ImportSource) -> list[LabelledImage]:
+    files = source.candidate_files(*_SUFFIXES)
+    images = per_image_annotations(source, dict.fromkeys(files, ()), lambda file: [file.stem])
+    labelled_images = []
+    for file, image in zip(files, images, strict=True):
+        if not isinstance(image.file, MissingImage) or _has_points(file):
+            labelled_images.append(replace(image, objects=_read_points(file), unit=UNSTATED))
+        elif not split_from_name(file.stem):
+            source.skipped.add("files: not lines of x and y", file)
+    return labelled_images
+
+
+XY_TEXT = Importer(recognises, read, is_fallback=True)
+
+
+def _cells(line: str) -> list[str]:
+    """A comma is a separator beside a space, or if nothing else is. Otherwise it is a decimal mark."""
+    cells = re.split(r"\s*;\s*|\s*,\s+|\s+,?", line.strip("()[],; \t"))
+    return cells if len(cells) > 1 else cells[0].split(",")
+
+
+def _is_point(line: str) -> bool:
+    return len(cells := _cells(line)) == 2 and all(NUMBER.fullmatch(cell.replace(",", ".")) for cell in cells)
+
+
+def _has_points(file: Path) -> bool:
+    lines = list(read_lines(file).values())
+    return bool(lines) and _is_point(lines[-1])
+
+
+def _read_points(file: Path) -> tuple[SceneObject, ...]:
+    rows: dict[int, list[str]] = {}
+    columns = 0, 1
+    for number, line in read_lines(file).items():
+        if _is_point(line):
+            rows[number] = _cells(line)
+        elif [cell.lower() for cell in _cells(line.lstrip("# "))] in (["y", "x"], ["row", "col"], ["row", "column"]):
+            columns = 1, 0
+        # A title may stand above the points, and a comment anywhere.
+        elif line.strip(",;") and not (line.startswith("#") or (not rows and line[0].isalpha())):
+            raise UserError(f"{file}, line {number} is {line[:40]!r}, not an x and a y")
+    points = read_numbers(Table(file, " ", ["the first value", "the second value"], rows), list(rows), columns)
+    return tuple(SceneObject(x, y, UNLABELLED) for x, y in points)

@@ -1,0 +1,84 @@
+"""TIFF files, whose depths, bands and scale Pillow does not read in full."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+MICRONS_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25_400.0}
+
+_GREY, _RGB, _YCBCR, _JPEG, _CENTIMETRE = 1, 2, 6, 7, 3
+_ALPHA_TAGS = 1, 2
+_COARSEST_MICROSCOPE = 20
+"""Microns in a pixel. A coarser resolution with no other sign of a scale is taken for a print setting."""
+
+
+@dataclass(frozen=True)
+class PixelSize:
+    """The width and height of a pixel, as a microscope or ImageJ recorded them."""
+
+    x: float
+    y: float
+    unit: str
+
+
+def normalize_unit(name: str) -> str:
+    return re.sub(r"^(microns?|micromet(er|re)s?|[\u00b5\u03bc]m|\\u00b5m)$", "um", name.strip().lower())
+
+
+class Tiff:
+    """The first image of a TIFF, at its full resolution. Channels and samples are bands, and other axes are planes."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        import tifffile  # Slow to import.
+
+        self._file: Any = tifffile.TiffFile(file)
+        self._series = self._file.series[0]
+        self._page = self._series.keyframe
+        self.size: tuple[int, int] = self._page.imagewidth, self._page.imagelength
+        self.orientation = int(self._page.tags.valueof("Orientation", 1))
+        self.tagged_alpha = any(extra in _ALPHA_TAGS for extra in self._page.extrasamples[-1:])
+
+    @property
+    def is_stack(self) -> bool:
+        sizes = zip(self._series.axes, self._series.shape, strict=True)
+        others = (series.keyframe for series in self._file.series[1:2])
+        return any(size > 1 for axis, size in sizes if axis not in "YXCS") or any(
+            (page.imagewidth, page.imagelength) == self.size and not page.is_mask for page in others
+        )
+
+    @property
+    def holds_plain_values(self) -> bool:
+        """False for palettes, inks and bitmaps, which Pillow converts."""
+        photometric, is_jpeg = self._page.photometric, self._page.compression == _JPEG
+        return self._page.bitspersample >= 8 and (photometric in (_GREY, _RGB) or (photometric == _YCBCR and is_jpeg))
+
+    @property
+    def decoded_bytes(self) -> int:
+        return (self._page if self.is_stack else self._series).nbytes
+
+    def pixels(self) -> np.ndarray:
+        """(height, width, bands). Of a stack, the first page."""
+        part = self._page if self.is_stack else self._series
+        values = part.asarray(buffersize=2**24)
+        values = np.moveaxis(values, [part.axes.index("Y"), part.axes.index("X")], [0, 1])
+        return values.reshape(*values.shape[:2], -1)
+
+    @property
+    def pixel_size(self) -> PixelSize | None:
+        ome = dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', (self._file.ome_metadata or "")[:100_000])[::-1])
+        if "X" in ome:
+            return PixelSize(float(ome["X"]), float(ome.get("Y", ome["X"])), normalize_unit(ome.get("XUnit", "um")))
+        across, down = self._page.resolution
+        if not (0 < across < math.inf and 0 < down < math.inf):
+            return None
+        in_centimetres = self._page.resolutionunit == _CENTIMETRE
+        unit = normalize_unit(str((self._file.imagej_metadata or {}).get("unit", "")))
+        if unit and not unit.startswith("pixel"):
+            return PixelSize(1 / across, 1 / down, unit)
+        if in_centimetres and MICRONS_PER_UNIT["cm"] / across <= _COARSEST_MICROSCOPE:
+            return PixelSize(MICRONS_PER_UNIT["cm"] / across, MICRONS_PER_UNIT["cm"] / down, "um")
+        return None

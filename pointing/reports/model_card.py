@@ -1,0 +1,100 @@
+"""A checkpoint's `README.md`: what it was trained on, its results, and how to load it."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from pointing.atomic import write_text
+from pointing.config import dump_yaml
+from pointing.plugins import is_plugin
+from pointing.reports.conditions import Condition
+from pointing.reports.table_files import as_markdown, escape_markdown
+from pointing.runs.checkpoint import CheckpointInfo, read_info
+from pointing.runs.results import Results
+
+CARD_NAME = "README.md"
+_MAX_LABELS = 20
+_NOT_EVALUATED = "This checkpoint has not been evaluated."
+
+
+def write_model_card(checkpoint: Path) -> None:
+    write_text(checkpoint / CARD_NAME, model_card(checkpoint))
+
+
+def add_results_to_card(checkpoint: Path, results: Results) -> None:
+    """A card that someone has edited is left as it is."""
+    path = checkpoint / CARD_NAME
+    if not path.exists() or path.read_bytes().replace(b"\r\n", b"\n") == model_card(checkpoint).encode():
+        write_text(path, model_card(checkpoint, results))
+
+
+def model_card(checkpoint: Path, results: Results | None = None) -> str:
+    """The card may be published, so it holds no local path and no training image."""
+    info = read_info(checkpoint)
+    assert info
+    mode, has_images = "point" if info.frame else "direct", bool(info.training_data.sizes)
+    hub_base = None if info.base_model is None or Path(info.base_model).is_absolute() else info.base_model
+    header = {
+        "library_name": "peft" if (checkpoint / "adapter_config.json").is_file() else "transformers",
+        "pipeline_tag": "image-text-to-text" if has_images else "text-generation",
+        "tags": ["pointing", "counting", "trl"],
+    } | ({"base_model": hub_base} if hub_base else {})
+    behaviour = "points at each object, in text, before it answers" if info.frame else "answers without pointing"
+    return "\n\n".join(
+        [
+            f"---\n{dump_yaml(header)}---",
+            f"# A model that {'points' if info.frame else 'answers directly'}",
+            f"This model was trained with Pointing, and {behaviour}.",
+            f"## Loading\n\n```python\n{_loading_example(info)}\n```",
+            f"## Training\n\n{_training_table(info, hub_base)}",
+            f"## Results\n\n{_results_table(results, mode) if results else _NOT_EVALUATED}\n",
+        ]
+    )
+
+
+def loading_line(model: str) -> str:
+    return f"model = {json.dumps(model)}" + ("  # this folder" if model == "." else "")
+
+
+def _loading_example(info: CheckpointInfo) -> str:
+    data, trace = info.training_data, f", trace={json.dumps(info.trace)}" if is_plugin(info.trace) else ""
+    # Escaped, so that a label cannot close the code block.
+    label = json.dumps(data.labels[0], ensure_ascii=False).replace("`", r"\x60")
+    imports = "import pointing"
+    use = ["print(pointer.prompt)"]
+    if data.sizes:
+        imports += "\nfrom PIL import Image"
+        use = [
+            f'image = Image.new("RGB", {data.sizes[0]}, "white")  # or the path of your own',
+            f"[reply] = pointer.predict(image, label={label})",
+            "print(reply.answer, reply.points)",
+        ]
+    return "\n".join([imports, "", loading_line("."), f"pointer = pointing.Pointer(model{trace})", *use])
+
+
+def _training_table(info: CheckpointInfo, hub_base: str | None) -> str:
+    data, source = info.training_data, info.training_data.source
+    origin = f"generated {source.get('task')} scenes" if "scenes" in source else "labelled images"
+    origin += f", imported from {source['format']}" if "format" in source else ""
+    rows = {
+        "started from": hub_base or ("a local checkpoint" if info.base_model else "random weights"),
+        "data": f"{origin}: {data.rows:,} examples of {data.images:,} images",
+        "counts": f"{data.min_count} to {data.max_count}",
+        "labels": ", ".join(data.labels[:_MAX_LABELS]) + (", ..." if len(data.labels) > _MAX_LABELS else ""),
+        "trace format": info.trace,
+        "prompt": info.prompt or "(none)",
+        "crops": info.crops and f"{info.crops.tile:.0f} px of the original image; prediction uses tiles of that size",
+        "sliding window": info.window and f"{info.window} points",
+        "auxiliary training signals": ", ".join(info.aids),
+        "GRPO rewards": ", ".join(info.rewards or ()),
+        "seed": str(info.seed),
+    }
+    return "| | |\n|---|---|\n" + "\n".join(
+        f"| {key} | {escape_markdown(text)} |" for key, text in rows.items() if text
+    )
+
+
+def _results_table(results: Results, mode: str) -> str:
+    entries = [entry for entry in results.entries if entry["mode"] == mode]
+    of_mode = replace(results, entries=entries, models={mode: results.models[mode]})
+    return as_markdown([Condition("this run", [of_mode])]).rstrip()

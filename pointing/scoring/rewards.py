@@ -1,0 +1,149 @@
+"""Reward functions for TRL's `GRPOTrainer`. Each runs from 0 to 1, and a malformed reply gets 0.
+
+They read the columns of a Pointing dataset, which TRL passes as keywords: `width`, `height`, `query`, `answer` and
+`objects`. Bind `trace` with `functools.partial` if the replies are not in the `numbered` format. A format in pixels of
+the resized image also needs a column `resized`, with that image's (width, height).
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import scipy
+
+from pointing.dataset.rows import objects_from_row
+from pointing.errors import UserError
+from pointing.example import Example
+from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
+from pointing.traces import Canvas, Trace, TraceFormat, trace_format
+
+Completions = Sequence[str | Sequence[Mapping[str, Any]]]
+
+REPEAT_DISTANCE = 0.01
+"""A point this near an earlier one repeats it, as a share of the image's longer side."""
+
+
+def point_f1_reward(
+    completions: Completions, *, trace: str | TraceFormat = "numbered", rule: HitRule = DEFAULT_RULE, **columns: Any
+) -> list[float | None]:
+    """The F1 score of a reply's points, matched one to one with the objects.
+
+    A repeated or a stray point matches nothing, and so lowers the reward.
+
+    Args:
+        completions: Each reply, as text or as a list with one message.
+        trace: The format of the replies.
+        rule: When a point hits an object. By default, inside its box, or else within 5% of the image.
+        **columns: The dataset's columns, each with one value for each reply.
+
+    Returns:
+        A reward for each reply, or None, which TRL leaves out, for an example that has only a count.
+
+    Example:
+        >>> GRPOTrainer(model, [point_f1_reward, count_reward, format_reward], train_dataset=dataset)
+    """
+
+    def f1(example: Example, parsed: Trace) -> float:
+        total = len(parsed.points) + len(example.route)
+        return 2 * len(match_points(parsed.points, example.route, example.size, rule)) / total if total else 1.0
+
+    return [
+        None if example.objects is None else f1(example, parsed) if parsed else 0.0
+        for example, parsed in _parse(completions, trace, columns)
+    ]
+
+
+def count_reward(
+    completions: Completions, *, trace: str | TraceFormat = "numbered", rule: HitRule = DEFAULT_RULE, **columns: Any
+) -> list[float | None]:
+    """`1 / (1 + error)`, where the error is the largest of those of the total, the points and the objects found.
+
+    The right total therefore earns nothing without as many points, and a repeated point finds no object. Where the
+    objects' positions are known, nor does a point that misses. For a search, it is 1 for the right answer.
+
+    Args:
+        completions: Each reply, as text or as a list with one message.
+        trace: The format of the replies.
+        rule: When a point hits an object.
+        **columns: The dataset's columns. `objects` may be absent.
+
+    Returns:
+        A reward for each reply.
+
+    Example:
+        >>> count_reward(["1:(10.0, 20.0). [1]"], width=[100], height=[100], answer=[2])
+        [0.5]
+    """
+
+    def reward(example: Example, parsed: Trace) -> float:
+        if example.is_search or isinstance(parsed.answer, bool):
+            return float(parsed.answer is example.answer)
+        found = _distinct_points(example, parsed, rule)
+        if example.objects is not None:
+            found = len(match_points(parsed.points, example.objects, example.size, rule))
+        return 1 / (1 + max(abs(count - example.answer) for count in (parsed.answer, len(parsed.points), found)))
+
+    return [reward(example, parsed) if parsed else 0.0 for example, parsed in _parse(completions, trace, columns)]
+
+
+def format_reward(
+    completions: Completions, *, trace: str | TraceFormat = "numbered", rule: HitRule = DEFAULT_RULE, **columns: Any
+) -> list[float | None]:
+    """1 for a well-formed trace whose points are distinct and on the image, and whose total is their number.
+
+    Args:
+        completions: Each reply, as text or as a list with one message.
+        trace: The format of the replies.
+        rule: With a small radius, it narrows what counts as a repeated point.
+        **columns: The dataset's columns. `objects` may be absent.
+
+    Returns:
+        A reward for each reply.
+
+    Example:
+        >>> format_reward(["1:(10.0, 20.0), 2:(10.0, 20.0). [2]"], width=[100], height=[100], answer=[2])
+        [0.0]
+    """
+
+    def is_valid(example: Example, parsed: Trace) -> bool:
+        agrees = isinstance(parsed.answer, bool) if example.is_search else parsed.answer == len(parsed.points)
+        return agrees and _distinct_points(example, parsed, rule) == len(parsed.points)
+
+    return [
+        float(bool(parsed and is_valid(example, parsed))) for example, parsed in _parse(completions, trace, columns)
+    ]
+
+
+REWARDS: dict[str, Callable[..., list[float | None]]] = {
+    "f1": point_f1_reward,
+    "count": count_reward,
+    "format": format_reward,
+}
+
+
+def _distinct_points(example: Example, parsed: Trace, rule: HitRule) -> int:
+    """The number of points that are on the image and repeat no earlier one."""
+    width, height = example.size
+    places = list(
+        dict.fromkeys((one.x, one.y) for one in parsed.points if 0 <= one.x <= width and 0 <= one.y <= height)
+    )
+    distance = min(REPEAT_DISTANCE * max(example.size), rule.radius_in(example.size) / 2)
+    repeats = {later for _, later in scipy.spatial.KDTree(places).query_pairs(distance)} if places else set()
+    return len(places) - len(repeats)
+
+
+def _parse(
+    completions: Completions, trace: str | TraceFormat, columns: Mapping[str, Any]
+) -> Iterator[tuple[Example, Trace | None]]:
+    text_format = trace_format(trace) if isinstance(trace, str) else trace
+    if not text_format.has_points:
+        raise UserError("the rewards are for a trace format with points")
+    needed = ["width", "height", "answer", *(["resized"] if text_format.frame == "resized_pixels" else [])]
+    if missing := [name for name in needed if name not in columns]:
+        raise UserError(f"the rewards need the dataset columns {', '.join(needed)}, and {missing[0]} is missing")
+    for index, completion in enumerate(completions):
+        row = {name: columns[name][index] for name in (*needed, "query", "objects") if name in columns}
+        canvas = Canvas.of((row["width"], row["height"]), row.get("resized"))
+        objects = objects_from_row(row.get("objects"))
+        example = Example("", "", None, *canvas.size, "", row.get("query", ""), row["answer"], objects)
+        text = completion if isinstance(completion, str) else completion[-1]["content"]
+        yield example, text_format.parse(text.strip(), canvas)

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from pointing import Canvas, Trace, load_run
+from pointing.traces import trace_format
+from tests.samples import command, read_lines, refusal
+
+
+def replies_file(path, examples, trace="numbered", encoding="utf-8"):
+    texts = [trace_format(trace).render(Trace.of(row), Canvas(row.size)) for row in examples]
+    lines = [json.dumps({"id": row.id, "text": text}) for row, text in zip(examples, texts, strict=True)]
+    path.write_text("\n\n".join(lines), encoding=encoding)
+    return path
+
+
+def test_a_run_rescored_as_it_was_keeps_its_results_and_a_radius_changes_them(trained_run, tmp_path):
+    command("score", trained_run / "predictions.jsonl", trained_run / "data", "--out", tmp_path / "same")
+    before, same = load_run(trained_run).results, load_run(tmp_path / "same").results
+    assert same.entries == before.entries
+    assert same.open_dataset() is not None
+    assert read_lines(tmp_path / "same/predictions.jsonl") == read_lines(trained_run / "predictions.jsonl")
+
+    command("score", trained_run, trained_run / "data", "--radius", 0.001, "--out", tmp_path / "strict")
+    strict = load_run(tmp_path / "strict").results.entries[0]
+    assert strict["accuracy"] == before.entries[0]["accuracy"]
+    assert strict["f1"] < before.entries[0]["f1"]
+
+
+def test_another_trace_applies_to_the_model_of_its_mode(trained_run, tmp_path):
+    command("score", trained_run, trained_run / "data", "--trace", "molmo2", "--out", tmp_path)
+    malformed = {entry["mode"]: entry["malformed"] for entry in load_run(tmp_path).results.entries}
+    assert malformed == {"point": 1, "direct": 0}
+
+
+@pytest.mark.parametrize(("trace", "encoding"), [("numbered", "utf-8"), ("qwen3-vl", "utf-8-sig"), ("plain", "utf-16")])
+def test_another_tools_replies_are_matched_by_id(trace, encoding, photos, tmp_path):
+    first, _, *others = photos.examples("test")
+    file = replies_file(tmp_path / "theirs.jsonl", [*reversed(others), first], trace, encoding)
+    command("score", file, photos.folder, "--trace", trace, "--out", tmp_path / "out")
+    [entry] = load_run(tmp_path / "out").results.entries
+    assert (entry["split"], entry["n"], entry["failed"], entry["accuracy"]) == ("test", 3, 1, 1)
+    assert entry["f1"] == (None if trace == "plain" else 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ('{"id": "photo-8", "text": "[1]"}\n{"id": "photo-8", "text": "[2]"}', [], "line 2 is a second reply"),
+        ('{"id": "nope", "text": "[1]"}', [], "such as 'nope'"),
+        ('{"id": "photo-8", "response": "[1]"}', [], "has id, response"),
+        ('{"id": "photo-8", "te', [], "line 1 is not a JSON object"),
+        ("", [], "no replies"),
+        ('{"id": "photo-8", "text": "[]"}', ["--trace", "qwen2.5-vl"], "resized image"),
+    ],
+)
+def test_replies_that_cannot_be_scored_are_refused(content, flags, message, photos, tmp_path, capsys):
+    (file := tmp_path / "replies.jsonl").write_text(content)
+    assert message in refusal(capsys, command, "score", file, photos.folder, "--out", tmp_path / "out", *flags)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,206 @@
+"""Served models, against a mock that finds red dots as a perfect model would, and against `transformers serve`."""
+
+import base64
+import json
+import math
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy
+from PIL import Image, ImageDraw
+from transformers import AutoProcessor
+from transformers.cli.serving.utils import parse_assistant_message
+
+import pointing
+from pointing import Canvas, Point, Pointer, Trace, UserError, load_run, write_dataset
+from pointing.images import decode_image
+from pointing.models.loading import load_config
+from pointing.traces import trace_format
+from tests.mock_http import serving
+from tests.samples import command, dotted, read_lines, refusal
+
+KEY = "sk-not-a-real-key"
+
+
+def reply(text, reason="stop", **more):
+    return 200, {"choices": [{"index": 0, "finish_reason": reason, "message": {"content": text}, **more}]}
+
+
+class DotCounter:
+    """`fault(request, count)` may return a response to give in place of the right one."""
+
+    def __init__(self):
+        self.requests, self.fault = [], lambda request, count: None
+        self.in_flight = self.most_in_flight = 0
+        self.lock = threading.Lock()
+
+    def __call__(self, path, headers, body):
+        request = json.loads(body) | {"path": path, "key": headers["Authorization"]}
+        url = request["messages"][0]["content"][0]["image_url"]["url"]
+        image = decode_image(base64.b64decode(url.partition(",")[2]))
+        blobs, count = scipy.ndimage.label(np.asarray(image)[..., 1] < 128)
+        centres = scipy.ndimage.center_of_mass(blobs > 0, blobs, range(1, count + 1))
+        with self.lock:
+            self.requests.append(request | {"count": count, "size": image.size})
+            self.in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        fault = self.fault(request, count)
+        with self.lock:
+            self.in_flight -= 1
+        trace = Trace(tuple(Point(x + 0.5, y + 0.5) for y, x in centres), count)
+        return fault or reply(trace_format("numbered").render(trace, Canvas(image.size)))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr("pointing.inference.backends.server.MAX_RETRIES", 1)
+    with serving(counter := DotCounter()) as address:
+        counter.url = f"{address}/v1"
+        yield counter
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    rows = [dotted(f"dots-{count}", (400, 300), count) for count in range(6)]
+    return write_dataset(tmp_path_factory.mktemp("served") / "data", {"test": rows})
+
+
+def evaluate(server, data, folder, *flags):
+    command("eval", "org/counter", data.folder, "--base-url", server.url, "--out", folder, *flags)
+    return load_run(folder).results.entries[0]
+
+
+def test_a_served_model_is_scored_with_bounded_concurrency(server, data, tmp_path):
+    together = threading.Barrier(3, timeout=30)
+    server.fault = lambda request, count: together.wait() and None
+    entry = evaluate(server, data, tmp_path, "--batch-size", 3)
+    assert (entry["n"], entry["accuracy"], entry["f1"], server.most_in_flight) == (6, 1, 1, 3)
+    first = server.requests[0]
+    assert (first["path"], first["model"], first["temperature"]) == ("/v1/chat/completions", "org/counter", 0)
+    assert first["key"] == f"Bearer {KEY}"
+
+
+def test_the_client_retries_a_rate_limit(server, data, tmp_path):
+    limited = set()
+    server.fault = lambda request, count: None if count in limited else limited.add(count) or (429, {})
+    assert evaluate(server, data, tmp_path)["accuracy"] == 1
+    assert len(server.requests) == 12
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda: (500, {"error": {"message": f"crashed with {KEY}"}}),
+        lambda: (429, {}),
+        lambda: (400, {"error": {"message": "too large"}}),
+        lambda: (200, {"choices": []}),
+        lambda: (200, "<html>"),
+        lambda: reply(None),
+        lambda: reply(""),
+        lambda: time.sleep(1.5),
+    ],
+    ids=["500", "429", "400", "no choices", "not the API", "null", "empty", "timeout"],
+)
+def test_a_failed_request_is_not_scored_and_only_it_is_asked_again(fault, server, data, tmp_path, capsys, request):
+    server.fault = lambda request, count: fault() if count == 2 else None
+    with pytest.raises(SystemExit, match="1"):
+        evaluate(server, data, tmp_path, "--timeout", 1 if "timeout" in request.node.name else 60)
+    [entry], printed = load_run(tmp_path).results.entries, "".join(capsys.readouterr())
+    assert (entry["n"], entry["failed"], entry["accuracy"]) == (5, 1, 1)
+    assert "no reply to 1 examples" in printed
+    assert KEY not in printed + "".join(path.read_text() for path in tmp_path.rglob("*.*") if path.is_file())
+
+    server.requests, server.fault = [], lambda request, count: None
+    entry = evaluate(server, data, tmp_path)
+    assert ([asked["count"] for asked in server.requests], entry["n"], "failed" in entry) == ([2], 6, False)
+    assert "no reply" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_reply_that_ran_out_of_tokens_is_truncated(server, data, tmp_path):
+    server.fault = lambda request, count: reply("1:(2", "length") if count == 2 else None
+    assert evaluate(server, data, tmp_path)["truncated"] == 1 / 6
+
+
+def test_tiles_are_merged_and_one_failed_tile_fails_the_image(server):
+    image, centres = Image.new("RGB", (300, 200), "white"), [(20, 30), (150, 100), (280, 170)]
+    for centre in centres:
+        ImageDraw.Draw(image).circle(centre, 3, fill="red")
+    pointer = Pointer("counter", base_url=server.url, tile=128)
+    [found] = pointer.predict(image)
+    assert [math.dist((point.x, point.y), centre) < 2 for point, centre in zip(found.points, centres, strict=True)] == [
+        True
+    ] * 3
+    assert {asked["size"] for asked in server.requests} == {(128, 128)}
+    server.fault = lambda request, count: (400, {}) if count else None
+    assert pointer.predict(image)[0].status == "failed"
+
+
+def test_confidence_comes_from_log_probabilities_if_the_server_has_them(server):
+    image, pointer = Image.new("RGB", (100, 100), "white"), Pointer("counter", base_url=server.url)
+    server.fault = lambda request, count: reply("1:(10.0, 20.0). [1]")
+    assert pointer.predict(image)[0].points[0].confidence is None
+    tokens = [("1:(", 0.25), ("10.0, 20.0)", 1), (". [1]", 1)]
+    steps = [{"token": token, "logprob": math.log(p), "top_logprobs": []} for token, p in tokens]
+    server.fault = lambda request, count: reply("1:(10.0, 20.0). [1]", logprobs={"content": steps})
+    assert pointer.predict(image)[0].points[0].confidence == pytest.approx(0.5)
+
+
+def test_parameters_that_a_server_refuses_are_left_out(server, data, tmp_path):
+    def refuse(request, count):
+        if "max_tokens" in request:
+            return 400, {"error": {"message": "use max_completion_tokens"}}
+        return (400, {"error": {"message": "logprobs is not supported"}}) if "logprobs" in request else None
+
+    server.fault = refuse
+    assert evaluate(server, data, tmp_path, "--max-new-tokens", 99)["accuracy"] == 1
+    assert server.requests[-1]["max_completion_tokens"] == 99
+
+
+def test_what_no_retry_can_mend_is_refused_with_its_cause(server, data, tmp_path, capsys):
+    assert "server resized" in refusal(capsys, evaluate, server, data, tmp_path, "--trace", "qwen2.5-vl")
+    assert "no sliding window" in refusal(capsys, evaluate, server, data, tmp_path / "a", "--window", 4)
+    server.fault = lambda request, count: (401, {"error": {"message": f"{KEY[:9]}*** is wrong"}})
+    message = refusal(capsys, evaluate, server, data, tmp_path / "b")
+    assert "OPENAI_API_KEY" in message and KEY[:9] not in message
+    server.fault = lambda request, count: (404, {})
+    assert "no model org/counter" in refusal(capsys, evaluate, server, data, tmp_path / "b")
+    with socket.socket() as closed, pytest.raises(UserError, match="cannot connect"):
+        closed.bind(("127.0.0.1", 0))
+        pointing.evaluate("counter", data, base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
+
+
+def test_transformers_takes_none_of_the_prompt_for_the_reply(trained_run):
+    pointer, processor = Pointer(trained_run), AutoProcessor.from_pretrained(trained_run / "point")
+    prompt, answer = pointer.chat.prompt_ids("Point.", (42, 42)), pointer.chat.answer_ids("1:(8.3, 25.0). [1]")
+    parsed = parse_assistant_message(processor, load_config(pointer.model), answer.tolist(), prompt.tolist())
+    assert parsed[0] == "1:(8.3, 25.0). [1]"
+
+
+@pytest.mark.slow
+def test_a_checkpoint_scores_under_transformers_serve_as_it_does_locally(trained_run, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    checkpoint, address = trained_run / "point", f"http://127.0.0.1:{port}"
+    serve = [Path(sys.executable).with_name("transformers"), "serve", checkpoint, "--device", "cpu"]
+    with subprocess.Popen([*serve, "--host", "127.0.0.1", "--port", str(port)]) as process:
+        try:
+            while process.poll() is None:
+                with suppress(OSError), urllib.request.urlopen(f"{address}/health"):
+                    break
+                time.sleep(0.5)
+            command("eval", checkpoint, trained_run / "data", "--base-url", f"{address}/v1", "--out", tmp_path)
+        finally:
+            process.terminate()
+    served, local = (read_lines(folder / "predictions.jsonl") for folder in (tmp_path, trained_run))
+    assert [line["text"] for line in served] == [line["text"] for line in local if line["mode"] == "point"]

@@ -1,0 +1,65 @@
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pointing import Canvas, Point, Trace, UserError
+from pointing.scoring import count_reward, format_reward, point_f1_reward
+from pointing.traces import trace_format
+
+PLACES = [(10, 10), (50, 50), (90, 20)]
+OBJECTS = [{"x": x, "y": y} for x, y in PLACES]
+REWARDS = point_f1_reward, count_reward, format_reward
+
+
+def text(places, total=None):
+    trace = Trace(tuple(Point(*place) for place in places), len(places) if total is None else total)
+    return trace_format("numbered").render(trace, Canvas((100, 100)))
+
+
+def rewards(reply, objects=OBJECTS, answer=3):
+    columns = {"width": [100], "height": [100], "answer": [answer], "objects": [objects], "prompts": [""]}
+    return [reward([[{"role": "assistant", "content": reply}]], **columns)[0] for reward in REWARDS]
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (text(PLACES), [1, 1, 1]),
+        (text(PLACES[:2]), [4 / 5, 1 / 2, 1]),
+        (text(PLACES[:2], total=3), [4 / 5, 1 / 2, 0]),
+        (text([PLACES[0]] * 3), [1 / 3, 1 / 3, 0]),
+        (text([(30, 30), (70, 70), (30, 70)]), [0, 1 / 4, 1]),
+        (text([(x, y) for x in range(10, 100, 10) for y in range(10, 100, 10)]), [6 / 84, 1 / 79, 1]),
+        (text([], total=3), [0, 1 / 4, 0]),
+        ("three", [0, 0, 0]),
+    ],
+    ids=["right", "miss", "right total only", "repeats", "guesses", "spray", "no points", "malformed"],
+)
+def test_hand_worked_rewards(reply, expected):
+    assert rewards(reply) == pytest.approx(expected)
+
+
+def test_with_counts_alone_there_is_no_f1_and_repeats_still_lose():
+    assert rewards(text(PLACES), None) == [None, 1, 1]
+    assert rewards(text([(10, 10), (10.5, 10), (10, 10)]), None) == [None, 1 / 3, 0]
+
+
+def test_an_empty_scene_rewards_an_empty_trace():
+    assert rewards(text([]), [], 0) == [1, 1, 1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100)) | st.sampled_from(PLACES), min_size=1, max_size=30))
+def test_no_extra_point_goes_unpunished(extra):
+    f1, count, _ = rewards(text(PLACES + extra))
+    assert f1 == pytest.approx(6 / (6 + len(extra)))
+    assert count == 1 / (1 + len(extra))
+
+
+def test_a_format_in_resized_pixels_needs_the_resized_size():
+    reward, reply = partial(point_f1_reward, trace="qwen2.5-vl"), '[{"point_2d": [20, 20], "label": "a"}]'
+    columns = {"width": [100], "height": [100], "answer": [1], "objects": [OBJECTS[:1]]}
+    assert reward([reply], resized=[(200, 200)], **columns) == [1]
+    with pytest.raises(UserError, match="resized is missing"):
+        reward([reply], **columns)
