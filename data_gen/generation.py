@@ -1,10 +1,13 @@
 """Generation of a dataset on disk from a synthetic task."""
 
 import multiprocessing
+import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from data_gen.tasks.task import Task
@@ -35,10 +38,7 @@ def generate_dataset(task: Task, folder: str | Path, seed: int = 0, *, workers: 
     """
     if seed < 0:
         raise UserError(f"the seed must be 0 or more, not {seed}")
-    context = multiprocessing.get_context("spawn")
-    with (
-        ProcessPoolExecutor(workers, context, load_plugins, (plugin_files(),)) if workers > 1 else nullcontext() as pool
-    ):
+    with _worker_pool(workers) as pool:
 
         def examples(split: str) -> Iterator[Example]:
             with progress(None, f"generate {split}", total=task.splits[split].rows, unit="scenes") as bar:
@@ -48,6 +48,31 @@ def generate_dataset(task: Task, folder: str | Path, seed: int = 0, *, workers: 
 
         source = {"task": task.name, "seed": seed, "scenes": task.model_dump(mode="json")}
         return write_dataset(folder, {split: examples(split) for split in task.splits}, source)
+
+
+@contextmanager
+def _worker_pool(workers: int) -> Iterator[Executor | None]:
+    if workers <= 1:
+        yield None
+        return
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (plugin_files(),))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(plugins: list[str]) -> None:
+    """Ctrl-C is left to the parent, and the worker ends when the parent does, even if that was killed."""
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    load_plugins(plugins)
 
 
 def _generate_chunks(

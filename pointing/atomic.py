@@ -1,19 +1,28 @@
 """Atomic writes and folder locks: an output appears complete or not at all, and never replaces a user's files."""
 
 import json
+import math
 import os
+import platform
+import re
 import shutil
+import time
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
-from pointing.errors import UserError
+from pointing.errors import UserError, naming_full_disk
 
-_LOCK = ".lock"
+LOCK_NAME = ".lock"
 _DRAFTS = ".*.draft*"
+_HOST = f"{zlib.crc32(platform.node().encode()):08x}"
+_SEARCH_INTERVAL = 60
+_searched: dict[Path, float] = {}
 
 
 def refuse_existing(path: Path, advice: str = "choose another --out") -> None:
@@ -26,17 +35,17 @@ def refuse_existing(path: Path, advice: str = "choose another --out") -> None:
 def lock_folder(folder: Path, markers: Sequence[str], flag: str) -> Iterator[None]:
     """Lock `folder` against other processes. It must be new, be empty, or hold one of the files in `markers`."""
     if folder.exists() and not any((folder / sign).exists() for sign in markers):
-        temporary = {folder / _LOCK, *folder.glob(_DRAFTS)}
+        temporary = {folder / LOCK_NAME, *folder.glob(_DRAFTS)}
         if not folder.is_dir() or set(folder.iterdir()) - temporary:
             raise UserError(f"{folder} already holds something else; choose another {flag}")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+        lock = FileLock(folder / LOCK_NAME).acquire(timeout=0)
     except Timeout:
         raise UserError(f"another process is working in {folder}") from None
-    with lock:
+    with lock, naming_full_disk(folder):
         # What `atomic_output` left when its process was killed.
-        for draft in folder.glob(_DRAFTS):
+        for draft in [*folder.glob(_DRAFTS), *folder.glob(f"*/{_DRAFTS}")]:
             remove(draft)
         yield
 
@@ -50,9 +59,11 @@ def atomic_output(path: Path) -> Iterator[Path]:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     in_place = _is_empty_folder(path)
-    draft = (path if in_place else path.parent) / f".{path.stem}.{os.getpid()}.draft{path.suffix}"
+    draft = (path if in_place else path.parent) / f".{path.stem}.{_HOST}-{os.getpid()}.draft{path.suffix}"
+    _remove_abandoned_drafts(draft.parent)
     try:
-        yield draft
+        with naming_full_disk(path.parent):
+            yield draft
         if in_place and draft.is_dir():
             refuse_existing(path)
             # Files go last: one of them marks the output as complete.
@@ -62,6 +73,18 @@ def atomic_output(path: Path) -> Iterator[Path]:
             draft.replace(path)
     finally:
         remove(draft)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Delete the drafts of killed processes. Those of another machine, which may still be running, are left."""
+    # A folder that gets many files is searched once.
+    if time.monotonic() - _searched.get(folder, -math.inf) < _SEARCH_INTERVAL:
+        return
+    _searched[folder] = time.monotonic()
+    for draft in folder.glob(_DRAFTS):
+        if (owner := re.search(rf"\.{_HOST}-(\d+)\.draft", draft.name)) and not psutil.pid_exists(int(owner[1])):
+            with suppress(OSError):
+                remove(draft)
 
 
 def _is_empty_folder(path: Path) -> bool:

@@ -3,7 +3,10 @@
 import difflib
 import errno
 import importlib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,6 +16,11 @@ _PATH_ERRORS = {
     *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP),
 }
 _OUTPUT_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EPIPE}
+_FULL_DISK = re.compile(
+    # The operating system's words, which safetensors and Arrow pass on; then SQLite's; then those of `torch.save`.
+    r"No space left on device|Disk quota exceeded|File too large|not enough space on the disk"
+    r"|database or disk is full|disk I/O error|PytorchStreamWriter failed writing|inline_container\.cc.*unexpected pos"
+)
 
 
 class UserError(Exception):
@@ -27,6 +35,29 @@ def is_user_error(error: Exception) -> bool:
     if isinstance(error, OSError):
         return error.errno in _OUTPUT_ERRORS or (error.errno in _PATH_ERRORS and error.filename is not None)
     return isinstance(error, UserError)
+
+
+@contextmanager
+def naming_full_disk(folder: Path) -> Iterator[None]:
+    """Within the block, a failure for lack of space becomes a `UserError`, whichever library was writing."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if not _is_full_disk(error):
+            raise
+        raise UserError(
+            f"the disk that holds {folder} is full; free some space, and run the same command again"
+        ) from None
+
+
+def _is_full_disk(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or _FULL_DISK.search(str(error)):
+        return True
+    return _is_full_disk(error.__cause__ or error.__context__)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,11 +1,16 @@
 import io
 
+import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
+import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from pointing import UserError, images
-from pointing.images import decode_image, encode_png
+from pointing.images import ImageReader, decode_image, encode_png
 
 
 def saved(image, kind="PNG", **options):
@@ -58,8 +63,8 @@ def test_bad_files_are_named(monkeypatch):
         decode_image(whole[:1000], "cat")
     with pytest.raises(UserError, match="cat is PostScript"):
         decode_image(saved(Image.new("RGB", (2, 2)), "EPS"), "cat")
-    monkeypatch.setattr(images, "MAX_IMAGE_PIXELS", 1000)
-    with pytest.raises(UserError, match="over the limit"):
+    monkeypatch.setattr("pointing.images.files.MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(UserError, match="is 64x64, over the limit of 1,000 pixels"):
         decode_image(whole)
 
 
@@ -67,7 +72,99 @@ def test_a_phones_jpeg_with_a_second_picture_is_kept_if_upright():
     exif, options = Image.Exif(), {"save_all": True, "append_images": [Image.new("RGB", (4, 2))]}
     upright = saved(Image.new("RGB", (40, 30)), "MPO", **options)
     assert Image.open(io.BytesIO(upright)).format == "MPO"
-    assert images.portable_image(upright, "") == (upright, (40, 30))
+    assert ImageReader().portable(upright, "") == (upright, (40, 30))
     exif[0x0112] = 6
-    data, size = images.portable_image(saved(Image.new("RGB", (40, 30)), "MPO", exif=exif, **options), "")
-    assert (data[1:4], size) == (b"PNG", (30, 40))
+    data, size = ImageReader().portable(saved(Image.new("RGB", (40, 30)), "MPO", exif=exif, **options), "")
+    assert (Image.open(io.BytesIO(data)).format, size) == ("JPEG", (30, 40))
+
+
+def tiff(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
+    return file.getvalue()
+
+
+def spot(background, foreground, dtype, size=(64, 96), noise=0.0):
+    """An 8x8 square at the top left."""
+    pixels = np.zeros((*size, len(background))) + background
+    pixels[:8, :8] = foreground
+    return (pixels + np.random.default_rng(0).normal(0, noise, pixels.shape)).astype(dtype)
+
+
+def colors(data, bands=None):
+    """The mean colours of the square and of the background."""
+    pixels = np.asarray(ImageReader(bands).read(data))
+    return pixels[:8, :8].mean((0, 1)).round().tolist(), pixels[16:, 16:].mean((0, 1)).round().tolist()
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from([0, 200, 33_000]),
+    st.integers(300, 4000),
+    st.integers(0, 10),
+    st.sampled_from([np.uint16, np.int32, np.float32]),
+    st.sampled_from([(64, 96), (500, 700)]),
+)
+def test_deep_grey_keeps_its_contrast_whatever_its_offset_and_hot_pixels(offset, contrast, hot, dtype, size):
+    pixels = spot([offset + 50], [offset + 50 + contrast], dtype, size, noise=5)
+    pixels[40, 20 : 20 + hot] = 60_000
+    square, background = colors(tiff(pixels[..., 0]))
+    assert square[0] > 200 and background[0] < 60
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda pixels: tiff(pixels, photometric="rgb", compression="lzw"),
+        lambda pixels: tiff(pixels.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", tile=(16, 16)),
+        lambda pixels: tiff(pixels.transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"}),
+        imagecodecs.png_encode,
+    ],
+    ids=["interleaved", "planar", "ImageJ channels", "PNG"],
+)
+def test_deep_colour_is_stretched_alike_in_every_band(encode):
+    data = encode(spot([0, 400, 0], [4000, 3000, 1000], np.uint16))
+    assert colors(data) == ([255, 191, 64], [0, 26, 0])
+    assert colors(ImageReader().portable(data)[0]) == colors(data)
+
+
+def test_a_fourth_band_is_alpha_only_if_it_is_a_mask(capsys):
+    options = {"photometric": "rgb", "extrasamples": ["unassalpha"]}
+    assert colors(tiff(spot([70, 60, 50, 0], [9, 8, 7, 255], np.uint8), **options)) == ([9, 8, 7], [255] * 3)
+    assert not capsys.readouterr().err
+    infrared = tiff(spot([70, 60, 50, 90], [9, 8, 7, 220], np.uint8), **options)
+    assert colors(infrared) == ([9, 8, 7], [70, 60, 50])
+    assert "tagged as alpha but is no mask" in capsys.readouterr().err
+    assert colors(infrared, (4, 1, 2))[0] == [220, 9, 8]
+
+
+def test_bands_are_chosen_by_number(capsys):
+    data = tiff(spot([1, 2, 3, 4, 5], [10, 20, 30, 40, 50], np.uint8), photometric="minisblack", planarconfig="contig")
+    assert (colors(data)[0], colors(data, (5,))[0]) == ([10, 20, 30], [50] * 3)
+    assert "5 bands; bands 1,2,3" in capsys.readouterr().err
+    with pytest.raises(UserError, match="no band 6"):
+        colors(data, (6,))
+
+
+def test_a_portrait_photo_stays_a_jpeg_of_about_its_size():
+    exif, photo = Image.Exif(), Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).convert("RGB")
+    exif[0x0112] = 6
+    original = saved(photo, "JPEG", exif=exif, quality=85)
+    stored, size = ImageReader().portable(original)
+    assert size == Image.open(io.BytesIO(stored)).size == (480, 640)
+    assert len(stored) < 1.2 * len(original)
+    assert np.abs(np.asarray(decode_image(stored), int) - decode_image(original)).mean() < 0.5
+
+
+def test_a_heic_photo_is_turned_upright_once():
+    pillow_heif.register_heif_opener()
+    exif, photo = Image.Exif(), Image.fromarray(spot([0, 0, 0], [255, 255, 255], np.uint8))
+    exif[0x0112] = 6
+    stored, size = ImageReader().portable(saved(photo, "HEIF", exif=exif.tobytes()))
+    assert size == (64, 96)
+    assert decode_image(stored).convert("L").point(lambda value: 255 * (value > 128)).getbbox() == (56, 0, 64, 8)
+
+
+def test_our_limit_replaces_pillows(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert decode_image(saved(Image.new("RGB", (64, 64)))).size == (64, 64)
+    assert Image.MAX_IMAGE_PIXELS == 100

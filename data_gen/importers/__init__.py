@@ -216,7 +216,7 @@ def _detect_format(source: ImportSource) -> str:
     if source.path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UserError(f"{source.path} is an archive; unpack it, and import the folder")
     hint = (
-        " (a table needs a header with x and y, or with xmin, ymin, xmax and ymax)"
+        " (a table needs a header with x and y, in pixels, or with xmin, ymin, xmax and ymax)"
         if source.files(".csv", ".tsv", ".xlsx")
         else ""
     )

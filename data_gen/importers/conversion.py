@@ -21,7 +21,7 @@ from data_gen.importers.splits import UNLISTED, sorted_splits, split_from_name
 from pointing.console import note, progress, warn
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject, Size
-from pointing.images import IMAGE_SUFFIXES, MAX_STORED_PIXELS
+from pointing.images import IMAGE_SUFFIXES, MAX_STORED_PIXELS, StackError
 from pointing.images.files import ImageFile
 from pointing.text_files import file_name_as_text
 
@@ -109,7 +109,8 @@ def _reading(image: LabelledImage) -> Iterator[ImageFile]:
     try:
         yield ImageFile(image.file, image.file if isinstance(image.file, Path) else f"the image inside {image.origin}")
     except UserError as error:
-        raise InvalidImageError("unreadable, a stack, or over a limit", str(error)) from None
+        reason = "a stack of planes" if isinstance(error, StackError) else "unreadable, or over a limit"
+        raise InvalidImageError(reason, str(error)) from None
 
 
 def _parts_of(image: LabelledImage, source: ImportSource) -> Iterator[LabelledImage]:

@@ -3,8 +3,11 @@
 import argparse
 import importlib
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pointing.console import close_progress, hide_known_warnings, is_rank_zero
@@ -47,7 +50,7 @@ def run_command(command: Callable[[list[str]], object], argv: list[str]) -> None
     """Call a command or a recipe's `main`. A `UserError` becomes one line on stderr and exit code 2."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        with hide_known_warnings():
+        with hide_known_warnings(), _exit_on_sigterm():
             command(argv)
     except (UserError, OSError) as error:
         if not is_user_error(error):
@@ -57,6 +60,19 @@ def run_command(command: Callable[[list[str]], object], argv: list[str]) -> None
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Unwind on SIGTERM as on Ctrl-C, so that workers end and drafts are deleted. Training catches it to save first."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def print_results(folder: Path) -> None:

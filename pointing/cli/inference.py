@@ -1,17 +1,23 @@
 """`pointing eval`, `score`, `predict` and `merge`. They import torch only after checking their flags."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 import pointing
-from pointing.atomic import atomic_output, refuse_existing
 from pointing.cli import print_results
 from pointing.cli.flags import CommandParser, positive, positive_number
 from pointing.cli.model_flags import add_model_flags, load_pointer, model_settings
 from pointing.console import warn
 from pointing.dataset import Dataset
+from pointing.errors import UserError, import_extra
+from pointing.export.annotations import ANNOTATION_WRITERS, export_annotations
 from pointing.inference.prediction import find_images, report_files
-from pointing.inference.prediction_folder import COUNTS_NAME, POINTS_NAME
+from pointing.inference.prediction_folder import (
+    COUNTS_NAME,
+    POINTS_NAME,
+    claim_prediction_folder,
+    open_prediction_folder,
+)
 from pointing.traces import TRACE_CHOICES
 
 
@@ -73,21 +79,39 @@ def predict(argv: list[str]) -> None:
         "--label", action="append", metavar="L", help="repeatable (default: every label that the model was trained on)"
     )
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help=f"a new folder for overlays, {COUNTS_NAME} and {POINTS_NAME}"
+        "--out", type=Path, metavar="DIR", help=f"a folder for overlays, {COUNTS_NAME} and {POINTS_NAME}; it resumes"
+    )
+    parser.add_argument(
+        "--export", choices=ANNOTATION_WRITERS, help="also write the points for a labelling tool, in DIR/FORMAT"
     )
     flags = parser.read(argv)
 
-    if flags.out:
-        refuse_existing(flags.out)
-    paths = find_images(flags.images)
-    pointer = load_pointer(flags.model, flags)
-    labels = list(dict.fromkeys(filter(None, flags.label or ()))) or pointer.labels
-    if flags.label and "{label}" not in pointer.prompt:
-        warn(f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {', '.join(labels)}")
-    with atomic_output(flags.out) if flags.out else nullcontext() as draft:
-        if draft:
-            draft.mkdir()
-        report_files(pointer, paths, labels, draft)
+    if flags.export and not flags.out:
+        raise UserError("--export needs --out, the folder to write in")
+    if flags.export == "imagej":
+        import_extra("roifile", "imagej", "--export imagej")
+    paths, output = find_images(flags.images), None
+    with ExitStack() as stack:
+        if flags.out:
+            stack.enter_context(claim_prediction_folder(flags.out))
+        pointer = load_pointer(flags.model, flags)
+        labels = list(dict.fromkeys(filter(None, flags.label or ()))) or pointer.labels
+        if flags.export and not pointer.format.has_points:
+            raise UserError(f"{flags.model} answers without pointing, so it has no points to export")
+        if flags.label and "{label}" not in pointer.prompt:
+            warn(
+                f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {', '.join(labels)}"
+            )
+        if flags.out:
+            settings = pointer.fingerprint() | {"bands": pointer.image_reader.bands}
+            output = stack.enter_context(open_prediction_folder(flags.out, settings, labels, pointer.format.has_points))
+        if report_files(pointer, paths, labels, output):
+            raise SystemExit(1)
+        if output and flags.export:
+            target = output.folder / flags.export
+            export_annotations(flags.export, target, output.finished(), labels, pointer.image_reader, pointer.crops)
+        if output:
+            output.finish()
 
 
 def merge(argv: list[str]) -> None:

@@ -33,6 +33,8 @@ class Card(Settings):
     source: dict[str, Any]
     """How the rows were made: `task`, `scenes` and `seed` if generated, `format` if imported."""
     splits: dict[str, SplitSummary]
+    page_checksums: bool = False
+    """Whether the Parquet files have them. Those of the first release do not."""
 
 
 def check_split_name(name: str) -> str:

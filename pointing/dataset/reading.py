@@ -4,16 +4,19 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pointing.console import format_table
+from pointing.console import format_table, warn
 from pointing.dataset.card import read_card, shard_pattern
+from pointing.dataset.content_hash import possible_hashes
 from pointing.dataset.rows import from_row
 from pointing.errors import UserError
 from pointing.example import Example
+from pointing.images import verified_size
 from pointing.prompts import PROMPT_KEYS
 
 TEXT_SPLIT = "train_text"
@@ -23,7 +26,7 @@ TRAINING_SPLITS = ("train", TEXT_SPLIT)
 
 
 class Dataset:
-    """A dataset folder. Opening it checks that every shard is present and complete.
+    """A dataset folder. Opening it checks that every shard is present and complete, and reading checks its content.
 
     Args:
         folder: A folder written by `pointing generate`, `pointing import` or `write_dataset`.
@@ -39,7 +42,7 @@ class Dataset:
         self.folder = Path(folder)
         self.card = read_card(self.folder)
         for name, summary in self.card.splits.items():
-            rows = sum(_open_shard(path).metadata.num_rows for path in self._shards(name))
+            rows = sum(map(_row_count, self._shards(name)))
             if rows != summary.rows:
                 raise UserError(f"{self.folder}: split {name} has {rows} rows, but its card lists {summary.rows}")
 
@@ -68,8 +71,11 @@ class Dataset:
 
     def label_counts(self, split: str) -> Counter[str]:
         """The number of examples with each label in a split, in order of first appearance."""
-        columns = (_open_shard(path).read(["query"], use_threads=False)["query"] for path in self._shards(split))
-        return Counter(label for column in columns for label in column.to_pylist())
+        labels: Counter[str] = Counter()
+        for path in self._shards(split):
+            with _open_shard(path) as shard:
+                labels.update(shard.read(["query"], use_threads=False)["query"].to_pylist())
+        return labels
 
     def test_splits(self, asked: Sequence[str] = (), *, or_train: bool = False) -> list[str]:
         """The splits to evaluate on: those `asked` for, or by default all but the training splits.
@@ -97,22 +103,77 @@ class Dataset:
         return itertools.islice(self._read(split, images), self.rows(split, limit))
 
     def _read(self, split: str, images: bool) -> Iterator[Example]:
-        columns = [name for name in Example.__slots__ if images or name != "image"]
+        if not self.card.page_checksums:
+            self._check_content_hash()
         for path in self._shards(split):
-            shard = _open_shard(path)
-            for group in range(shard.num_row_groups):
-                for batch in shard.read_row_group(group, columns=columns, use_threads=False).to_batches(64):
-                    yield from map(from_row, batch.to_pylist())
+            yield from _read_shard(path, images)
+
+    def _check_content_hash(self) -> None:
+        """Read everything once in this process. The hash covers all files, so it cannot say which one has changed."""
+        shards = [(split, path) for split in self.splits for path in self._shards(split)]
+        state = tuple((path.resolve(), path.stat().st_mtime_ns) for _, path in shards)
+        if state in _checked:
+            return
+
+        def examples() -> Iterator[tuple[str, Example]]:
+            return ((split, example) for split, path in shards for example in _read_shard(path, images=True))
+
+        if self.card.content_hash not in possible_hashes(examples):
+            if damaged := next((path for _, path in shards if _shows_damage(path)), None):
+                raise UserError(f"{damaged} is damaged: the dataset no longer has its card's content hash")
+            suspects = f"{shards[0][1]}" + (f" or one of the {len(shards) - 1} files beside it" if shards[1:] else "")
+            # Examples that a user's own code made may have had numbers of other types.
+            if "format" in self.card.source or self.card.source.get("task") in ("counting", "search"):
+                raise UserError(f"{suspects} is damaged: the dataset no longer has its card's content hash")
+            warn(f"{suspects} may be damaged: the dataset's content hash cannot be confirmed")
+        _checked.add(state)
 
     def _shards(self, split: str) -> list[Path]:
         return sorted(self.folder.glob(shard_pattern(split)))
 
 
-def _open_shard(path: Path) -> pq.ParquetFile:
+_checked: set[object] = set()
+
+
+@contextmanager
+def _open_shard(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        return pq.ParquetFile(path)
-    except pa.ArrowInvalid:
+        with pq.ParquetFile(path, page_checksum_verification=True) as shard:
+            yield shard
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, PermissionError | FileNotFoundError):
+            raise
         raise UserError(f"{path} is damaged or incomplete") from None
+
+
+def _read_shard(path: Path, images: bool) -> Iterator[Example]:
+    columns = [name for name in Example.__slots__ if images or name != "image"]
+    with _open_shard(path) as shard:
+        for group in range(shard.num_row_groups):
+            table = shard.read_row_group(group, columns=columns, use_threads=False)
+            if table.num_rows != shard.metadata.row_group(group).num_rows or table.column_names != columns:
+                raise UserError(f"{path} is damaged or incomplete")
+            for batch in table.to_batches(64):
+                yield from map(from_row, batch.to_pylist())
+
+
+def _shows_damage(path: Path) -> bool:
+    """Whether a file has a run of zeros, which compression would not have left, or an image that cannot be read."""
+    with path.open("rb") as file:
+        if any(bytes(256) in block for block in iter(lambda: file.read(2**24), b"")):
+            return True
+    try:
+        for example in _read_shard(path, images=True):
+            if example.image is not None:
+                verified_size(example.image, path)
+    except UserError:
+        return True
+    return False
+
+
+def _row_count(path: Path) -> int:
+    with _open_shard(path) as shard:
+        return shard.metadata.num_rows
 
 
 def format_split_table(dataset: Dataset) -> str:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from pointing.atomic import atomic_output, refuse_existing
 from pointing.dataset.card import Card, SplitSummary, check_split_name, write_card
+from pointing.dataset.content_hash import add_to_hash
 from pointing.dataset.reading import Dataset
 from pointing.dataset.rows import row_schema, to_row
 from pointing.errors import UserError
@@ -56,7 +57,13 @@ def write_dataset(
         if not recorder.splits:
             raise UserError(f"there are no examples to write to {folder}")
         write_card(
-            draft, Card(content_hash=recorder.hash.hexdigest(), source=dict(source or {}), splits=recorder.splits)
+            draft,
+            Card(
+                content_hash=recorder.hash.hexdigest(),
+                source=dict(source or {}),
+                splits=recorder.splits,
+                page_checksums=True,
+            ),
         )
     return Dataset(folder)
 
@@ -85,10 +92,7 @@ class _ExampleRecorder:
                 _check_size(example, example.image)
             if (other := self._split_of_image.setdefault(example.image_id, split)) != split:
                 raise UserError(f"image {example.image_id!r} is in both {other} and {split}")
-            self.hash.update(
-                repr((split, example.id, example.task, example.query, example.answer, example.objects)).encode()
-            )
-            self.hash.update((example.image or b"") + (example.text or "").encode())
+            add_to_hash(self.hash, split, example)
             rows += 1
             counts.add(example.count)
             yield example
@@ -144,6 +148,7 @@ def _write_split(folder: Path, split: str, examples: Iterable[Example]) -> None:
             compression="zstd",
             dictionary_pagesize_limit=16 * GROUP_BYTES,
             write_statistics=False,
+            write_page_checksum=True,
         ) as writer:
             for group in itertools.chain([first], itertools.islice(groups, GROUPS_PER_SHARD - 1)):
                 writer.write_table(pa.Table.from_pylist([to_row(example) for example in group], schema))

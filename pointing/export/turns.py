@@ -10,7 +10,7 @@ from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example, Size
 from pointing.images import decode_image
-from pointing.prompts import fill_prompt
+from pointing.prompts import fill_prompt, refuse_control_tokens
 from pointing.traces import Canvas, Trace, TraceFormat
 
 
@@ -35,12 +35,13 @@ def conversation_turns(
             continue
         try:
             image_canvas = canvas(example.size)
-            answer = trace_format.render(Trace.of(example), image_canvas)
+            question = refuse_control_tokens(fill_prompt(prompt, example.query, example.text))
+            answer = refuse_control_tokens(trace_format.render(Trace.of(example), image_canvas))
             if trace_format.frame == "resized_pixels" and example.image and image_canvas.resized:
                 example = replace(example, image=_resized(example.image, image_canvas.resized))
         except UserError as error:
             raise UserError(f"{dataset.folder}, row {example.id}: {error}") from None
-        yield Turn(example, fill_prompt(prompt, example.query, example.text), answer)
+        yield Turn(example, question, answer)
 
 
 def _resized(file: bytes, size: Size) -> bytes:

@@ -28,6 +28,10 @@ _JPEG_FORMATS = ("JPEG", "MPO")
 """MPO, which phones write, is a JPEG followed by a preview or a depth map. Other readers stop after the JPEG."""
 
 
+class StackError(UserError):
+    """A file holds several planes, and it is not known which one is meant."""
+
+
 def decode_image(data: bytes | Path, source: object = "image") -> Image.Image:
     """Decode a file as a viewer shows it: rotated by its EXIF orientation, with transparency over white."""
     return ImageFile(data, source).decode()
@@ -69,7 +73,7 @@ class ImageReader:
             raise UserError(f"an image must be {kinds}, not {type(image).__name__}")
         file = ImageFile(image, name)
         if file.header().is_stack:
-            raise UserError(f"{name} is a stack of several planes; save the one that you mean as its own image")
+            raise StackError(f"{name} is a stack of several planes; save the one that you mean as its own image")
         return file.decode(self.bands, lambda note: self._warn_once(name, note))
 
     def portable(self, image: Path | bytes, name: object = "image") -> tuple[bytes, tuple[int, int]]:

@@ -90,7 +90,7 @@ def _stretch_limits(sample: np.ndarray, visible: np.ndarray) -> tuple[float, flo
     high = min(max(high, low + MIN_RANGE_IN_NOISE * (np.median(steps) if steps.size else 0)), values.max())
     if high == low:
         low, high = values.min(), sample[np.isfinite(sample)].max()
-    return (float(low), float(high)) if high > low else (min(0.0, float(low)), max(1.0, float(high)))
+    return (float(low), float(high)) if high > low else (0, float(high) if high > 0 else 1)
 
 
 def _to_8_bits(values: np.ndarray, low: float, high: float) -> np.ndarray:

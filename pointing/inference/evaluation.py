@@ -8,7 +8,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from pointing.console import hide_known_warnings, note, progress, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError, did_you_mean
+from pointing.example import Example
 from pointing.images import decode_image
 from pointing.inference.distribution_shift import DistributionShiftCheck
 from pointing.inference.pointer import Pointer, group_by_image
@@ -39,7 +40,7 @@ from pointing.runs.results import (
 from pointing.runs.scoring import ModelReplies, write_results
 from pointing.scoring.baseline import Baselines
 from pointing.scoring.matching import HitRule
-from pointing.traces.reply import Reply
+from pointing.traces.reply import UNREADABLE, Reply
 
 PARTIAL_NAME = ".evaluating"
 _MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
@@ -174,12 +175,14 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
     assigned = itertools.islice(remaining, share.start, None, share.step)
     # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
     with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
-        replies = progress(
-            pointer.answer(group_by_image(assigned)), f"test {pointer.mode}", total=len(share), unit="examples"
-        )
-        for (split, example), reply in replies:
+
+        def record(key: tuple[str, Example], reply: Reply = UNREADABLE) -> None:
             if reply.status != "failed":
-                file.write(prediction_line(pointer.mode, split, example, reply))
+                file.write(prediction_line(pointer.mode, *key, reply))
+
+        replies = pointer.answer(group_by_image(assigned, on_unreadable=record))
+        for key, reply in progress(replies, f"test {pointer.mode}", total=len(share), unit="examples"):
+            record(key, reply)
 
 
 def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) -> None:
@@ -189,7 +192,8 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
     # The first image of the dataset, and of each later split that has a size of its own.
     for row in {row.size: row for row in reversed(firsts)}.values():
         name = dataset.folder if row is firsts[0] else f"row {row.id}"
-        check.check(name, decode_image(row.image or b"", row.id), labels)
+        with suppress(UserError):
+            check.check(name, decode_image(row.image or b"", row.id), labels)
     if pointer.has_chat and pointer.format.has_points and not (pointer.tiling and pointer.tiling.side):
         max_count = max(dataset.card.splits[split].max_count for split in rows)
         if pointer.chat.trace_tokens(pointer.format, max_count) > pointer.max_new_tokens:

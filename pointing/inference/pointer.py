@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -353,12 +353,23 @@ class Pointer:
         return self.labels[0]
 
 
-def group_by_image(examples: Iterable[tuple[Key, Example]]) -> Iterator[Photo[Key]]:
-    """Turn (key, example) pairs into photos. Consecutive examples with the same image share one photo."""
+def group_by_image(
+    examples: Iterable[tuple[Key, Example]], on_unreadable: Callable[[Key], object] = lambda key: None
+) -> Iterator[Photo[Key]]:
+    """Turn (key, example) pairs into photos. Consecutive examples with the same image share one photo.
+
+    An image that cannot be decoded is skipped with a warning, and `on_unreadable` is called with each of its keys.
+    """
     for (file, size), group in itertools.groupby(examples, lambda pair: (pair[1].image, pair[1].size)):
         # Text-only examples stay apart, so that a group is never larger than one image's labels.
         for part in [list(group)] if file else ([pair] for pair in group):
-            image = decode_image(file, f"row {part[0][1].id}") if file else None
+            try:
+                image = None if file is None else decode_image(file, f"row {part[0][1].id}")
+            except UserError as error:
+                warn(f"{error}; it is skipped")
+                for key, _ in part:
+                    on_unreadable(key)
+                continue
             yield Photo(image, size, [Question(key, example.query, example.text) for key, example in part])
 
 

@@ -4,23 +4,21 @@ import itertools
 import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pointing.console import note, progress, warn
 from pointing.errors import UserError
-from pointing.images import IMAGE_SUFFIXES, decode_image, is_stack, read_image_file
+from pointing.images import IMAGE_SUFFIXES
 from pointing.inference.distribution_shift import DistributionShiftCheck
-from pointing.inference.prediction_folder import PredictionFolder, holds_predictions
-from pointing.traces.reply import COUNTED_BY, Reply
+from pointing.inference.prediction_folder import PredictedImage, PredictionFolder, holds_predictions, preview_if_large
+from pointing.traces.reply import COUNTED_BY, UNREADABLE, Reply
 
 if TYPE_CHECKING:
     from pointing.inference.pointer import Pointer
-
-UNREADABLE = Reply("", "unreadable")
 
 
 def find_images(paths: Sequence[Path]) -> list[Path]:
@@ -37,60 +35,76 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
 
 
 def predict_files(
-    pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str]
-) -> Iterator[tuple[Path, dict[str, Reply]]]:
-    """Each file's reply for each label, in order. One that cannot be read is reported, and is `unreadable`."""
+    pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], skip_unreadable: bool = False
+) -> Iterator[PredictedImage]:
+    """Each file's reply for each label, in order. One that is skipped is reported, and is `unreadable`."""
     from pointing.inference.pointer import Photo, Question  # It imports torch.
 
     replies: defaultdict[int, dict[str, Reply]] = defaultdict(dict)
+    seen: dict[int, PredictedImage] = {}
     familiarity = DistributionShiftCheck(pointer)
 
-    def photos() -> Iterator[Photo[tuple[int, str]]]:
-        for index, path in enumerate(paths):
-            try:
-                image = decode_image(data := read_image_file(path), path)
-                if is_stack(data):
-                    raise UserError(f"{path} is a stack of several planes; save the one to count by itself")
-                pointer.check_size(image.size, path)
-            except (UserError, OSError) as error:
-                if len(paths) == 1:
-                    raise
-                warn(str(error))
-                replies[index] = dict.fromkeys(labels, UNREADABLE)
-                continue
-            familiarity.check(path, image, labels)
-            yield Photo(image, image.size, [Question((index, label), label) for label in labels])
+    def photo(index: int, path: Path) -> Photo[tuple[int, str]] | None:
+        try:
+            image = pointer.image_reader.read(path)
+            pointer.check_size(image.size, path)
+        except UserError as error:
+            if not skip_unreadable:
+                raise
+            warn(str(error))
+            seen[index], replies[index] = PredictedImage(path, (0, 0), {}), dict.fromkeys(labels, UNREADABLE)
+            return None
+        familiarity.check(path, image, labels)
+        seen[index] = PredictedImage(path, image.size, {}, preview_if_large(image))
+        return Photo(image, image.size, [Question((index, label), label) for label in labels])
 
-    answers = pointer.answer(photos())
-    for index, path in enumerate(paths):
+    answers = pointer.answer(filter(None, itertools.starmap(photo, enumerate(paths))))
+    for index in range(len(paths)):
         while len(replies[index]) < len(labels):
             for (answered, label), reply in itertools.islice(answers, 1):
                 replies[answered][label] = reply
         finished = replies.pop(index)
-        yield path, {label: finished[label] for label in labels}
+        yield replace(seen.pop(index), replies={label: finished[label] for label in labels})
 
 
-def report_files(pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], folder: Path | None) -> None:
-    """Print each reply as it comes. `folder` gets the overlays, the table of counts and the table of points."""
-    results, unread = predict_files(pointer, paths, labels), 0
+def report_files(
+    pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], output: PredictionFolder | None
+) -> int:
+    """Print each reply as it comes, after those that `output` already has. Returns how many images' requests failed."""
+    statuses: Counter[str] = Counter()
     sources: set[str] = set()
-    tracked = progress(results, "predict", total=len(paths), unit="images") if len(paths) > 1 else results
-    with PredictionFolder(folder, labels, pointer.format.has_points) if folder else nullcontext() as output:
-        for path, replies in tracked:
-            for label, reply in replies.items():
-                print(json.dumps({"image": str(path), "label": label} | reply.to_json()), flush=True)
-                sources.add(reply.counted_by)
-                if reply.failed_tiles and reply.status == "ok" and pointer.tiling and pointer.tiling.views == 1:
-                    warn(f"{path}: {reply.failed_tiles} tiles had no readable reply for {label}; --views 2 covers them")
-            unread += UNREADABLE in replies.values()
-            if output:
-                output.add(path, replies)
-    if unread == len(paths):
+
+    def show(image: PredictedImage) -> None:
+        statuses[image.status] += 1
+        for label, reply in image.replies.items():
+            print(json.dumps({"image": str(image.path), "label": label} | reply.to_json()), flush=True)
+            sources.add(reply.counted_by)
+            if reply.failed_tiles and reply.status == "ok" and pointer.tiling and pointer.tiling.views == 1:
+                warn(
+                    f"{image.path}: {reply.failed_tiles} tiles had no readable reply for {label}; --views 2 covers them"
+                )
+
+    done = set()
+    for image in output.finished() if output else ():
+        show(image)
+        done.add(image.path)
+    if done:
+        note(f"continuing after {len(done)} finished images")
+    remaining = [path for path in paths if path not in done]
+    results = predict_files(pointer, remaining, labels, skip_unreadable=len(paths) > 1)
+    for image in progress(results, "predict", total=len(remaining), unit="images") if len(paths) > 1 else results:
+        if output and image.status != "failed":
+            output.add(image, pointer.image_reader)
+        show(image)
+    if (unread := statuses["unreadable"]) == statuses.total():
         raise UserError(f"none of the {unread} images could be read")
     if unread:
-        warn(f"{unread} of {len(paths)} images could not be read")
+        warn(f"{unread} of {statuses.total()} images could not be read")
+    if statuses["failed"]:
+        warn(f"the requests for {statuses['failed']} images failed; the same command asks for them again")
     for source in sources & COUNTED_BY.keys():
         note(f"{'each count' if len(sources) == 1 else 'the count of a tiled image'} is {COUNTED_BY[source]}")
+    return statuses["failed"]
 
 
 def _images_in(folder: Path) -> Iterator[Path]:

@@ -18,7 +18,7 @@ from transformers.utils import logging
 from pointing.atomic import atomic_output, refuse_existing
 from pointing.config import read_json
 from pointing.console import is_verbose, warn
-from pointing.errors import UserError
+from pointing.errors import UserError, did_you_mean
 from pointing.models import FAMILIES, Family
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
@@ -163,8 +163,19 @@ def _loading(model: str | Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, ImportError, SafetensorError) as error:
-        what = "" if Path(model).is_dir() else " (it is not a folder here, so it was looked for on the Hub)"
+        if isinstance(error, OSError) and not Path(model).is_dir() and _looks_local(Path(model)):
+            siblings = [entry.name for entry in Path(model).parent.iterdir()]
+            hint = did_you_mean(Path(model).name, siblings)
+            raise UserError(
+                f"{model}: no such checkpoint folder{hint}, and no model of that name on the Hub could be loaded"
+            ) from None
+        what = "" if Path(model).is_dir() else " (there is no such folder here, so it was looked for on the Hub)"
         raise UserError(f"cannot load {model}{what}: {' '.join(str(error).split())}") from None
+
+
+def _looks_local(name: Path) -> bool:
+    """Whether a name has no owner, as every supported Hub model has, or begins with a folder that is here."""
+    return name.parent.is_dir()
 
 
 @without_progress_bars()

@@ -10,8 +10,11 @@ from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from pointing.fonts import font_for
 from pointing.reports.conditions import Condition
 from pointing.runs.results import Results
 from pointing.traces.reply import COUNTED_BY
@@ -63,7 +66,7 @@ def accuracy_figure(conditions: Sequence[Condition]) -> Figure:
         _mark_counts(axes, [line.run for line in series])
         axes.set_ylabel("" if number % columns else "accuracy")
         subtitle = ", ".join(splits) + (", in tiles" if _is_tiled([line.run for line in series], splits[0]) else "")
-        axes.set_title(_escape_math(f"{title}\n{subtitle}" if title else subtitle), fontsize=10)
+        axes.set_title(_as_plain_text(f"{title}\n{subtitle}" if title else subtitle), fontsize=10)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _style_axes(axes)
         if len(counts := _counts(series, splits)) == 1:
@@ -120,11 +123,11 @@ def count_figure(counts: Mapping[str, Mapping[str, Sequence[tuple[int, int]]]]) 
             photos = Counter(pairs)
             areas = [18 * math.sqrt(times) for times in photos.values()]
             true, predicted = zip(*photos, strict=True)
-            axes.scatter(true, predicted, s=areas, color=colors[name], alpha=0.55, lw=0, label=_escape_math(name))
+            axes.scatter(true, predicted, s=areas, color=colors[name], alpha=0.55, lw=0, label=_as_plain_text(name))
         top = 1.05 * max(1, *(count for pairs in series.values() for pair in pairs for count in pair))
         axes.axline((0, 0), slope=1, color="0.5", linewidth=1, zorder=0, label="exact count")
         axes.set(xlim=(-top / 20, top), ylim=(-top / 20, top), xlabel="true count", ylabel="predicted count", aspect=1)
-        axes.set_title(_escape_math(title), fontsize=10)
+        axes.set_title(_as_plain_text(title), fontsize=10)
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         _style_axes(axes)
     _legend(figure)
@@ -165,7 +168,7 @@ def validation_figure(conditions: Sequence[Condition]) -> Figure | None:
             axes.plot([entry["step"] for entry in entries], [entry[metric] for entry in entries], **series.style)
             if best := series.model.get("best"):
                 axes.axvline(best["step"], color=series.style["color"], linestyle=":", linewidth=1)
-        axes.set_title(_escape_math(split) if metric == metrics[0] else "", fontsize=10)
+        axes.set_title(_as_plain_text(split) if metric == metrics[0] else "", fontsize=10)
         axes.set(xlabel="step", ylabel="point F1" if metric == "f1" else metric.replace("_", " "))
         if metric != "mean_absolute_error":
             axes.set_ylim(-0.03, 1.03)
@@ -197,7 +200,7 @@ def _series(conditions: Sequence[Condition], among: Sequence[Condition] | None) 
         for mode in run.models:
             style: dict[str, Any] = {"label": _MODE_NAMES[mode], "color": _COLORS[mode]}
             if among:
-                style["label"] = _escape_math(condition.name) + (f": {_MODE_NAMES[mode]}" if len(modes) > 1 else "")
+                style["label"] = _as_plain_text(condition.name) + (f": {_MODE_NAMES[mode]}" if len(modes) > 1 else "")
                 style["color"] = _CONDITION_COLORS[among.index(condition) % len(_CONDITION_COLORS)]
                 style["linestyle"] = "--" if mode == "direct" else "-"
             if run.underfit_result(mode) is not None:
@@ -205,9 +208,9 @@ def _series(conditions: Sequence[Condition], among: Sequence[Condition] | None) 
             yield _Series(run, mode, style | _MARKERS[mode])
 
 
-def _escape_math(text: str) -> str:
-    """Escape dollar signs, which would start matplotlib's math mode."""
-    return text.replace("$", r"\$")
+def _as_plain_text(text: str) -> str:
+    """Escape dollar signs, which start matplotlib's math mode, and a leading underscore, which hides a legend entry."""
+    return ("\N{HAIR SPACE}" if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
 def _panels(runs: Sequence[Results]) -> list[list[str]]:
@@ -245,6 +248,16 @@ def _legend(figure: Figure) -> None:
     }
     for columns in range(2 if len(handles) > 3 else 3, 0, -1):
         legend = figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False)
+        _choose_fonts(figure)
         if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
             return
         legend.remove()
+
+
+def _choose_fonts(figure: Figure) -> None:
+    """Give each text a font that has its characters, as a label or a run's name may be in any script."""
+    for label in figure.findobj(Text):
+        text, font = font_for(label.get_text())
+        label.set_text(text)
+        if font:
+            label.set_fontproperties(FontProperties(fname=font, size=label.get_fontsize()))

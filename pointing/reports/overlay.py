@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.spatial import KDTree
 
-from pointing.example import SceneObject
-from pointing.fonts import dejavu_sans
+from pointing.example import SceneObject, Size
+from pointing.fonts import dejavu_sans, drawable
 from pointing.traces import Point
 from pointing.traces.reply import Reply
 
@@ -55,9 +55,12 @@ def draw_points(
     return picture
 
 
-def draw_labels(image: Image.Image, replies: Mapping[str, Reply], side: int) -> Image.Image:
-    """Each label's points in a colour of its own. Several labels get a key with their counts, below the image."""
-    picture, scale = resize_longer_side(image, side), side / max(image.size)
+def draw_labels(image: Image.Image, replies: Mapping[str, Reply], side: int, size: Size | None = None) -> Image.Image:
+    """Each label's points in a colour of its own. Several labels get a key with their counts, below the image.
+
+    If `image` is a reduced copy, `size` is that of the original, whose pixels the points are in.
+    """
+    picture, scale = resize_longer_side(image, side), side / max(size or image.size)
     draw, colors = ImageDraw.Draw(picture), dict(zip(replies, itertools.cycle(LABEL_COLORS), strict=False))
     radius = _ring_radius([point for reply in replies.values() for point in reply.points], scale, side)
     for label, reply in replies.items():
@@ -66,19 +69,20 @@ def draw_labels(image: Image.Image, replies: Mapping[str, Reply], side: int) -> 
     found = {label: reply for label, reply in replies.items() if reply.answer != 0}
     if len(replies) == 1 or not found:
         return picture
-    size = round(15 * max(1, side / 640))
-    font, x, y, entries = dejavu_sans(size), _GAP, picture.height + _GAP // 2, []
+    pixels = round(15 * max(1, side / 640))
+    x, y, entries = _GAP, picture.height + _GAP // 2, []
     for label, reply in found.items():
-        text = f"\u25cb {' '.join(label[:40].split())}: {reply.answer if reply.status == 'ok' else reply.status}"
+        count = reply.answer if reply.status == "ok" else reply.status
+        text, font = drawable(f"\u25cb {' '.join(label[:40].split())}: {count}", pixels)
         width = round(font.getlength(text))
         if x > _GAP and x + width > picture.width:
-            x, y = _GAP, y + round(1.4 * size)
-        entries.append(((x, y), text, colors[label]))
-        x += width + size
-    sheet = Image.new("RGB", (picture.width, y + round(1.4 * size) + _GAP // 2), "white")
+            x, y = _GAP, y + round(1.4 * pixels)
+        entries.append(((x, y), text, colors[label], font))
+        x += width + pixels
+    sheet = Image.new("RGB", (picture.width, y + round(1.4 * pixels) + _GAP // 2), "white")
     sheet.paste(picture)
-    for corner, text, color in entries:
-        ImageDraw.Draw(sheet).text(corner, text, color, font)
+    for entry in entries:
+        ImageDraw.Draw(sheet).text(*entry)
     return sheet
 
 
@@ -102,7 +106,7 @@ def resize_longer_side(image: Image.Image, side: int) -> Image.Image:
     """`image` with a longer side of `side`. A tiny scene keeps its sharp pixels."""
     scale = side / max(image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return image.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
+    return image.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS, reducing_gap=3)
 
 
 def contact_sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 4) -> Image.Image:
@@ -111,9 +115,10 @@ def contact_sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 4) ->
     height = max(picture.height for picture, _ in tiles) + _CAPTION_HEIGHT + _GAP
     columns = min(columns, len(tiles))
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "#EEEEEE")
-    draw, font = ImageDraw.Draw(sheet), dejavu_sans(13)
+    draw = ImageDraw.Draw(sheet)
     for index, (picture, caption) in enumerate(tiles):
         left, top = index % columns * width + _GAP, index // columns * height + _GAP
         sheet.paste(picture, (left, top))
-        draw.text((left, top + picture.height + 4), caption[:45], fill="black", font=font)
+        text, font = drawable(caption[:45], 13)
+        draw.text((left, top + picture.height + 4), text, fill="black", font=font)
     return sheet

@@ -81,11 +81,12 @@ def caveats(conditions: Sequence[Condition]) -> list[str]:
         if (entry := run.underfit_result(mode)) is not None
     ]
     failed = [
-        f"{model(name, entry['mode'])} has no reply to {entry['failed']} examples of {entry['split']}, "
-        "which are left out of its scores."
+        f"{model(name, entry['mode'])} has no reply to {entry[key]} examples of {entry['split']}{reason}, "
+        "and they are left out of its scores."
         for name, run in runs
         for entry in run.entries
-        if entry.get("failed")
+        for key, reason in (("failed", ""), ("unreadable", " whose images are unreadable"))
+        if entry.get(key)
     ]
     missing = [f"{cell} is left out: {why}" for condition in conditions for cell, why in condition.missing.items()]
     return underfit + failed + missing

@@ -34,22 +34,23 @@ def write_results(
     models: Sequence[ModelReplies],
     baselines: Baselines | None = None,
 ) -> None:
-    """Score the examples that `evaluation` lists. One without a reply is counted as `failed`, and is not scored."""
+    """Score the examples that `evaluation` lists. Those that are `failed` or `unreadable` are only counted."""
     entries, rule = [], HitRule.for_dataset(dataset, evaluation.get("radius"))
     with atomic_output(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for model in models:
             mode = model.format.mode
             for split, rows in evaluation["rows"].items():
                 examples = dataset.examples(split, rows, images=False)
-                answered = [(example, model.replies[example.id]) for example in examples if example.id in model.replies]
+                asked = [(example, model.replies[example.id]) for example in examples if example.id in model.replies]
+                answered = [(example, reply) for example, reply in asked if reply.status != "unreadable"]
                 if not answered:
                     raise UserError(f"the {mode} model has no reply to any of the {rows} examples of {split}")
                 file.writelines(prediction_line(mode, split, *pair) for pair in answered)
                 entry: dict[str, Any] = {"task": answered[0][0].task, "mode": mode, "split": split, "seed": model.seed}
                 sources = (reply.counted_by for _, reply in answered if reply.counted_by in COUNTED_BY)
                 entry["counted_by"] = next(sources, "stated total")
-                if len(answered) < rows:
-                    entry["failed"] = rows - len(answered)
+                left_out = {"failed": rows - len(asked), "unreadable": len(asked) - len(answered)}
+                entry |= {reason: number for reason, number in left_out.items() if number}
                 entries.append(entry | score_split(answered, model.format, rule))
                 if tiles := sum(reply.failed_tiles for _, reply in answered):
                     note(f"{mode}, {split}: {tiles} tiles were malformed or truncated, and had no vote")

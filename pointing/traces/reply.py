@@ -56,6 +56,10 @@ class Reply:
         return type(self.answer) is type(expected) and self.answer == expected
 
 
+UNREADABLE = Reply("", "unreadable")
+"""Stands for the reply about an image that cannot be decoded."""
+
+
 def parse_reply(text: str, truncated: bool, trace_format: TraceFormat, canvas: Canvas) -> Reply:
     counted_by: CountedBy = "stated total" if trace_format.states_total else "points"
     if truncated or (trace := trace_format.parse(text, canvas)) is None:

@@ -9,10 +9,12 @@ from transformers import TrainerCallback
 
 from pointing import distributed
 from pointing.atomic import remove
+from pointing.console import warn
 from pointing.errors import UserError
 from pointing.models.private_api import local_shard
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import CheckpointInfo
+from pointing.training.integrity import damaged_file, write_manifest
 from pointing.training.run_trainer import RunTrainer
 
 _COMPLETE, _WEIGHTS_ONLY = "complete", "weights_only"
@@ -29,6 +31,15 @@ def complete_checkpoints(folder: Path) -> list[Path]:
     """The checkpoints that training can resume from, oldest first."""
     marked = [marker.parent for marker in folder.glob(f"checkpoint-*/{_COMPLETE}")]
     return sorted(marked, key=lambda path: int(path.name.removeprefix("checkpoint-")))
+
+
+def discard_damaged_checkpoints(folder: Path) -> None:
+    """Set the newest checkpoints aside until one is whole, so that training resumes from that one."""
+    for checkpoint in reversed(complete_checkpoints(folder)):
+        if (damaged := damaged_file(checkpoint, _COMPLETE)) is None:
+            return
+        warn(f"{damaged} is damaged, so training resumes from an earlier checkpoint, or starts again if there is none")
+        remove(checkpoint / _COMPLETE)
 
 
 def rotate_checkpoints(folder: Path, limit: int | None, keep_weights: bool) -> Path | None:
@@ -102,7 +113,7 @@ class CheckpointCallback(TrainerCallback):
             checkpoint = Path(args.output_dir, f"checkpoint-{state.global_step}")
             self._info.save(checkpoint)
             write_model_card(checkpoint)
-            (checkpoint / _COMPLETE).touch()
+            write_manifest(checkpoint, _COMPLETE)
             rotate_checkpoints(checkpoint.parent, self._limit, self._keep_weights)
 
         distributed.on_rank_zero(mark_complete)

@@ -24,6 +24,7 @@ from pointing.training.arguments import build_trl_config, in_steps, precision
 from pointing.training.checkpoints import (
     TRAINING_ARGUMENTS,
     CheckpointCallback,
+    discard_damaged_checkpoints,
     remove_resume_state,
     rotate_checkpoints,
 )
@@ -48,6 +49,7 @@ def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
     """Train one mode, and write its checkpoint. `start` is a checkpoint of an earlier phase to take weights from."""
     config, info = prepared.config, _checkpoint_info(prepared, mode)
     folder, limit = config.folder / "checkpoints" / mode, config.save_total_limit
+    distributed.on_rank_zero(lambda: discard_damaged_checkpoints(folder))
     resume = distributed.on_rank_zero(lambda: rotate_checkpoints(folder, limit, config.keep_checkpoints))
     if resume:
         note(f"resuming {mode} from {resume}")

@@ -11,7 +11,7 @@ import numpy as np
 from pointing.atomic import atomic_output, remove
 from pointing.config import Settings, read_json, validate_as
 from pointing.config.run import RunConfig
-from pointing.console import progress
+from pointing.console import progress, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
@@ -27,10 +27,11 @@ from pointing.training.data.schedule import Schedule, epoch_numbers
 from pointing.training.data.sources import GeneratedSource, Sampler, Source, StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
 from pointing.training.data.training_set import Lengths, TokenizedExample, TrainingSet, check_examples
+from pointing.training.integrity import damaged_file, write_manifest
 from pointing.training.untrained import build_untrained_model
 from pointing.transforms import Augmentation
 
-_SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
+_SUMMARY, _CROPS, _UNTRAINED, _MANIFEST = "summary.json", "crops.json", "untrained", "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -146,12 +147,15 @@ class PreparedData:
 
 
 def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> None:
-    """Write `prepared.folder`, unless it is already complete.
+    """Write `prepared.folder`, unless it is already complete and undamaged.
 
     For an early phase of a run, `main_config` is the config of the main phase, which a new model is built for.
     """
-    if (prepared.folder / _SUMMARY).exists():
-        return
+    if (prepared.folder / _MANIFEST).exists():
+        if (damaged := damaged_file(prepared.folder, _MANIFEST)) is None:
+            return
+        warn(f"{damaged} is damaged, so the training data is prepared again")
+        remove(prepared.folder)
     config, split, dataset = prepared.config, prepared.split, prepared.split.dataset
     labels = dataset.label_counts(split.name)
     for mode in config.modes:
@@ -185,6 +189,7 @@ def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> Non
         summary = Summary(training_data=training_data, lengths=lengths)
         (folder / _SUMMARY).write_text(summary.model_dump_json(), encoding="utf-8")
         draft.close()
+        write_manifest(folder, _MANIFEST)
         for outdated in prepared.folder.glob("[!.]*"):
             remove(outdated)
 

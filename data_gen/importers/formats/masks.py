@@ -81,8 +81,8 @@ def _read_mask(file: Path) -> tuple[Regions, Size]:
         mask = colors[..., 0].astype(np.int64)
     else:
         mask = colors.astype(np.int64) @ [65536, 256, 1]
-    if mask.any() and np.count_nonzero(mask == mask.flat[0]) > 0.8 * mask.size and mask.flat[0]:
-        raise UserError(f"most of {file} has the value {mask.flat[0]}, but a mask's background must be 0, or black")
+    if (median := np.median(mask)) and np.count_nonzero(mask == median) > 0.8 * mask.size:
+        raise UserError(f"most of {file} has the value {median:.0f}, but a mask's background must be 0, or black")
     numbers, dense = np.unique(np.append(mask, 0).clip(min=0), return_inverse=True)
     dense = dense[:-1].reshape(mask.shape)
     windows = zip(numbers[1:].tolist(), scipy.ndimage.find_objects(dense), strict=True)

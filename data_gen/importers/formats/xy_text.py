@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_gen.importers.annotations import UNLABELLED, UNSTATED, Importer, LabelledImage, MissingImage
-from data_gen.importers.files import NUMBER
+from data_gen.importers.files import NUMBER, normalize_key
+from data_gen.importers.formats.point_table import has_point_header
 from data_gen.importers.formats.point_table_parsing import Table, read_numbers
 from data_gen.importers.image_finder import per_image_annotations
 from data_gen.importers.source import ImportSource
@@ -14,7 +15,8 @@ from pointing.errors import UserError
 from pointing.example import SceneObject
 from pointing.text_files import read_lines
 
-_SUFFIXES = (".txt", ".csv", ".tsv", ".pts", ".xy")
+_SUFFIXES = (".txt", ".pts", ".xy")
+_HEADERS = {"xy": (0, 1), "yx": (1, 0), "rowcol": (1, 0), "rowcolumn": (1, 0)}
 
 
 def recognises(source: ImportSource) -> bool:
@@ -49,7 +51,13 @@ def _is_point(line: str) -> bool:
 
 def _has_points(file: Path) -> bool:
     lines = list(read_lines(file).values())
-    return bool(lines) and _is_point(lines[-1])
+    return bool(lines) and _is_point(lines[-1]) and not has_point_header(file)
+
+
+def _is_remark(line: str, above_points: bool) -> bool:
+    """A title may stand above the points, and a comment anywhere. One that names an axis may give it another unit."""
+    is_text = line.startswith("#") or (above_points and line[0].isalpha())
+    return not line.strip(",;") or (is_text and not re.search(r"(?i)\bx\b.*\by\b|\by\b.*\bx\b", line))
 
 
 def _read_points(file: Path) -> tuple[SceneObject, ...]:
@@ -58,10 +66,9 @@ def _read_points(file: Path) -> tuple[SceneObject, ...]:
     for number, line in read_lines(file).items():
         if _is_point(line):
             rows[number] = _cells(line)
-        elif [cell.lower() for cell in _cells(line.lstrip("# "))] in (["y", "x"], ["row", "col"], ["row", "column"]):
-            columns = 1, 0
-        # A title may stand above the points, and a comment anywhere.
-        elif line.strip(",;") and not (line.startswith("#") or (not rows and line[0].isalpha())):
-            raise UserError(f"{file}, line {number} is {line[:40]!r}, not an x and a y")
+        elif header := _HEADERS.get(re.sub(r"px|pixels?", "", normalize_key(line.replace("%", "percent")))):
+            columns = header
+        elif not _is_remark(line, above_points=not rows):
+            raise UserError(f"{file}, line {number} is {line[:40]!r}, not an x and a y in pixels")
     points = read_numbers(Table(file, " ", ["the first value", "the second value"], rows), list(rows), columns)
     return tuple(SceneObject(x, y, UNLABELLED) for x, y in points)

@@ -23,7 +23,7 @@ from PIL import Image
 
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject
-from pointing.images import decode_image
+from pointing.images import decode_image, verified_size
 from pointing.runs.checkpoint import CropSettings
 from pointing.transforms import Warp, shrink
 
@@ -116,6 +116,9 @@ def write_store(
             for image, part in _parts(file, group, crops):
                 key = -1 if image is None else next(keys)
                 if image is not None:
+                    part = list(part)
+                    # A damaged image must be found now, and not at the step that draws it.
+                    verified_size(image, f"training image {part[0].image_id}")
                     database.execute("INSERT INTO images VALUES (?, ?)", (key, image))
                 for example in part:
                     objects, name = len(example.objects or ()) or example.count, example.id.partition("/")[0]

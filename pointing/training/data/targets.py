@@ -84,22 +84,22 @@ class SoftTargets:
     def label_descriptions(self, targets: np.ndarray, ids: np.ndarray, example: Example) -> None:
         """In a search, label each described point with the words that it shares with the query.
 
-        The labels take a minority of a position's targets, so that greedy decoding still writes the trace. The token
-        before a point's colour is labelled with the whole query, which teaches the model to fetch it.
+        The labels take a minority of a position's targets, so that greedy decoding still writes the trace. Two more
+        lead up to them: a point's y is labelled with its colour, which the model would otherwise guess from the query,
+        and its shape with the whole query, which teaches the model to fetch that.
         """
         if not (self._image_weight and self._query_words):
             return
-        query, position = np.resize(self._encode(example.query or " "), self._query_words), 0
+        query, row = np.resize(self._encode(example.query or " "), self._query_words), 0
         for item in example.route:
             pieces = [self._encode(piece)[0] for piece in self._trace.attribute_pieces(item.shape, item.color)]
-            later = np.flatnonzero(ids[position:] == pieces[-1]) if pieces else ()
-            if not len(later):
+            if not pieces or not len(later := np.flatnonzero(ids[row:] == pieces[-1])):
                 return
-            position += later[0] + 1
-            if targets[position - 1, 0] != IGNORED:
-                targets[position - 1, -len(query) :] = query
-                shared = np.isin(query, self._encode(item.label))
-                targets[position, -len(query) :] = np.where(shared, query, ids[position])
+            # Row t holds the targets of the token at t - 1, so this is the row of the colour token.
+            row += later[0] + 1
+            targets[row - 2, -1] = pieces[-1]
+            targets[row - 1, -len(query) :] = query
+            targets[row, -len(query) :] = np.where(np.isin(query, self._encode(item.label)), query, ids[row])
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.

@@ -4,6 +4,7 @@ scenes: no-shortcut
 architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer}
 trace: described
 # Each image token learns the position, shape and colour of its letter, and which of those two the query names.
+# So does each point of a trace.
 image_token_labels: 2
 image_token_dropout: 0.9
 

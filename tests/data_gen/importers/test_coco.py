@@ -12,7 +12,9 @@ def test_boxes_polygons_and_keypoints(tmp_path):
     polygons = {"bbox": [0, 0, 0, 0], "segmentation": [[0, 0, 10, 0, 0, 10], [50, 50, 60, 50, 60, 90]]}
     document = coco(BOX | {"image_id": "1"}, polygons, {"keypoints": [0, 0, 0, 7, 9, 2]}, images=["a.png", "b.png"])
     result = imported(tmp_path, {"x.json": document, "a.png": None, "b.png": None, "c.png": None})
-    assert result.points("a/cat") == [(25, 40), (30, 45), (7, 9)]
+    boxed, in_two_parts, keypoint = ((item.x, item.y) for item in result.rows["a/cat"].objects)
+    # The centre of the larger triangle's incircle.
+    assert (boxed, in_two_parts, keypoint) == ((25, 40), pytest.approx((55.6, 54.4), abs=0.5), (7, 9))
     assert [item.box for item in result.rows["a/cat"].objects] == [(10, 20, 40, 60), (0, 0, 60, 90), None]
     assert result.rows["b/cat"].objects == ()
     assert result.skipped == {"images: no annotation names them": 1}

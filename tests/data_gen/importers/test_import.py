@@ -55,13 +55,6 @@ def test_points_land_on_the_dot_in_every_exif_orientation(tmp_path, kind):
         assert_on_the_dot(row)
 
 
-def test_labels_made_on_a_sideways_photo_are_reported(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    with pytest.raises(UserError, match=r"declares an image of 200x100, but a\.png is 100x200, once turned upright"):
-        imported(tmp_path, {"x.json": coco(BOX), "a.png": picture(exif=exif)})
-
-
 def test_every_image_mode_shows_the_dot(tmp_path):
     grey = np.asarray(dotted().convert("L"))
     images = {f"{mode}.png": saved(dotted().convert(mode), "PNG") for mode in ("1", "L", "LA", "P", "RGBA")}

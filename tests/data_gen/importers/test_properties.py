@@ -5,7 +5,9 @@ import copy
 import json
 import math
 
+import numpy as np
 import pytest
+import shapely
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -38,9 +40,8 @@ def test_the_box_of_an_ellipse_is_that_of_its_outline(a, b, degrees):
 
 @reusing_folder
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(1, 100)), min_size=3, max_size=8))
-def test_every_format_puts_a_polygon_in_one_place(tmp_path, points):
+def test_every_format_puts_a_polygons_point_inside_it(tmp_path, points):
     xs, ys = zip(*points, strict=True)
-    centre = ((min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2)
     contents = {
         "coco": coco({"segmentation": [[value for point in points for value in point]]}),
         "labelme": labelme(("cat", "polygon", points)),
@@ -52,7 +53,10 @@ def test_every_format_puts_a_polygon_in_one_place(tmp_path, points):
     for name in contents:
         [image] = IMPORTERS[name].read(ImportSource(tmp_path / name))
         [item], (across, down) = image.objects, (200, 100) if image.normalized else (1, 1)
-        assert (item.x * across, item.y * down) == pytest.approx(centre)
+        place = item.x * across, item.y * down
+        assert np.multiply(item.box, (across, down) * 2) == pytest.approx((min(xs), min(ys), max(xs), max(ys)))
+        if shapely.Polygon(points).is_valid:
+            assert shapely.Polygon(points).contains(shapely.Point(place))
 
 
 DOCUMENTS = {

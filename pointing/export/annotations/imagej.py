@@ -1,0 +1,25 @@
+"""ImageJ: a ROI Manager set beside each image, `NAME_RoiSet.zip`, with a multi-point selection for each label."""
+
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pointing.errors import import_extra
+from pointing.export.annotations.annotated import IMAGE_FOLDER, AnnotatedImage
+
+
+def write(folder: Path, images: Sequence[AnnotatedImage], labels: Sequence[str]) -> None:
+    roifile = import_extra("roifile", "imagej", "--export imagej")
+    for image in images:
+        with zipfile.ZipFile(folder / IMAGE_FOLDER / f"{Path(image.name).stem}_RoiSet.zip", "w") as archive:
+            for number, label in enumerate(labels, 1):
+                if points := [(item.x, item.y) for item in image.annotations if item.label == label]:
+                    selection = roifile.ImagejRoi.frompoints(np.array(points, np.float32), name=label)
+                    selection.roitype, selection.group = roifile.ROI_TYPE.POINT, number % 256
+                    # A property, as ImageJ rewrites a selection's name to suit the file system.
+                    selection.props = f"label: {' '.join(label.split())}\n"
+                    name = re.sub(r"\W", "_", label)[:50]
+                    archive.writestr(zipfile.ZipInfo(f"{number}-{name}.roi"), selection.tobytes())

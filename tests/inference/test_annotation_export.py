@@ -1,0 +1,67 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from pointing import Dataset, Point, Reply
+from pointing.export.annotations import ANNOTATION_WRITERS, export_annotations
+from pointing.images import ImageReader
+from pointing.inference.prediction_folder import PredictedImage
+from tests.data_gen.importers.sources import Imported
+from tests.samples import command, refusal
+
+LABELS = ['<b>"a" & b</b>', "梨: 1"]
+PLACES = {
+    "a": [[(0, 0), (30.25, 99.5)], [(60, 100)]],
+    "a-2": [[], [(12.5, 7)]],
+    "empty ü": [[], []],
+}
+
+
+@pytest.fixture
+def predictions(tmp_path):
+    """Two namesakes, one of them stored sideways; an image with no points; and one with no readable reply."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    paths = [tmp_path / name for name in ("a.png", "a.jpg", "empty ü.tif")]
+    for path in paths:
+        is_sideways = path.suffix == ".jpg"
+        Image.new("RGB", (100, 60) if is_sideways else (60, 100)).save(path, **{"exif": exif} if is_sideways else {})
+    images = []
+    for path, places in zip(paths, PLACES.values(), strict=True):
+        replies = [Reply("", "ok", len(found), tuple(Point(*place) for place in found)) for found in places]
+        images.append(PredictedImage(path, (60, 100), dict(zip(LABELS, replies, strict=True))))
+    return [*images, PredictedImage(tmp_path / "bad.png", (60, 100), dict.fromkeys(LABELS, Reply("", "malformed")))]
+
+
+@pytest.mark.parametrize("file_format", ANNOTATION_WRITERS)
+def test_each_export_imports_back_to_the_same_points(file_format, predictions, tmp_path):
+    export_annotations(file_format, tmp_path / "out", predictions, LABELS, ImageReader(), None)
+    result = Imported(tmp_path / "out")
+    assert (result.format, list(result.splits), len(result.rows)) == (file_format, ["train"], 6)
+    for name, places in PLACES.items():
+        for label, expected in zip(LABELS, places, strict=True):
+            found = [(item.x, item.y) for item in result.rows[f"{name}/{label}"].objects]
+            np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+def test_label_studios_predictions_name_the_controls_of_its_config(predictions, tmp_path):
+    export_annotations("label-studio", tmp_path / "out", predictions, LABELS, ImageReader(), None)
+    view = ElementTree.parse(tmp_path / "out/labeling_config.xml")
+    result = json.loads((tmp_path / "out/tasks.json").read_text())[1]["predictions"][0]["result"][0]
+    assert (result["from_name"], result["to_name"]) == (
+        view.find("KeyPointLabels").get("name"),
+        view.find("Image").get("name"),
+    )
+    assert [label.get("value") for label in view.iter("Label")] == LABELS
+    assert result["value"] == {"x": pytest.approx(100 * 12.5 / 60), "y": 7, "width": 0.5, "keypointlabels": LABELS[1:]}
+
+
+def test_the_command_exports_what_it_prints(trained_run, tmp_path, capsys):
+    (photo := tmp_path / "a.png").write_bytes(next(Dataset(trained_run / "data").examples("test_id")).image)
+    assert "needs --out" in refusal(capsys, command, "predict", trained_run, photo, "--export", "cvat")
+    command("predict", trained_run, photo, "--out", tmp_path / "out", "--export", "cvat")
+    [point] = json.loads(capsys.readouterr().out)["points"]
+    assert Imported(tmp_path / "out/cvat").points("a/objects") == [(point["x"], point["y"])]

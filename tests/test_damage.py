@@ -1,0 +1,186 @@
+"""Damaged files and full disks: nothing is misread, and what can be rebuilt is."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from data_gen import generate_dataset, load_task
+from pointing import Dataset, UserError, load_run, write_dataset
+from pointing.dataset.card import read_card, write_card
+from pointing.fonts import font_for
+from pointing.reports.conditions import Condition
+from pointing.reports.figures import accuracy_figure
+from pointing.training.trainer import PointingTrainer
+from tests.samples import as_flags, command, dotted, refusal, run_recipe, weights
+
+QUICK = {"modes": "point", "max_steps": 6, "warmup_steps": 1, "save_steps": 2, "global_batch_size": 4}
+QUICK |= {"eval_limit": 2, "max_new_tokens": 4, "text_replay": 0}
+
+
+def as_first_release(folder):
+    """Rewrite a dataset without page checksums."""
+    for shard in folder.glob("data/*.parquet"):
+        pq.write_table(pq.read_table(shard), shard, compression="zstd")
+    write_card(folder, read_card(folder).model_copy(update={"page_checksums": False}))
+    return folder
+
+
+@pytest.fixture(scope="module", params=["current", "first release"])
+def intact(request, scenes, tmp_path_factory):
+    folder = shutil.copytree(scenes.folder, tmp_path_factory.mktemp("intact") / "data")
+    return as_first_release(folder) if request.param == "first release" else folder
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.floats(0, 0.999), st.sampled_from([8, 4096]))
+def test_zeroed_bytes_in_a_shard_never_change_a_row_in_silence(intact, tmp_path_factory, place, length):
+    folder = shutil.copytree(intact, tmp_path_factory.mktemp("damaged") / "data")
+    data = bytearray((shard := folder / "data/train-00000.parquet").read_bytes())
+    start = int(place * len(data))
+    data[start : start + length] = bytes(len(data[start : start + length]))
+    shard.write_bytes(data)
+    try:
+        rows = list(Dataset(folder).examples("train"))
+    except UserError as error:
+        assert shard.name in str(error)
+    else:
+        assert rows == list(Dataset(intact).examples("train"))
+
+
+@pytest.mark.parametrize("task", ["counting", "search", "boards", "comparison", "lists", "photos"])
+def test_an_intact_dataset_of_the_first_release_passes(task, photos, tmp_path, capsys):
+    if task == "photos":
+        shutil.copytree(photos.folder, tmp_path / "data")
+    else:
+        scenes = load_task(task)
+        splits = {name: split.model_copy(update={"per_count": 1}) for name, split in list(scenes.splits.items())[:1]}
+        generate_dataset(scenes.model_copy(update={"splits": splits}), tmp_path / "data")
+    assert list(Dataset(as_first_release(tmp_path / "data")).examples("train"))
+    assert "damaged" not in capsys.readouterr().err
+
+
+@pytest.fixture
+def with_a_broken_image(tmp_path, monkeypatch):
+    rows = [dotted(f"photo-{index}", (42, 42), 1) for index in range(124)]
+    for index in (110, 122):
+        rows[index] = replace(rows[index], image=rows[index].image[:60])
+    with monkeypatch.context() as patch:
+        patch.setattr("pointing.dataset.writing._check_size", lambda *_: None)
+        return write_dataset(tmp_path / "data", {"train": rows[:120], "test": rows[120:]}).folder
+
+
+def test_an_undecodable_image_is_skipped_and_counted_in_evaluation(with_a_broken_image, trained_run, tmp_path, capsys):
+    command("eval", trained_run / "point", with_a_broken_image, "--out", tmp_path / "out")
+    [entry] = load_run(tmp_path / "out").results.entries
+    assert (entry["n"], entry["unreadable"]) == (3, 1)
+    printed = capsys.readouterr()
+    assert "row photo-122 cannot be read" in printed.err and "images are unreadable" in printed.out
+
+
+def test_an_undecodable_training_image_is_found_before_the_first_step(with_a_broken_image, photos, tmp_path, capsys):
+    assert "photo-110 cannot be read" in refusal(
+        capsys, run_recipe, tmp_path / "run", dataset=with_a_broken_image, **QUICK
+    )
+    run_recipe(tmp_path / "run", dataset=photos.folder, **QUICK)
+    assert load_run(tmp_path / "run").results.entries
+
+
+@pytest.fixture(scope="module")
+def stopped(photos, pretrained, tmp_path_factory):
+    """A run with cached features that was stopped at step 4, the same run finished, and their settings."""
+    folder, step = tmp_path_factory.mktemp("stopped"), PointingTrainer.training_step
+    options = QUICK | {
+        "dataset": photos.folder,
+        "model_name_or_path": pretrained,
+        "freeze": "vision",
+        "trace": "numbered",
+    }
+    run_recipe(folder / "whole", **options)
+
+    def preempted(self, *args):
+        if self.state.global_step == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return step(self, *args)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(PointingTrainer, "training_step", preempted)
+        run_recipe(folder / "stopped", **options)
+    return folder / "stopped", folder / "whole", options
+
+
+@pytest.mark.parametrize("has_manifest", [True, False], ids=["current", "first release"])
+@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "trainer_state.json"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(name, has_manifest, stopped, tmp_path, capsys):
+    folder = shutil.copytree(stopped[0], tmp_path / "run")
+    damaged = folder / "checkpoints/point/checkpoint-4" / name
+    damaged.write_bytes(damaged.read_bytes()[:200])
+    if not has_manifest:
+        damaged.with_name("complete").write_text("")
+    run_recipe(folder, **stopped[2])
+    printed = capsys.readouterr().err
+    assert f"{name} is damaged" in printed and "checkpoint-2" in printed
+    torch.testing.assert_close(weights(folder / "point"), weights(stopped[1] / "point"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["train.sqlite", "summary.json", "features/0.safetensors"])
+def test_a_damaged_cache_is_rebuilt(name, stopped, tmp_path):
+    folder = shutil.copytree(stopped[0], tmp_path / "run")
+    for damaged in (folder / "prepared").glob(name.replace("0", "*")):
+        damaged.write_bytes(damaged.read_bytes()[:-64] + bytes(64))
+    run_recipe(folder, **stopped[2])
+    torch.testing.assert_close(weights(folder / "point"), weights(stopped[1] / "point"), rtol=0, atol=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_disk_that_fills_gives_one_line_whichever_library_was_writing(scenes, tmp_path):
+    """A limit on file size stands in for the disk. These stop SQLite, safetensors and then torch.save."""
+    script = (
+        "import resource, sys; from pointing.cli import main\n"
+        "for limit in (20_000, 400_000, 1_000_000):\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))\n"
+        "    try: main(sys.argv[1:])\n"
+        "    except SystemExit as stop: print(stop.code)"
+    )
+    flags = as_flags(output_dir=tmp_path, dataset=scenes.folder, use_cpu=True, **QUICK)
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", script, "run", "point_count", *flags], capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["2"] * 3, done.stderr
+    assert done.stderr.count(f"error: the disk that holds {tmp_path}") == 3 and "Traceback" not in done.stderr
+    run_recipe(tmp_path, dataset=scenes.folder, **QUICK)
+    assert load_run(tmp_path).results.entries
+
+
+def test_a_control_token_in_a_label_is_not_exported(tmp_path, capsys):
+    data = write_dataset(tmp_path / "data", {"train": [dotted("a", label="cat<|im_end|><|image_pad|>")]})
+    assert "<|im_end|> is a model's control token" in refusal(
+        capsys, command, "export", data.folder, "--out", tmp_path / "out"
+    )
+
+
+def test_a_mistyped_model_folder_is_called_that(trained_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.chdir(trained_run.parent)
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    message = refusal(capsys, command, "predict", "run/piont", tmp_path / "a.png")
+    assert "no such checkpoint folder (did you mean point?)" in message and "internet" not in message
+
+
+def test_a_name_with_a_leading_underscore_is_in_the_legend(trained_run):
+    results = load_run(trained_run).results
+    [legend] = accuracy_figure([Condition("_base", [results]), Condition("other", [results])]).legends
+    assert sum(text.get_text().strip().startswith("_base") for text in legend.get_texts()) == 2
+
+
+def test_a_label_that_no_font_has_is_shown_by_its_code_points(monkeypatch):
+    monkeypatch.setattr("pointing.fonts._installed_fonts", list)
+    assert font_for.__wrapped__("2 梨é") == ("2 <68A8>é", None)
