@@ -65,7 +65,7 @@ def test_everything_with_a_name_is_in_the_manual():
     manual = "".join(PAGES.values())
     settings = [key for it in RECIPES for key in importlib.import_module(f"recipes.{it}").Config.model_fields]
     settings = set(settings) - set(trl_setting_names())
-    packages = ("pointing", "data_gen", "analysis", "analysis.countscope")
+    packages = ("pointing", "pointing.scoring", "data_gen", "analysis", "analysis.countscope")
     public = [name.replace("_", "[_-]") for it in packages for name in importlib.import_module(it).__all__]
     names = [*RECIPES, *ANALYSES, *EXPERIMENTS, *TRACE_FORMATS, *settings, *public]
     assert [name for name in names if not re.search(f"`{name}[`(]", manual)] == []

@@ -20,7 +20,7 @@ import pytest
 from pointing import Dataset
 from pointing.atomic import lock_folder
 from tests.interrupting import attempt
-from tests.samples import as_flags, command, refusal, run_recipe
+from tests.samples import as_flags, command, refusal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and POSIX signals")
 
@@ -38,14 +38,8 @@ def commands(trained_run, scenes, photos, pretrained, tmp_path_factory):
     for number, row in enumerate(Dataset(trained_run / "data").examples("test_id", 8)):
         (inputs / f"photos/{number}.png").write_bytes(row.image)
         (inputs / f"photos/{number}.txt").write_text("".join(f"{item.x} {item.y}\n" for item in row.objects))
-    run_recipe(
-        inputs / "lora",
-        dataset=photos.folder,
-        model_name_or_path=pretrained,
-        use_peft=True,
-        modes="point",
-        **{name: value for name, value in TRAINING.items() if name != "use_cpu"},
-    )
+    lora = {"dataset": photos.folder, "model_name_or_path": pretrained, "use_peft": True, "modes": "point"}
+    command("run", "real_count", *as_flags(output_dir=inputs / "lora", **lora, **TRAINING))
     settings = json.dumps(TRAINING | {"dataset": str(scenes.folder), "modes": ["point"]})
     (inputs / "sweep.yaml").write_text(f"recipe: point_count\nsettings: {settings}\nseeds: [0]")
     data, training = trained_run / "data", as_flags(output_dir="out", **TRAINING)
@@ -58,7 +52,7 @@ def commands(trained_run, scenes, photos, pretrained, tmp_path_factory):
         "eval": ["eval", trained_run, data, "--limit", 4, "--out", "out"],
         "score": ["score", trained_run, data, "--out", "out"],
         "predict": ["predict", trained_run, inputs / "photos", "--batch-size", 1, "--export", "yolo", "--out", "out"],
-        "analyze": ["analyze", "centroids", trained_run, "--limit", 2, "--out", "out"],
+        "analyze": ["analyze", "centroids", trained_run, "--limit", 8, "--out", "out"],
         "merge": ["merge", inputs / "lora/point", "--out", "out"],
         "report": ["report", trained_run, "--out", "out.csv"],
         "run": ["run", "point_count", "--dataset", scenes.folder, "--modes", "point", *training],
