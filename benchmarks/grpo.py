@@ -75,7 +75,12 @@ def compare(run: Path, scenes: str, folder: Path) -> Iterator[tuple[str, Results
 
 def _supervise(run: Path, mode: str, data: Dataset, folder: Path, seed: int, seconds: float) -> Results:
     """Continue one of the run's models for about `seconds`, at the speed of a short pilot."""
-    settings = _SUPERVISED | {"config": "demo", "model_name_or_path": run, "modes": [mode], "seed": seed}
+    settings: dict[str, Any] = _SUPERVISED | {
+        "config": "demo",
+        "model_name_or_path": run,
+        "modes": [mode],
+        "seed": seed,
+    }
     pilot = pointing.train(data, folder / f"{mode}-pilot", max_steps=_PILOT_STEPS, eval_limit=1, **settings)
     steps = round(seconds * _PILOT_STEPS / _training_seconds(pilot, mode))
     return pointing.train(data, folder / mode, max_steps=steps, **settings).results

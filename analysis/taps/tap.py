@@ -115,7 +115,7 @@ class Tap:
     """
 
     def __init__(self, pointer: Pointer) -> None:
-        self._backend, self._network = pointer.backend, pointer.network
+        self._backend, self._network = pointer.local, pointer.network
         self._decoder = pointer.chat.family.decoder(self._network)
         self._use_attention = partial(pointer.chat.family.use_attention, self._network)
         self.layers: int = len(self._decoder.layers)

@@ -34,7 +34,8 @@ def _augmented_rows(folder: Path, job: dict[str, Any]) -> Any:
 
     def augment(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
         drawn: list[Any] = [examples.conversations.get(draw % size, draw // size) for draw in batch["draw"]]
-        rows = [_conversation(*one.render(examples.style), [one.augmented.load_image()]) for one in drawn]
+        rendered: list[Any] = [(*one.render(examples.style), [one.augmented.load_image()]) for one in drawn]
+        rows = [_conversation(*parts) for parts in rendered]
         return {key: [row[key] for row in rows] for key in rows[0]}
 
     return Dataset.from_dict({"draw": range(job["steps"] * job["batch"])}).with_transform(augment)

@@ -199,7 +199,8 @@ def _hub_dataset_format(path: str, format: str | None) -> str:
 
 def _detect_format(source: ImportSource) -> str:
     """Detect the annotation format. A parse error is raised only if no importer recognises the source."""
-    names, errors = [], []
+    names: list[str] = []
+    errors = []
     for fallbacks in (False, True):
         for name, importer in () if names else IMPORTERS.items():
             try:

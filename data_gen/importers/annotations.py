@@ -94,7 +94,7 @@ def object_from_polygon(label: str, *rings: Sequence[Point]) -> SceneObject:
     parts = [part for part in parts if part.area]
     if not parts:
         return item
-    shape = functools.reduce(_add_ring, sorted(parts, key=lambda part: -part.area))
+    shape: Any = functools.reduce(_add_ring, sorted(parts, key=lambda part: -part.area))
     side = min(item.box[2] - item.box[0], item.box[3] - item.box[1])
     centre = shapely.Point(item.x, item.y)
     depth = shape.boundary.distance(centre) if shape.contains(centre) else 0

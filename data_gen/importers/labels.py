@@ -18,18 +18,24 @@ def normalize_label(label: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", label)).split())
 
 
+def _spelling_key(label: str) -> str:
+    """Equal for labels that differ only in letter case, spacing, character width or a closing full stop."""
+    key = unicodedata.normalize("NFKC", normalize_label(label)).casefold()
+    return key.rstrip(". ") or key
+
+
 def unify_labels(labelled_images: list[LabelledImage], requested: Sequence[str]) -> list[LabelledImage]:
-    """Merge labels that differ only in letter case or spacing, since each variant would otherwise be undercounted."""
+    """Merge the spellings of a label, since each variant would otherwise be undercounted."""
     raw_labels = dict.fromkeys(item.label for image in labelled_images for item in image.objects)
     canonical: dict[str, str] = {}
     for label in dict.fromkeys(map(normalize_label, raw_labels)):
-        if (spelling := canonical.setdefault(label.casefold(), label)) != label:
+        if (spelling := canonical.setdefault(_spelling_key(label), label)) != label:
             warn(f"the label {label!r} is taken to be {spelling!r}")
     if UNLABELLED in canonical:
         canonical[UNLABELLED] = _name_for_unlabelled(labelled_images, requested, has_other_labels=len(canonical) > 1)
 
     def canonical_label(label: str) -> str:
-        return canonical.get(normalize_label(label).casefold(), label)
+        return canonical.get(_spelling_key(label), label)
 
     renamed = {label: canonical_label(label) for label in raw_labels}
 
@@ -57,12 +63,14 @@ def unify_labels(labelled_images: list[LabelledImage], requested: Sequence[str])
 
 def select_labels(labelled_images: list[LabelledImage], requested: Sequence[str]) -> list[str]:
     """Return the `requested` labels or, if there are none, every label that has an object."""
-    known = {item.label.casefold(): item.label for image in labelled_images for item in image.objects}
+    known = {
+        _spelling_key(label): label for label in {item.label for image in labelled_images for item in image.objects}
+    }
     for label in requested:
-        if normalize_label(label).casefold() not in known:
+        if _spelling_key(label) not in known:
             choices = ", ".join(sorted(known.values())[:30]) + (", ..." if len(known) > 30 else "")
             raise UserError(f"unknown label {label!r}{did_you_mean(label, known)}; choose from {choices}")
-    return sorted({known[normalize_label(label).casefold()] for label in requested} or known.values())
+    return sorted({known[_spelling_key(label)] for label in requested} or known.values())
 
 
 def _name_for_unlabelled(labelled_images: list[LabelledImage], requested: Sequence[str], has_other_labels: bool) -> str:

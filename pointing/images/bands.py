@@ -8,6 +8,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -76,7 +77,7 @@ def _stretch_limits(sample: np.ndarray, visible: np.ndarray) -> tuple[float, flo
     """The values that become black and white. Saturated pixels and the usual no-data values have no say."""
     is_integer = sample.dtype.kind in "ui"
     extremes = np.iinfo(sample.dtype) if is_integer else np.finfo(np.float32)
-    no_data = [extremes.max, *([extremes.min, -9999] if extremes.min else [])]
+    no_data: list[Any] = [extremes.max, *([extremes.min, -9999] if extremes.min else [])]
     usable = visible[..., None] & np.isfinite(sample) & ~np.isin(sample, no_data)
     values = sample[usable].astype(np.float64)
     if not values.size:

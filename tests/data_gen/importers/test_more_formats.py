@@ -180,3 +180,8 @@ def test_a_masks_point_is_on_it(cells):
 def test_what_would_be_misread_is_refused(files, message, tmp_path):
     with pytest.raises(UserError, match=message):
         imported(tmp_path, files | {"a.png": None})
+
+
+def test_spellings_of_a_label_are_one_label(tmp_path):
+    table = "x,y,label\n1,1,cat\n2,2,Cat.\n3,3,\uff43\uff41\uff54"
+    assert imported(tmp_path, {"a.csv": table, "a.png": None}).answers == {"train": {"a/cat": 3}}
