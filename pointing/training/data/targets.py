@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from pointing.errors import UserError
-from pointing.example import Example
 from pointing.models.chat import Chat
 from pointing.traces import TraceFormat
 from pointing.training.data.sources import SourceExample
@@ -37,7 +36,7 @@ class SoftTargets:
         self._chat, self._coordinates = chat, chat.family.coordinate_tokens
         self._image_weight, self._trace = image_weight, trace
         self._query_words = 2 if is_search else 0
-        self.alternatives = 2 + (len(trace.attribute_pieces(None, None)) or self._query_words or 1) + self._query_words
+        self.alternatives = 2 + (len(trace.attribute_pieces(None, None)) or 1) + self._query_words
         """Each position has this many equally weighted targets. In an answer they are all the same token."""
         self._encoded: dict[str, list[int]] = {}
         self._empty = chat.encode(_EMPTY_CELL)[0]
@@ -74,32 +73,12 @@ class SoftTargets:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
             cell = y * side // self._coordinates.bins * side + x * side // self._coordinates.bins
             label = (example.query if is_asked and not example.is_search else item.label) or " "
-            described = [self._encode(piece)[0] for piece in self._trace.attribute_pieces(item.shape, item.color)]
-            names = described or np.resize(self._encode(label), self._query_words or 1)
+            names = self._trace.attribute_pieces(item.shape, item.color) or [label]
             position = (x_ids[x], y_ids[y]) if is_asked else (self._empty, self._empty)
             shared = (word if word in self._encode(label) else self._empty for word in query)
-            cells[cell] = *position, *names, *shared
+            cells[cell] = *position, *(self._encode(name)[0] for name in names), *shared
             is_empty[cell] = False
         return is_empty
-
-    def label_points(self, targets: np.ndarray, ids: np.ndarray, example: Example) -> None:
-        """In a search, label the last token of each point with the words that its object shares with the query.
-
-        The point's x is labelled with the whole query, which teaches the model to fetch it. The labels take a minority
-        of the targets, and only where the next token is easy to predict, so greedy decoding still writes the trace.
-        """
-        if not (self._image_weight and self._query_words):
-            return
-        query = np.resize(self._encode(example.query or " "), self._query_words)
-        # Row t holds the targets of the token at t - 1.
-        x_rows, y_rows = (
-            np.flatnonzero(np.isin(ids, axis) & (targets[:, 0] != IGNORED)) + 1 for axis in self._coordinates.ids
-        )
-        if not len(x_rows) == len(y_rows) == len(example.route):
-            return
-        targets[x_rows[y_rows > x_rows + 1], -len(query) :] = query
-        for item, row in zip(example.route, y_rows + len(self._trace.attribute_pieces(None, None)), strict=True):
-            targets[row, -len(query) :] = np.where(np.isin(query, self._encode(item.label)), query, ids[row])
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.

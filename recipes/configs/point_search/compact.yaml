@@ -2,11 +2,9 @@
 base: null
 scenes: no-shortcut
 architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer}
-# A model of this size learns too slowly to read a colour that comes after the coordinates and the shape.
-trace: undescribed
+trace: described
 max_new_tokens: 100
 # Each image token learns the position, shape and colour of its letter, and which of those two the query names.
-# Each point of a trace learns the latter too.
 image_token_labels: 2
 image_token_dropout: 0.9
 

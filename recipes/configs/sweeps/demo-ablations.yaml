@@ -1,7 +1,7 @@
-# What makes the demo extrapolate? Its pointing model, trained for half as long, with one thing changed at a time.
+# What makes the demo extrapolate? Its pointing model, trained for a third as long, with one thing changed at a time.
 recipe: point_count
-settings: {config: demo, modes: [point], max_steps: 2200, eval_splits: [test_id, test_ood, test_ood_far], eval_limit: 450}
-seeds: [1, 2, 3]
+settings: {config: demo, modes: [point], max_steps: 1600, eval_splits: [test_id, test_ood, test_ood_far], eval_limit: 450}
+seeds: [1]
 variants:
   demo: {}
   # Counting on still teaches the numerals, so that only the window is missing.

@@ -1,7 +1,7 @@
 # The binding paper's Figure 6a with the compact model, with and without the shortcut that the paper's design leaves.
 recipe: point_search
 settings: {config: compact}
-seeds: [1, 2, 3]
+seeds: [1]
 variants:
   no shortcut: {}
   paper's targets: {scenes: free}
