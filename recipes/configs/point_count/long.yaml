@@ -1,4 +1,4 @@
-# The demo's pointing model, half as wide again and trained for longer on as many more scenes.
+# The demo's pointing model, with a wider decoder, trained for longer on more scenes.
 base: demo
 modes: [point]
 scenes:
