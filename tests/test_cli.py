@@ -8,6 +8,7 @@ import pytest
 
 from pointing import Dataset
 from pointing.cli import COMMANDS, run_command
+from recipes.commands import RECIPES
 from tests.samples import command, refusal
 
 
@@ -75,7 +76,7 @@ for recipe in RECIPES:
 assert not {"torch", "transformers", "trl", "matplotlib", "scipy.stats", "scipy.sparse", "pandas"} & set(sys.modules)
 """
     done = python(script, tmp_path)
-    assert done.stderr.count("did you mean --weight_decay?") == 5
+    assert done.stderr.count("did you mean --weight_decay?") == len(RECIPES)
     assert "--load_in_4bit, --load_in_8bit: quantised training is not supported" in done.stdout
 
 

@@ -22,7 +22,7 @@ def call(*words, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_trains_analyses_and_sweeps(source, tmp_path):
+def test_an_installed_package_trains_analyses_and_sweeps(source, photos, tmp_path):
     clone, home = tmp_path / "clone", tmp_path / "environment"
     call("git", "clone", "--quiet", ROOT, clone, folder=tmp_path)
     package = f"git+{clone.as_uri()}"
@@ -46,3 +46,7 @@ def test_an_installed_package_trains_analyses_and_sweeps(source, tmp_path):
     assert len(json.loads((tmp_path / "rsa" / "results.json").read_text())["layers"]) == 4
     assert all("data:image/png" in (tmp_path / name / "report.html").read_text() for name in ("run", "rsa"))
     assert "photos/seed-0" in pointing("sweep figure6 --out figure6 --dry-run")
+    quick = "--max_steps 3 --views 1 --max_new_tokens 4"
+    pointing(f"run real_count --dataset {photos.folder} {quick} --output_dir photos")
+    (tmp_path / "photo.png").write_bytes(next(photos.examples("test")).image)
+    assert json.loads(pointing("predict photos photo.png"))["label"] == "dots"

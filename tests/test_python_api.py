@@ -11,7 +11,7 @@ import torch
 
 import pointing
 from pointing import Dataset, Point, Pointer, Reply, UserError
-from pointing.images import as_rgb_image, decode_image
+from pointing.images import ImageReader, decode_image
 from tests.samples import dotted, run_recipe, weights
 
 QUICK = {"max_steps": 2, "warmup_steps": 0, "global_batch_size": 8, "eval_limit": 2, "max_new_tokens": 2}
@@ -99,7 +99,7 @@ def test_arrays_give_the_replies_that_files_give(trained_run):
     ],
 )
 def test_grey_and_transparent_arrays_become_rgb(array, pixel):
-    image = as_rgb_image(array)
+    image = ImageReader().read(array)
     assert (image.size, image.getpixel((0, 0))) == ((3, 2), pixel)
 
 

@@ -2,10 +2,15 @@
 
 import importlib
 
+from pointing.cli.flags import CommandParser
 from pointing.errors import import_extra
 
 
 def serve(argv: list[str]) -> None:
+    description = "Serve a model over an OpenAI-compatible API. Other flags go to `transformers serve`; see its --help."
+    parser = CommandParser("serve", description, "runs/cells/point --port 8000")
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint folder, or a model on the Hub")
+    parser.parse_known_args(argv)
     for module in ("openai", "fastapi", "uvicorn"):
         import_extra(module, "server", "pointing serve")
     importlib.import_module("pointing.models")

@@ -25,7 +25,7 @@ from pointing.images import decode_image
 from pointing.models.loading import load_config
 from pointing.traces import trace_format
 from tests.mock_http import serving
-from tests.samples import command, dotted, read_lines, refusal
+from tests.samples import command, dotted, read_lines, refusal, run_recipe
 
 KEY = "sk-not-a-real-key"
 
@@ -186,21 +186,36 @@ def test_transformers_takes_none_of_the_prompt_for_the_reply(trained_run):
     assert parsed[0] == "1:(8.3, 25.0). [1]"
 
 
-@pytest.mark.slow
-def test_a_checkpoint_scores_under_transformers_serve_as_it_does_locally(trained_run, tmp_path):
+def replies_when_served(program, run, out):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    checkpoint, address = trained_run / "point", f"http://127.0.0.1:{port}"
-    serve = [Path(sys.executable).with_name("transformers"), "serve", checkpoint, "--device", "cpu"]
+    checkpoint, address = run / "point", f"http://127.0.0.1:{port}"
+    serve = [Path(sys.executable).with_name(program), "serve", checkpoint, "--device", "cpu"]
     with subprocess.Popen([*serve, "--host", "127.0.0.1", "--port", str(port)]) as process:
         try:
             while process.poll() is None:
                 with suppress(OSError), urllib.request.urlopen(f"{address}/health"):
                     break
                 time.sleep(0.5)
-            command("eval", checkpoint, trained_run / "data", "--base-url", f"{address}/v1", "--out", tmp_path)
+            command("eval", checkpoint, run / "data", "--base-url", f"{address}/v1", "--out", out)
         finally:
             process.terminate()
-    served, local = (read_lines(folder / "predictions.jsonl") for folder in (tmp_path, trained_run))
-    assert [line["text"] for line in served] == [line["text"] for line in local if line["mode"] == "point"]
+    return pointing_replies(out)
+
+
+def pointing_replies(folder):
+    return [line["text"] for line in read_lines(folder / "predictions.jsonl") if line["mode"] == "point"]
+
+
+@pytest.mark.slow
+def test_a_checkpoint_scores_under_transformers_serve_as_it_does_locally(trained_run, tmp_path):
+    assert replies_when_served("transformers", trained_run, tmp_path) == pointing_replies(trained_run)
+
+
+@pytest.mark.slow
+def test_pointing_serve_knows_the_compact_model(tmp_path):
+    splits = {"train": {"counts": "1-2", "per_count": 200}, "test_id": {"counts": "1-2", "per_count": 5}}
+    settings = {"config": "demo", "modes": "point", "window": 0, "max_steps": 150, "max_new_tokens": 30}
+    run_recipe(run := tmp_path / "run", scenes=json.dumps({"base": "paper", "splits": splits}), **settings)
+    assert replies_when_served("pointing", run, tmp_path / "served") == pointing_replies(run)

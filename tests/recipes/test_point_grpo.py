@@ -1,5 +1,6 @@
 import json
 import signal
+import statistics
 import sys
 from dataclasses import replace
 
@@ -40,10 +41,17 @@ def test_counts_alone_raise_the_reward(trained_run, tmp_path):
     data = write_dataset(tmp_path / "counts", {"train": rows[:96], "test": rows[96:]})
     # At this temperature, many of the model's samples are malformed at first.
     settings = {"max_steps": 16, "global_batch_size": 32, "per_device_train_batch_size": 32, "num_generations": 8}
-    log = grpo(tmp_path / "run", trained_run, dataset=data.folder, max_completion_length=12, **settings)
-    assert "rewards/point_f1_reward/mean" not in log[0]
-    rewards = [line["reward"] for line in log if "reward" in line]
-    assert sum(rewards[-4:]) / 4 > sum(rewards[:4]) / 4 + 0.2
+    settings |= {"dataset": data.folder, "max_completion_length": 12}
+
+    def final_reward(name, **overrides):
+        log = grpo(tmp_path / name, trained_run, **settings | overrides)
+        assert "rewards/point_f1_reward/mean" not in log[0]
+        return statistics.mean([line["reward"] for line in log if "reward" in line][-8:])
+
+    # The control sees the same scenes, whose difficulty varies from step to step.
+    trained, control = final_reward("trained"), final_reward("control", learning_rate=1e-12)
+    print(trained, control)
+    assert trained > control + 0.05
 
 
 @pytest.mark.parametrize("options", [{"beta": 0.1}, {"use_peft": True}], ids=["reference model", "lora"])

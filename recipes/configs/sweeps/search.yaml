@@ -4,4 +4,4 @@ settings: {config: compact}
 seeds: [1]
 variants:
   no shortcut: {}
-  paper's targets: {scenes: free}
+  paper targets: {scenes: free}
