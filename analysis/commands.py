@@ -99,10 +99,11 @@ def analyze(argv: list[str]) -> None:
         pointer.local.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
-    if examples and pointer.crops:
-        examples = [fullest_tile(example, pointer.crops) for example in examples]
+    crops = pointer.crops if examples else None
+    if crops:
+        examples = [fullest_tile(example, crops) for example in examples]
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
-    caveat = _distribution_shift_caveat(pointer, examples)
+    caveat = _distribution_shift_caveat(pointer, examples, is_cropped=crops is not None)
     if caveat:
         warn(caveat)
 
@@ -124,13 +125,14 @@ def analyze(argv: list[str]) -> None:
     note(f"report: {flags.out / REPORT_NAME}")
 
 
-def _distribution_shift_caveat(pointer: "Pointer", examples: Sequence[Example]) -> str | None:
+def _distribution_shift_caveat(pointer: "Pointer", examples: Sequence[Example], is_cropped: bool) -> str | None:
     """Return a warning if the first image or its label differs from the model's training data."""
     first = next((example for example in examples if example.image), None)
     if first is None:
         return None
     reasons = []
-    if image_shift := describe_image_shift(pointer, decode_image(first.image or b"", first.id)):
+    # A crop is at the training scale by construction.
+    if not is_cropped and (image_shift := describe_image_shift(pointer, decode_image(first.image or b"", first.id))):
         reasons.append(f"the first scene is {image_shift}")
     if pointer.info and pointer.info.base_model is None and first.query not in pointer.labels:
         reasons.append(f"the model was trained from scratch, and was never asked about {first.query!r}")

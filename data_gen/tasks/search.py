@@ -4,6 +4,7 @@ The distractors are letters that each share one feature with the target.
 """
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Literal, Self
 
 import numpy as np
@@ -27,6 +28,8 @@ class SearchSplit(Split):
     conjunctions: Literal["trained", "unseen"] = "trained"
     set_size: Counts | None = None
     """If None, the task's setting is used."""
+    random_distractors: float = Field(0, ge=0, le=1)
+    """Fraction of scenes in which each distractor is any conjunction but the target."""
 
     @property
     def rows(self) -> int:
@@ -70,7 +73,11 @@ class Search(SceneTask):
             (shape, other_color): distractors - unrelated - same_color,
             (other_shape, other_color): unrelated,
         }
-        kinds = [Kind(f"{pair[1]} {pair[0]}", *pair) for pair, number in counts.items() for _ in range(number)]
+        pairs = [pair for pair, number in counts.items() for _ in range(number)]
+        if settings.random_distractors and rng.random() < settings.random_distractors:
+            others = [pair for pair in product(self.shapes, self.colors) if pair != (shape, color)]
+            pairs[targets:] = [others[position] for position in rng.integers(len(others), size=distractors)]
+        kinds = [Kind(f"{pair[1]} {pair[0]}", *pair) for pair in pairs]
         scene = self.arrange(rng, [kinds[position] for position in rng.permutation(len(kinds))])
         return self.example(f"{split}-{seed}-{index}", scene, query, targets > 0)
 

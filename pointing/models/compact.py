@@ -58,6 +58,8 @@ class CompactTowerConfig(PreTrainedConfig):
     patch_size: int = TOWER_STRIDE
     """The side of the square that one image token covers."""
     conv_norm: str = "group"
+    pixel_skip: bool = False
+    """Whether the feature map ends with the pixels under each position, for a skip connection to the image tokens."""
     hidden_size: int = 64
     num_hidden_layers: int = 4
 
@@ -97,6 +99,8 @@ class CompactTower(PreTrainedModel):
         chunked = pixels.is_cpu and not torch.is_grad_enabled()
         outputs = map(self.layers, pixels.split(_CPU_BATCH) if chunked else [pixels])
         features = torch.cat([output[0] if self.config.backbone else output for output in outputs])
+        if self.config.pixel_skip:
+            features = torch.cat([features, nn.functional.pixel_unshuffle(pixels, TOWER_STRIDE)], dim=1)
         return BaseModelOutputWithPooling(last_hidden_state=features, hidden_states=(features,))
 
 
@@ -108,10 +112,14 @@ class CompactProjector(nn.Module):
         block, stride = partial(conv_block, norm=tower.conv_norm), tower.patch_size // TOWER_STRIDE
         self.convolutions = nn.Sequential(block(tower.hidden_size, width, stride), block(width, width))
         self.linear = nn.Linear(width, width)
+        self.tower_width = tower.hidden_size
+        self.skip = nn.Conv2d(3 * TOWER_STRIDE**2, width, stride, stride) if tower.pixel_skip else None
         self.positions = nn.Parameter(torch.zeros((tower.image_size // tower.patch_size) ** 2, width))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.linear(self.convolutions(features).flatten(2).transpose(1, 2)) + self.positions
+        features, pixels = features[:, : self.tower_width], features[:, self.tower_width :]
+        tokens = self.linear(self.convolutions(features).flatten(2).transpose(1, 2)) + self.positions
+        return tokens if self.skip is None else tokens + self.skip(pixels).flatten(2).transpose(1, 2)
 
 
 class CompactForConditionalGeneration(LlavaForConditionalGeneration):

@@ -119,7 +119,7 @@ def _decoder(size: Architecture, tokenizer: Any) -> Any:
 
 def _tower(size: Architecture, image_size: int) -> tuple[CompactTowerConfig, dict[str, Any] | None, dict[str, Any]]:
     """The tower's config, its pretrained weights if it has any, and the normalisation of its pixels."""
-    shape: dict[str, Any] = {"image_size": image_size, "patch_size": size.patch_size, "conv_norm": size.conv_norm}
+    shape = size.model_dump(include={"patch_size", "conv_norm", "pixel_skip"}) | {"image_size": image_size}
     files = _backbone_files(size.backbone) if size.backbone else None
     if files is None:
         return (

@@ -10,7 +10,7 @@ from pointing.images import decode_image
 from pointing.runs.checkpoint import CropSettings
 from tests.analysis.figure_checks import assert_figures_match_files
 from tests.planted import planted_pointer, planted_scene
-from tests.samples import command, dotted, refusal
+from tests.samples import COMPACT, command, dotted, refusal, run_recipe
 from tests.tiny_models import SEEING, save_tiny_model
 
 
@@ -88,3 +88,13 @@ def test_a_model_trained_on_crops_is_analysed_on_each_photos_fullest_tile():
     assert image.size == tile.size == (96, 96)
     assert tile.answer == len(tile.objects) > 60 * 192**2 / (900 * 600)
     assert all(image.getpixel((min(int(item.x), 95), min(int(item.y), 95)))[1] < 100 for item in tile.objects)
+
+
+def test_a_tile_of_a_training_photo_draws_no_caveat(tmp_path):
+    data = write_dataset(
+        tmp_path / "data", {split: [dotted(split, (400, 300), 9)] for split in ("train", "val", "test")}
+    )
+    quick = {"max_steps": 1, "warmup_steps": 0, "views": 1, "max_new_tokens": 2, "scale": 0.5, "crop_size": 48}
+    run_recipe(tmp_path / "run", "real_count", dataset=data.folder, **quick, **COMPACT)
+    command("analyze", "errors", tmp_path / "run", "--dataset", data.folder, "--out", tmp_path / "errors")
+    assert json.loads((tmp_path / "errors" / "results.json").read_text())["caveat"] is None
