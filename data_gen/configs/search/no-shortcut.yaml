@@ -9,3 +9,10 @@ trained: [
   gray H, gray E, gray F, gray Γ,
   black L, black T, black E, black F, black Γ,
 ]
+splits:
+  # With the paper's two kinds of distractor, most letters' colours follow from the query and the letters before.
+  train: {counts: 1, per_count: 24000, set_size: 1-12, random_distractors: 0.7}
+  test_id: {counts: 1, per_count: 200}
+  test_ood_targets: {counts: [2, 4, 8, 12], per_count: 50}
+  test_ood_conjunctions: {counts: 1, per_count: 200, conjunctions: unseen}
+  test_ood: {counts: [1, 2, 4, 8, 12], per_count: 50, conjunctions: unseen}

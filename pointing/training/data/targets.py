@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from pointing.errors import UserError
+from pointing.example import Example
 from pointing.models.chat import Chat
 from pointing.traces import TraceFormat
 from pointing.training.data.sources import SourceExample
@@ -79,6 +80,25 @@ class SoftTargets:
             cells[cell] = *position, *(self._encode(name)[0] for name in names), *shared
             is_empty[cell] = False
         return is_empty
+
+    def label_points(self, targets: np.ndarray, ids: np.ndarray, example: Example) -> None:
+        """In a search, label the last token of each point with the words that its object shares with the query.
+
+        The point's x is labelled with the whole query, which teaches the model to fetch it. The labels take a minority
+        of the targets, and only where the next token is easy to predict, so greedy decoding still writes the trace.
+        """
+        if not (self._image_weight and self._query_words):
+            return
+        query = np.resize(self._encode(example.query or " "), self._query_words)
+        # Row t holds the targets of the token at t - 1.
+        x_rows, y_rows = (
+            np.flatnonzero(np.isin(ids, axis) & (targets[:, 0] != IGNORED)) + 1 for axis in self._coordinates.ids
+        )
+        if not len(x_rows) == len(y_rows) == len(example.route):
+            return
+        targets[x_rows[y_rows > x_rows + 1], -len(query) :] = query
+        for item, row in zip(example.route, y_rows + len(self._trace.attribute_pieces(None, None)), strict=True):
+            targets[row, -len(query) :] = np.where(np.isin(query, self._encode(item.label)), query, ids[row])
 
     def inputs(self, targets: torch.Tensor, read: torch.Tensor) -> dict[str, torch.Tensor]:
         """For each position, the tokens that the loss scores and their weights.

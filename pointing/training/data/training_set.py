@@ -89,6 +89,7 @@ class TrainingSet:
         dropped = None
         if self.soft_targets and augmented and load_image:
             is_empty = self.soft_targets.label_image_tokens(targets, ids, augmented)
+            self.soft_targets.label_points(targets, ids, augmented.example)
             if conversation.token_dropout is not None and is_empty is not None:
                 dropped = np.flatnonzero(ids == self.chat.family.image_token_id)[is_empty & conversation.token_dropout]
                 targets[dropped + 1] = IGNORED

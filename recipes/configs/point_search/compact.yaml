@@ -5,11 +5,12 @@ architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer,
 trace: described
 max_new_tokens: 100
 # Each image token learns the position, shape and colour of its letter, and which of those two the query names.
+# Each point of a trace learns the latter too.
 image_token_labels: 2
 image_token_dropout: 0.9
 
 seed: 0
-max_steps: 2000
+max_steps: 2500
 global_batch_size: 24
 per_device_train_batch_size: 24
 per_device_eval_batch_size: 256

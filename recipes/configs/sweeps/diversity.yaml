@@ -1,6 +1,6 @@
 # The binding paper's Figure 6b and 6c with the demo's model: trained at one diversity, and tested at the other.
 recipe: point_count
-settings: {config: demo, trace: described, max_steps: 3000, image_token_labels: 1}
+settings: {config: demo, trace: described, max_steps: 3000, image_token_labels: 1, architecture.pixel_skip: true}
 seeds: [1]
 variants:
   medium to high:
