@@ -30,6 +30,14 @@ def test_a_scene_has_fifty_letters_apart_and_each_distractor_shares_one_feature(
         assert len({(item.color, item.shape) for item in example.objects}) <= 3
 
 
+def test_random_distractors_are_any_conjunction_but_the_target():
+    task = load_task("search", {"splits": {"train": {"counts": 2, "per_count": 10, "random_distractors": 1}}})
+    for index, example in enumerate(scenes("train", 10, task)):
+        labels = [item.label for item in example.objects]
+        assert (len(labels), labels.count(example.query)) == (50, 0 if index % 2 else 2)
+        assert len(set(labels)) > 15
+
+
 def test_half_of_every_split_has_no_target():
     assert [example.count for example in scenes("test_ood", 12)] == [1, 0, 2, 0, 10, 0, 30, 0, 40, 0, 50, 0]
     assert [example.answer for example in scenes("train", 4)] == [True, False, True, False]

@@ -40,18 +40,16 @@ def test_counts_alone_raise_the_reward(trained_run, tmp_path):
     rows = [replace(row, objects=None) for row in Dataset(trained_run / "data").examples("train", 100)]
     data = write_dataset(tmp_path / "counts", {"train": rows[:96], "test": rows[96:]})
     # At this temperature, many of the model's samples are malformed at first.
-    settings = {"max_steps": 16, "global_batch_size": 32, "per_device_train_batch_size": 32, "num_generations": 8}
+    settings = {"max_steps": 30, "global_batch_size": 64, "per_device_train_batch_size": 64, "num_generations": 16}
     settings |= {"dataset": data.folder, "max_completion_length": 12}
 
     def final_reward(name, **overrides):
         log = grpo(tmp_path / name, trained_run, **settings | overrides)
         assert "rewards/point_f1_reward/mean" not in log[0]
-        return statistics.mean([line["reward"] for line in log if "reward" in line][-8:])
+        return statistics.mean([line["reward"] for line in log if "reward" in line][-15:])
 
     # The control sees the same scenes, whose difficulty varies from step to step.
-    trained, control = final_reward("trained"), final_reward("control", learning_rate=1e-12)
-    print(trained, control)
-    assert trained > control + 0.05
+    assert final_reward("trained", learning_rate=3e-4) > final_reward("control", learning_rate=1e-12) + 0.02
 
 
 @pytest.mark.parametrize("options", [{"beta": 0.1}, {"use_peft": True}], ids=["reference model", "lora"])

@@ -3,9 +3,12 @@ import re
 from collections import Counter
 
 import pytest
+import torch
+from PIL import Image
 
 from data_gen import generate_dataset, load_task
 from pointing import Reply
+from pointing.models.loading import load_weights
 from pointing.scoring import score_split
 from pointing.traces import Trace, trace_format
 from pointing.training.data.conversations import PromptStyle
@@ -66,16 +69,16 @@ def test_a_model_that_never_learnt_is_labelled_so(tmp_path, capsys):
     assert {entry["task"] for entry in json.loads((tmp_path / "results.json").read_text())["results"]} == {"search"}
 
 
-def test_the_compact_models_image_tokens_learn_shape_colour_and_the_query(tmp_path):
+@pytest.fixture(scope="module")
+def compact_search(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compact")
     task = load_task("search", {"base": "no-shortcut", "splits": {"train": {"counts": 1, "per_count": 100}}})
-    prepared = prepared_for(
-        tmp_path,
-        generate_dataset(task, tmp_path / "data"),
-        "point_search",
-        config="compact",
-        curriculum="null",
-        image_token_dropout=0,
-    )
+    dataset = generate_dataset(task, folder / "data")
+    return task, prepared_for(folder, dataset, "point_search", config="compact", image_token_dropout=0)
+
+
+def test_the_compact_models_image_tokens_learn_shape_colour_and_the_query(compact_search):
+    task, prepared = compact_search
     scene, piece = task.sample(0, "train", 0), prepared.chat.piece
     color, shape = scene.query.split()
     for mode in ("point", "direct"):
@@ -92,6 +95,32 @@ def test_the_compact_models_image_tokens_learn_shape_colour_and_the_query(tmp_pa
             for item in scene.objects
         )
         assert labels == letters + Counter({("[0]", "[0]", color, f" {shape}"): 36 - 12})
+
+
+def test_a_points_last_token_learns_what_it_shares_with_the_query_and_mostly_the_next_token(compact_search):
+    task, prepared = compact_search
+    for index in range(6):
+        scene, example = task.sample(0, "train", index), prepared.training_set("point").get(index)
+        color, shape = scene.query.split()
+        pieces = [prepared.chat.piece(token) for token in example.ids.tolist()]
+        rows = [position + 1 for position, piece in enumerate(pieces) if '"color"' in piece]
+        for item, row in zip(scene.route, rows, strict=True):
+            shared = [
+                color if item.color == color else pieces[row],
+                f" {shape}" if item.shape == shape else pieces[row],
+            ]
+            assert list(map(prepared.chat.piece, example.targets[row].tolist())) == [pieces[row]] * 4 + shared
+
+
+def test_colour_reaches_the_image_tokens_past_a_tower_that_sees_nothing(compact_search):
+    _, prepared = compact_search
+    model, family = load_weights(prepared.initial_model(), "auto"), prepared.chat.family
+    for weight in model.model.vision_tower.parameters():
+        torch.nn.init.zeros_(weight)
+    images = [Image.new("RGB", (48, 48), "white") for _ in range(2)]
+    images[1].paste("red", (16, 8, 24, 16))
+    blank, marked = family.project(model, torch.cat(family.tower_features(model, images))).pooler_output
+    assert ((blank - marked).abs().amax(1) > 1e-3).nonzero().tolist() == [[1 * 6 + 2]]
 
 
 @pytest.mark.parametrize(("scenes", "has_shortcut"), [("free", True), ("no-shortcut", False)])
