@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pointing.atomic import write_text
-from pointing.config import dump_yaml
+from pointing.config import dump_yaml, read_json
 from pointing.plugins import is_plugin
 from pointing.reports.conditions import Condition
 from pointing.reports.table_files import as_markdown, escape_markdown
@@ -46,7 +46,7 @@ def model_card(checkpoint: Path, results: Results | None = None) -> str:
             f"# A model that {'points' if info.frame else 'answers directly'}",
             f"This model was trained with Pointing, and {behaviour}.",
             f"## Loading\n\n```python\n{_loading_example(info)}\n```",
-            f"## Training\n\n{_training_table(info, hub_base)}",
+            f"## Training\n\n{_training_table(info, hub_base or _starting_point(checkpoint, info))}",
             f"## Results\n\n{_results_table(results, mode) if results else _NOT_EVALUATED}\n",
         ]
     )
@@ -72,12 +72,20 @@ def _loading_example(info: CheckpointInfo) -> str:
     return "\n".join([imports, "", loading_line("."), f"pointer = pointing.Pointer(model{trace})", *use])
 
 
-def _training_table(info: CheckpointInfo, hub_base: str | None) -> str:
+def _starting_point(checkpoint: Path, info: CheckpointInfo) -> str:
+    if info.base_model:
+        return "a local checkpoint"
+    config = checkpoint / "config.json"
+    backbone = config.is_file() and read_json(config).get("vision_config", {}).get("backbone")
+    return f"a pretrained {backbone} backbone, and otherwise random weights" if backbone else "random weights"
+
+
+def _training_table(info: CheckpointInfo, started_from: str) -> str:
     data, source = info.training_data, info.training_data.source
     origin = f"generated {source.get('task')} scenes" if "scenes" in source else "labelled images"
     origin += f", imported from {source['format']}" if "format" in source else ""
     rows = {
-        "started from": hub_base or ("a local checkpoint" if info.base_model else "random weights"),
+        "started from": started_from,
         "data": f"{origin}: {data.rows:,} examples of {data.images:,} images",
         "counts": f"{data.min_count} to {data.max_count}",
         "labels": ", ".join(data.labels[:_MAX_LABELS]) + (", ..." if len(data.labels) > _MAX_LABELS else ""),
