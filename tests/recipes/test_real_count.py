@@ -227,7 +227,7 @@ def test_a_named_backbone_is_frozen_unless_it_has_a_rate_and_is_saved_inside(dot
         [own] = source.forward_intermediates(inputs, indices=[2], intermediates_only=True)
         saved = pointer.network.model.vision_tower(inputs).last_hidden_state
     assert torch.allclose(saved, own, atol=1e-5) == (rate is None)
-    assert "pretrained test\\_resnet backbone" in (tmp_path / "run/point/README.md").read_text()
+    assert "pretrained test_resnet backbone" in (tmp_path / "run/point/README.md").read_text()
 
 
 @pytest.mark.parametrize(
