@@ -1,6 +1,7 @@
 """`pointing serve`: `transformers serve`, with the architectures that only Pointing defines."""
 
-import importlib
+import runpy
+import sys
 
 from pointing.cli.flags import CommandParser
 from pointing.errors import import_extra
@@ -13,5 +14,5 @@ def serve(argv: list[str]) -> None:
     parser.parse_known_args(argv)
     for module in ("openai", "fastapi", "uvicorn"):
         import_extra(module, "server", "pointing serve")
-    importlib.import_module("pointing.models")
-    importlib.import_module("transformers.cli.transformers").app(["serve", *argv], prog_name="pointing")
+    sys.argv[1:] = ["serve", *argv]
+    runpy.run_module("pointing.cli.transformers_main", run_name="__main__", alter_sys=True)
