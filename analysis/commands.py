@@ -100,7 +100,7 @@ def analyze(argv: list[str]) -> None:
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
     crops = pointer.crops if examples else None
-    if crops:
+    if examples and crops:
         examples = [fullest_tile(example, crops) for example in examples]
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     caveat = _distribution_shift_caveat(pointer, examples, is_cropped=crops is not None)
