@@ -118,8 +118,10 @@ def test_deep_grey_keeps_its_contrast_whatever_its_offset_and_hot_pixels(offset,
         lambda pixels: tiff(pixels.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", tile=(16, 16)),
         lambda pixels: tiff(pixels.transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"}),
         imagecodecs.png_encode,
+        lambda pixels: imagecodecs.jpeg2k_encode(pixels, reversible=True),
+        lambda pixels: b"P6 96 64 65535\n" + pixels.astype(">u2").tobytes(),
     ],
-    ids=["interleaved", "planar", "ImageJ channels", "PNG"],
+    ids=["interleaved", "planar", "ImageJ channels", "PNG", "JPEG 2000", "PPM"],
 )
 def test_deep_colour_is_stretched_alike_in_every_band(encode):
     data = encode(spot([0, 400, 0], [4000, 3000, 1000], np.uint16))
@@ -145,6 +147,65 @@ def test_bands_are_chosen_by_number(capsys):
         colors(data, (6,))
 
 
+@pytest.mark.parametrize("noise", [0, 10])
+@pytest.mark.parametrize(
+    ("background", "foreground", "dtype", "where", "value"),
+    [
+        (200, 1400, np.uint16, np.s_[12, 40], 65_535),
+        (200, 1400, np.uint16, np.s_[:, 12], 50_000),
+        (200, 1400, np.uint16, np.s_[12], 50_000),
+        (33_000, 37_000, np.uint16, np.s_[12, 40], 0),
+        (33_000, 37_000, np.uint16, np.s_[9:15], 0),
+        (200, 1400, np.uint16, np.s_[:8, :8], 65_535),
+        (200, 1400, np.float32, np.s_[9:15], -10_000),
+        (200, 1400, np.float64, np.s_[9:15], np.finfo(np.float64).min),
+    ],
+    ids=["hot pixel", "hot column", "hot row", "dead pixel", "padding", "saturated object", "no data", "lowest float"],
+)
+def test_defects_do_not_hide_a_small_object(background, foreground, dtype, where, value, noise):
+    pixels = spot([background], [foreground], dtype, (300, 400), noise)
+    pixels[where] = value
+    square, rest = colors(tiff(pixels[..., 0]))
+    assert square[0] > 200 and rest[0] < 40
+
+
+@pytest.mark.parametrize("noise", [0, 5])
+def test_a_sparse_object_keeps_its_colour(noise):
+    square, _ = colors(tiff(spot([100, 300, 100], [4100, 3100, 1100], np.uint16, (300, 400), noise)))
+    assert square == pytest.approx([255, 191, 64], abs=2)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"photometric": "miniswhite", "byteorder": ">"},
+        {"photometric": "palette", "colormap": np.zeros((3, 65_536), np.uint16)},
+    ],
+)
+def test_deep_grey_with_a_lookup_table_is_read_by_its_values(options):
+    assert colors(tiff(spot([200], [1400], np.uint16)[..., 0], **options)) == ([255] * 3, [0] * 3)
+
+
+def test_a_pngs_alpha_that_is_no_mask_gets_a_warning_that_bands_settle(capsys):
+    data = saved(Image.fromarray(spot([0, 0, 0, 51], [9, 8, 7, 220], np.uint8)))
+    assert colors(data)[1] == [204] * 3
+    assert "set --bands 1,2,3" in capsys.readouterr().err
+    assert colors(data, (4, 1, 2)) == ([220, 9, 8], [51, 0, 0])
+    assert colors(saved(Image.new("RGBA", (32, 32), "red")), (4, 1, 2))[0] == [255, 0, 0]
+    assert "--bands does not apply" in capsys.readouterr().err
+
+
+def test_bands_that_were_saved_as_pages():
+    pixels = spot([1, 2, 3, 4, 5], [10, 20, 30, 40, 50], np.uint8)
+    assert colors(tiff(pixels)) == ([10, 20, 30], [1, 2, 3])
+    pages = tiff(pixels.transpose(2, 0, 1), metadata=None)
+    assert colors(pages, (5, 3, 1))[0] == [50, 30, 10]
+    with pytest.raises(UserError, match="choose them with --bands"):
+        colors(pages)
+    with pytest.raises(UserError, match="is a stack"):
+        colors(tiff(pixels.transpose(2, 0, 1), imagej=True, metadata={"axes": "ZYX"}), (1,))
+
+
 def test_a_portrait_photo_stays_a_jpeg_of_about_its_size():
     exif, photo = Image.Exif(), Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).convert("RGB")
     exif[0x0112] = 6
@@ -167,4 +228,5 @@ def test_a_heic_photo_is_turned_upright_once():
 def test_our_limit_replaces_pillows(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert decode_image(saved(Image.new("RGB", (64, 64)))).size == (64, 64)
+    assert decode_image(saved(Image.new("P", (64, 64)), "TIFF", compression="tiff_lzw")).size == (64, 64)
     assert Image.MAX_IMAGE_PIXELS == 100

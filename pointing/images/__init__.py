@@ -72,8 +72,10 @@ class ImageReader:
             kinds = "a path, bytes, a Pillow image or a NumPy array"
             raise UserError(f"an image must be {kinds}, not {type(image).__name__}")
         file = ImageFile(image, name)
-        if file.header().is_stack:
-            raise StackError(f"{name} is a stack of several planes; save the one that you mean as its own image")
+        header = file.header()
+        if header.is_stack and not (self.bands and header.has_unnamed_pages):
+            hint = " or, if its pages are bands, choose them with --bands" if header.has_unnamed_pages else ""
+            raise StackError(f"{name} is a stack of several planes; save the one that you mean as its own image{hint}")
         return file.decode(self.bands, lambda note: self._warn_once(name, note))
 
     def portable(self, image: Path | bytes, name: object = "image") -> tuple[bytes, tuple[int, int]]:

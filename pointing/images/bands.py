@@ -8,7 +8,6 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -20,10 +19,14 @@ Bands = tuple[int, ...]
 OnNote = Callable[[str], None]
 
 CLIPPED_SHARE = 0.001
-"""The share of the darkest and of the brightest pixels that a stretch clips, such as dead and hot ones."""
+"""The share of the darkest and of the brightest pixels that a stretch clips."""
 MIN_RANGE_IN_NOISE = 30
-"""A stretch spans at least this many standard deviations of the noise, so an almost empty image stays dark."""
-_MIN_CLIPPED_PIXELS = 16
+"""A stretch spans at least this many standard deviations of the noise, if the image's values span as many."""
+_HIGHEST_NO_DATA = -9999
+"""Rasters mark missing data with their lowest value: -9999, -10000, or the lowest of their type."""
+_BACKGROUND_RANGE_IN_NOISE = 10
+"""A band whose percentiles are no further apart than this shows only background between them."""
+_MIN_CLIPPED_VALUES = 16
 _SAMPLE_PIXELS = _STRIP_PIXELS = 4_000_000
 
 
@@ -42,8 +45,7 @@ def array_to_rgb(
 ) -> Image.Image:
     """Convert (height, width, bands) values. `tagged_alpha` says whether the file calls its last band alpha."""
     height, width, count = pixels.shape
-    sample = pixels[:: math.ceil(height * width / _SAMPLE_PIXELS)]
-    opaque = _opaque_value(sample[..., -1]) if tagged_alpha and count > 1 else None
+    opaque = opaque_value(pixels[..., -1]) if tagged_alpha and count > 1 else None
     if bands and max(bands) > count:
         raise UserError(f"it has {count} bands, so there is no band {max(bands)}; choose others with --bands")
     available = count - (opaque is not None)
@@ -53,8 +55,7 @@ def array_to_rgb(
         shown = "red and green" if available == 2 else "red, green and blue"
         used = ",".join(str(index + 1) for index in chosen)
         on_note(f"has {available} bands{doubt}; bands {used} are shown as {shown}, and --bands chooses others")
-    visible = sample[..., -1] > 0 if opaque else np.ones(sample.shape[:2], bool)
-    limits = None if pixels.dtype == np.uint8 else _stretch_limits(sample[..., chosen], visible)
+    limits = None if pixels.dtype == np.uint8 else _stretch_limits(pixels, chosen, bool(opaque))
 
     image, rows = Image.new("RGB", (width, height), "white"), math.ceil(_STRIP_PIXELS / width)
     for top in range(0, height, rows):
@@ -66,32 +67,80 @@ def array_to_rgb(
     return image
 
 
-def _opaque_value(band: np.ndarray) -> float | None:
+def opaque_value(band: np.ndarray) -> float | None:
     """The band's highest value, if it looks like a mask: most of what is not 0 has a full-scale value."""
+    band = band[:: math.ceil(band.size / _SAMPLE_PIXELS)]
     top, full_scale = band.max(), np.iinfo(band.dtype).max if band.dtype.kind in "ui" else 1
     is_mask = top in (255, full_scale) and 2 * np.count_nonzero(band == top) >= np.count_nonzero(band)
     return float(top) if is_mask else None
 
 
-def _stretch_limits(sample: np.ndarray, visible: np.ndarray) -> tuple[float, float]:
-    """The values that become black and white. Saturated pixels and the usual no-data values have no say."""
-    is_integer = sample.dtype.kind in "ui"
-    extremes = np.iinfo(sample.dtype) if is_integer else np.finfo(np.float32)
-    no_data: list[Any] = [extremes.max, *([extremes.min, -9999] if extremes.min else [])]
-    usable = visible[..., None] & np.isfinite(sample) & ~np.isin(sample, no_data)
-    values = sample[usable].astype(np.float64)
-    if not values.size:
-        return 0, float(extremes.max) if is_integer else 1
-    pixels = values.size // sample.shape[-1]
-    share = max(CLIPPED_SHARE, min(_MIN_CLIPPED_PIXELS, pixels // 100) / max(pixels, 1)) if pixels >= 100 else 0
-    low, high = np.quantile(values, [share, 1 - share]).tolist()
-    pairs = usable[:, 1:] & usable[:, :-1]
-    steps = np.abs(sample[:, 1:][pairs].astype(np.float64) - sample[:, :-1][pairs])
+def _stretch_limits(pixels: np.ndarray, chosen: list[int], has_mask: bool) -> tuple[float, float]:
+    """The values that become black and white."""
+    before, centre, after = _diagonal_neighbours(pixels, chosen, has_mask)
+    # The median of three along a diagonal removes hot and dead pixels, and whole rows and columns of them.
+    values = np.maximum(np.minimum(before, after), np.minimum(np.maximum(before, after), centre))
+    if np.isnan(values).all():
+        return 0, 1
+    saturated = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else np.inf
+    steps = np.abs(centre - before)[(centre < saturated) & (before < saturated)]
     # For Gaussian noise, the median difference between neighbours is about one standard deviation.
-    high = min(max(high, low + MIN_RANGE_IN_NOISE * (np.median(steps) if steps.size else 0)), values.max())
-    if high == low:
-        low, high = values.min(), sample[np.isfinite(sample)].max()
+    noise = float(np.median(steps)) if steps.size else 0
+    is_content = (values < saturated) & ~_is_padding(values)
+    low, high = _content_range(values, is_content if is_content.any() else ~np.isnan(values), noise)
+    high = min(max(high, low + MIN_RANGE_IN_NOISE * noise), np.nanmax(values))
+    low = max(min(low, high - MIN_RANGE_IN_NOISE * noise), np.nanmin(values))
+    if low == high:
+        low, high = np.nanmin(centre), np.nanmax(centre)
     return (float(low), float(high)) if high > low else (0, float(high) if high > 0 else 1)
+
+
+def _content_range(values: np.ndarray, is_content: np.ndarray, noise: float) -> tuple[float, float]:
+    """The low and high percentiles of (pixels, bands) values, widened to objects that are too sparse to reach them."""
+    content = values[is_content]
+    low, high = _percentiles(content)
+    bands = [band[used] for band, used in zip(values.T, is_content.T, strict=True) if used.any()]
+    margin = _BACKGROUND_RANGE_IN_NOISE * noise
+    if any(np.ptp(_percentiles(band)) > margin for band in bands):
+        return low, high
+    darker, brighter = content[content < low - margin], content[content > high + margin]
+    return (
+        float(np.quantile(darker, 0.25)) if darker.size else low,
+        float(np.quantile(brighter, 0.75)) if brighter.size else high,
+    )
+
+
+def _diagonal_neighbours(pixels: np.ndarray, chosen: list[int], has_mask: bool) -> list[np.ndarray]:
+    """Three (pixels, bands) arrays: a sample of the visible values, between their neighbours. Missing data is NaN."""
+    height, width, _ = pixels.shape
+    step = math.ceil(height * width * len(chosen) / _SAMPLE_PIXELS)
+    # In a tiny image every pixel counts, so each is its own neighbour.
+    margin = 2 if min(height, width) >= 10 else 0
+    neighbours = []
+    for start in (0, margin // 2, margin):
+        part = pixels[start : height - margin + start : step, start : width - margin + start]
+        values = part[..., chosen].astype(np.float64)
+        if has_mask:
+            values[part[..., -1] == 0] = np.nan
+        values[np.abs(values) >= np.finfo(np.float32).max] = np.nan
+        if (lowest := np.nanmin(values, initial=0)) <= _HIGHEST_NO_DATA:
+            values[values == lowest] = np.nan
+        neighbours.append(values.reshape(-1, len(chosen)))
+    return neighbours
+
+
+def _is_padding(values: np.ndarray) -> np.ndarray:
+    """The zeros that stitching or alignment leaves around an image whose own values are far above 0."""
+    is_zero, others = values == 0, values[np.abs(values) > 0]
+    if 0 < np.count_nonzero(is_zero) < others.size:
+        low, high = _percentiles(others)
+        return is_zero & (low > high - low)
+    return np.zeros_like(is_zero)
+
+
+def _percentiles(values: np.ndarray) -> list[float]:
+    share = max(CLIPPED_SHARE, min(_MIN_CLIPPED_VALUES, values.size // 100) / values.size) if values.size >= 100 else 0
+    return np.quantile(values, [share, 1 - share]).tolist()
 
 
 def _to_8_bits(values: np.ndarray, low: float, high: float) -> np.ndarray:

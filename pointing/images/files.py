@@ -5,16 +5,16 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from pointing.errors import UserError, import_extra
-from pointing.images.bands import Bands, OnNote, array_to_rgb
+from pointing.images.bands import Bands, OnNote, array_to_rgb, opaque_value
 from pointing.images.tiff import SIGNATURES, PixelSize, Tiff
 
 MAX_IMAGE_BYTES = 2_000_000_000
@@ -46,6 +46,10 @@ class Header:
     orientation: int
     is_stack: bool = False
     pixel_size: PixelSize | None = None
+    channels: int = 1
+    """How many slices ImageJ would show for one plane."""
+    has_unnamed_pages: bool = False
+    """Whether the pages of a stack may be bands."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -64,25 +68,46 @@ class ImageFile:
         with self._opened() as (file, start):
             if start.startswith(SIGNATURES):
                 tiff = self._tiff(file)
-                return Header("TIFF", tiff.size, _valid(tiff.orientation), tiff.is_stack, tiff.pixel_size)
+                return Header(
+                    "TIFF",
+                    tiff.size,
+                    _valid(tiff.orientation),
+                    tiff.is_stack,
+                    tiff.pixel_size,
+                    tiff.channels,
+                    tiff.has_unnamed_pages,
+                )
             image = self._pillow(file, start)
             return Header(image.format or "", image.size, _orientation(image))
 
     def decode(self, bands: Bands | None = None, on_note: OnNote | None = None) -> Image.Image:
-        """The image as a viewer shows it. `bands` applies to a TIFF, as other formats are already pictures."""
+        """The image as a viewer shows it. `bands` does not apply to a file that is already a picture, as a JPEG is."""
+
+        def from_values(values: np.ndarray, tagged_alpha: bool, orientation: int) -> Image.Image:
+            try:
+                return _turned(array_to_rgb(values, tagged_alpha, bands, on_note), orientation)
+            except UserError as error:
+                raise UserError(f"{self.name}: {error}") from None
+
         with self._opened() as (file, start):
-            if start.startswith(SIGNATURES) and (tiff := self._tiff(file)).holds_plain_values:
-                try:
-                    return _turned(array_to_rgb(tiff.pixels(), tiff.tagged_alpha, bands, on_note), tiff.orientation)
-                except UserError as error:
-                    raise UserError(f"{self.name}: {error}") from None
+            if start.startswith(SIGNATURES) and (tiff := self._tiff(file, bool(bands))).holds_plain_values:
+                return from_values(tiff.pixels(), tiff.tagged_alpha, tiff.orientation)
             image = self._pillow(file, start)
-            # Pillow would keep only the high byte of each value.
-            if image.format == "PNG" and start[24] == 16:
-                return _turned(
-                    array_to_rgb(values := _png_values(file), values.shape[-1] % 2 == 0), _orientation(image)
-                )
-            image.load()
+            if (values := _deep_values(image, file, start)) is not None:
+                return from_values(values, values.shape[-1] % 2 == 0, _orientation(image))
+            # Pillow checks its limit again when it loads a TIFF.
+            with _without_pillows_limit() if image.format == "TIFF" else nullcontext():
+                image.load()
+            if image.mode == "RGBA" and opaque_value(np.asarray(image.getchannel("A"))) is None:
+                if bands:
+                    return from_values(np.asarray(image), True, _orientation(image))
+                if on_note:
+                    on_note(
+                        "is mostly translucent, and is laid over white; if its alpha band is data, such as near "
+                        "infrared, set --bands 1,2,3"
+                    )
+            elif bands and on_note:
+                on_note("is already an 8-bit picture, so --bands does not apply to it")
             return upright_rgb(image)
 
     def values(self) -> np.ndarray:
@@ -90,7 +115,9 @@ class ImageFile:
         with self._opened() as (file, start):
             if start.startswith(SIGNATURES):
                 return self._tiff(file).pixels()
-            return np.atleast_3d(np.asarray(self._pillow(file, start)))
+            image = self._pillow(file, start)
+            values = _deep_values(image, file, start)
+            return np.atleast_3d(np.asarray(image)) if values is None else values
 
     def read(self) -> bytes:
         with self._opened() as (file, _):
@@ -118,20 +145,15 @@ class ImageFile:
         if start[4:8] == b"ftyp" and any(brand in start for brand in _HEIF_BRANDS):
             import_extra("pillow_heif", "heic", f"{self.name} is HEIC, which").register_heif_opener()
         file.seek(0)
-        # Pillow's own limit is a global. Ours replaces it, for this call only.
-        with _pillow_limit:
-            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-            try:
-                image = Image.open(file)
-            finally:
-                Image.MAX_IMAGE_PIXELS = limit
+        with _without_pillows_limit():
+            image = Image.open(file)
         if image.format == "EPS":
             raise UserError(f"{self.name} is PostScript, which is a program and is not run")
         self._check_size(image.size)
         return image
 
-    def _tiff(self, file: BinaryIO) -> Tiff:
-        self._check_size((tiff := Tiff(file)).size)
+    def _tiff(self, file: BinaryIO, pages_are_bands: bool = False) -> Tiff:
+        self._check_size((tiff := Tiff(file, pages_are_bands)).size)
         if tiff.decoded_bytes > MAX_DECODED_BYTES:
             raise UserError(f"{self.name} is over the limit of {MAX_DECODED_BYTES:,} decoded bytes; save fewer bands")
         return tiff
@@ -174,8 +196,28 @@ def _valid(orientation: object) -> int:
     return orientation if isinstance(orientation, int) and orientation in UPRIGHT else 1
 
 
-def _png_values(file: BinaryIO) -> np.ndarray:
-    import imagecodecs  # Slow to import.
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Pillow's own limit on pixels is a global. Ours replaces it, within the block only."""
+    with _pillow_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
-    file.seek(0)
-    return np.atleast_3d(imagecodecs.png_decode(file.read()))
+
+def _deep_values(image: Any, file: BinaryIO, start: bytes) -> np.ndarray | None:
+    """The (height, width, bands) values of a file of which Pillow would keep only the high bytes, or else None."""
+    if image.format == "PPM" and image.mode == "RGB":
+        [(decoder, _, offset, arguments)] = image.tile
+        if decoder == "ppm" and arguments[-1] > 255:
+            file.seek(offset)
+            return np.frombuffer(file.read(), ">u2", 3 * image.width * image.height).reshape(image.height, -1, 3)
+    if (image.format == "PNG" and start[24] == 16) or (image.format == "JPEG2000" and image.mode in ("RGB", "RGBA")):
+        import imagecodecs  # Slow to import.
+
+        file.seek(0)
+        values = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode)(file.read())
+        return None if values.dtype == np.uint8 else np.atleast_3d(values)
+    return None

@@ -10,7 +10,9 @@ import numpy as np
 SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 MICRONS_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25_400.0}
 
-_GREY, _RGB, _YCBCR, _JPEG, _CENTIMETRE = 1, 2, 6, 7, 3
+_INVERTED_GREY, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
+_JPEG, _CENTIMETRE = 7, 3
+_MAX_TRAILING_BANDS = 16
 _ALPHA_TAGS = 1, 2
 _COARSEST_MICROSCOPE = 20
 """Microns in a pixel. A coarser resolution with no other sign of a scale is taken for a print setting."""
@@ -30,21 +32,32 @@ def normalize_unit(name: str) -> str:
 
 
 class Tiff:
-    """The first image of a TIFF, at its full resolution. Channels and samples are bands, and other axes are planes."""
+    """The first image of a TIFF, at its full resolution. Channels and samples are bands, and other axes are planes.
 
-    def __init__(self, file: BinaryIO) -> None:
+    With `pages_are_bands`, so are pages whose meaning the file does not state.
+    """
+
+    def __init__(self, file: BinaryIO, pages_are_bands: bool = False) -> None:
         import tifffile  # Slow to import.
 
         self._file: Any = tifffile.TiffFile(file)
         self._series = self._file.series[0]
         self._page = self._series.keyframe
-        self.size: tuple[int, int] = self._page.imagewidth, self._page.imagelength
+        axes, shape = self._series.axes, self._series.shape
+        if axes == "QYX" and shape[2] <= _MAX_TRAILING_BANDS < min(shape[:2]):
+            # tifffile and scikit-image save an array of (height, width, 5) with a page for each row.
+            axes = "YXS"
+        self.has_unnamed_pages = axes in ("QYX", "IYX")
+        self._axes = "CYX" if self.has_unnamed_pages and pages_are_bands else axes
+        self._sizes = dict(zip(self._axes, shape, strict=True))
+        self.size: tuple[int, int] = self._sizes["X"], self._sizes["Y"]
+        self.channels: int = self._sizes.get("C", 1)
         self.orientation = int(self._page.tags.valueof("Orientation", 1))
         self.tagged_alpha = any(extra in _ALPHA_TAGS for extra in self._page.extrasamples[-1:])
 
     @property
     def is_stack(self) -> bool:
-        sizes = zip(self._series.axes, self._series.shape, strict=True)
+        sizes = zip(self._axes, self._series.shape, strict=True)
         others = (series.keyframe for series in self._file.series[1:2])
         return any(size > 1 for axis, size in sizes if axis not in "YXCS") or any(
             (page.imagewidth, page.imagelength) == self.size and not page.is_mask for page in others
@@ -52,8 +65,10 @@ class Tiff:
 
     @property
     def holds_plain_values(self) -> bool:
-        """False for palettes, inks and bitmaps, which Pillow converts."""
+        """False for 8-bit palettes, inks and bitmaps, which Pillow converts."""
         photometric, is_jpeg = self._page.photometric, self._page.compression == _JPEG
+        if photometric in (_INVERTED_GREY, _PALETTE):
+            return self._page.bitspersample > 8
         return self._page.bitspersample >= 8 and (photometric in (_GREY, _RGB) or (photometric == _YCBCR and is_jpeg))
 
     @property
@@ -62,9 +77,8 @@ class Tiff:
 
     def pixels(self) -> np.ndarray:
         """(height, width, bands). Of a stack, the first page."""
-        part = self._page if self.is_stack else self._series
-        values = part.asarray(buffersize=2**24)
-        values = np.moveaxis(values, [part.axes.index("Y"), part.axes.index("X")], [0, 1])
+        part, axes = (self._page, self._page.axes) if self.is_stack else (self._series, self._axes)
+        values = np.moveaxis(part.asarray(buffersize=2**24), [axes.index("Y"), axes.index("X")], [0, 1])
         return values.reshape(*values.shape[:2], -1)
 
     @property
