@@ -109,6 +109,13 @@ class TraceFormat(ABC):
         return "point" if self.has_points else "direct"
 
 
+def without_thinking(text: str) -> str:
+    """Blank out a reasoning model's thoughts, keeping the rest in place. Its `<think>` may have been in the prompt."""
+    thoughts, end, answer = text.partition("</think>")
+    is_thinking = end and (thoughts.lstrip().startswith("<think>") or answer.startswith("\n"))
+    return answer.rjust(len(text)) if is_thinking else text
+
+
 def sort_points(
     points: Sequence[Point], order: PointOrder, rng: np.random.Generator, column_width: float = 1.0
 ) -> list[Point]:

@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 
 from pointing.errors import UserError
-from pointing.traces.format import Canvas, Frame, Trace, TraceFormat
+from pointing.traces.format import Canvas, Frame, Trace, TraceFormat, without_thinking
 
 NONE = "There are none."
 
@@ -36,4 +36,5 @@ class NativePoints(TraceFormat):
         return self.render_points(places, trace.label)
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
+        text = without_thinking(text)
         return Trace((), 0) if _NONE.fullmatch(text) else self.parse_points(text, *canvas.scale(self.frame))

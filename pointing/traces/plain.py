@@ -2,7 +2,8 @@
 
 import re
 
-from pointing.traces.format import Canvas, Trace, TraceFormat
+from pointing.example import Answer
+from pointing.traces.format import Canvas, Trace, TraceFormat, without_thinking
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -10,28 +11,67 @@ _WORDS = {word: value for value, word in enumerate(f"{_UNITS} seventeen eighteen
 _WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
 
 _FLAGS = re.IGNORECASE | re.ASCII
-_NUMBER = r"(?<![\w.,-])([0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?![.,]?\w)"
-_DIGITS = re.compile(_NUMBER, _FLAGS)
-_TOTAL = re.compile(
-    rf"\b(?:total|answer|count|altogether)\b(?: (?:number |count )?of [a-z -]{{1,40}}?| count| number)?"
-    rf"(?: of| is| are|,? there are)?[\s*:=\[]{{1,20}}(?:[0-9]{{1,9}}(?: \+ [0-9]{{1,9}}){{1,99}} = )?{_NUMBER}"
-    rf"|{_NUMBER}\**(?: [a-z-]{{1,20}}){{0,3}} (?:in total|in all|altogether)\b",
-    _FLAGS,
-)
-_REFERENCE = re.compile(
-    r"(?:\b(?:image|picture|photo|figure|fig\.|frame|slide|row|column|step|item|option) ?#?|#)[0-9]{1,9}\b", _FLAGS
-)
-_LIST_MARKER = re.compile(r"(?<![^\s*])([0-9]{1,4})[.)](?= +[^\s0-9]|\*)", _FLAGS)
+_DIGITS = r"(?<![\w.,-])(?:[0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?![.,]?\w| ?%)"
+_WORD = rf"\b(?:{'|'.join(_WORDS)})(?:[ -](?:{'|'.join(_UNITS.split()[1:10])}))?\b"
+_NUMBER = rf"(?P<value>{_DIGITS}|{_WORD})"
+_LEFT_SIDE = r"[0-9]{1,9}(?: ?[-+x*\N{MULTIPLICATION SIGN}] ?[0-9]{1,9}){1,99} ?= ?"
+_MARKUP = r"""(?:[\s*:=<\[`"'$]|\\\(|\\boxed\{){1,20}"""
 # `No cells` is a count, and `No there isn't` is a verdict.
 _CLAUSE = "there|it|i|this|that|they|these|the|not|no|none|nothing|because|but"
-_VERDICT = re.compile(rf"\W*+(?:(yes|true)\b|false\b|no\b(?! (?!(?:{_CLAUSE})\b)[a-z]))", _FLAGS)
-_WORD = re.compile(rf"\b({'|'.join(_WORDS)}|none|no)(?:[ -]({'|'.join(_UNITS.split()[1:10])}))?\b", _FLAGS)
-_LARGE = re.compile(r"\b(?:dozen|hundred|thousand|million)", _FLAGS)
+_VERDICT = rf"(?:yes|true|false)\b|no\b(?! (?!(?:{_CLAUSE})\b)[a-z])"
+_STATED = rf"{_MARKUP}(?:{_LEFT_SIDE})?(?P<value>{_DIGITS}|{_WORD}|{_VERDICT})"
+
+
+def _compile(*patterns: str) -> list[re.Pattern[str]]:
+    return [re.compile(pattern, _FLAGS) for pattern in patterns]
+
+
+_TOTALS = _compile(
+    r"\b(?:total|answer|altogether)\b"
+    r"(?: (?:number |count )?of [a-z -]{1,40}?| count| number|(?: [a-z]{1,20}){1,3}s(?=:))?"
+    rf"(?: of| is| are|,? there are)?{_STATED}",
+    rf"{_NUMBER}\**(?: [a-z-]{{1,20}}){{0,3}} (?:in total|in all|altogether)\b",
+    rf"\\boxed\{{{_NUMBER}",
+)
+_CONCLUSIONS = _compile(
+    rf"\bcount\b(?: of [a-z -]{{1,40}}?)?(?: of| is)?{_STATED}",
+    rf"\b(?:(?:so|therefore|thus|hence|overall),? there (?:are|is)|making|that makes) \**{_NUMBER}",
+    rf"(?<![0-9]){_LEFT_SIDE}{_NUMBER}",
+)
+_FIRST_CHOICES = [
+    _compile(rf"(?P<value>{_DIGITS})", rf"\bthere are \**(?P<value>{_WORD})"),
+    _compile(rf"^\W*+(?P<value>{_VERDICT})"),
+    _compile(rf"(?P<value>{_WORD}|\bnone\b|\bno [a-z]+|(?:\b(?:is|are)n't|\bdon't see) (?:any|one)\b)"),
+]
+"""Without a total or a conclusion, the answer is the earliest match of the first of these groups that has one."""
+
+_NOT_COUNTS = _compile(
+    # Coordinates, an image's size, and numbers that are too large for `_WORD`.
+    r"[(\[] ?[0-9.]{1,12}(?:, ?[0-9.]{1,12}){1,3} ?[)\]](?<!,[0-9]{3}.)",
+    r"\b[0-9]{2,9} ?[x\N{MULTIPLICATION SIGN}] ?[0-9]{2,9}\b(?! ?=)",
+    rf"(?:{_WORD} )?\b(?:dozen|hundred|thousand|million)(?:s? (?:and )?{_WORD})?",
+    # Pronouns and refusals.
+    r"\b(?:the|this|that|each|every|which|no) one\b|\bone (?:by one|at a time)\b",
+    r"\bno (?:idea|way|clue|image|picture|photo|information|access)\b",
+)
+_REFERENCE = re.compile(
+    r"(?P<article>\b(?:the|this|that|each|every|per) (?:(?!in |of |on )[a-z]{1,20} )?)?"
+    r"(?:\b(?:image|picture|photo|figure|fig\.|frame|slide|row|column|step|item|option) ?#?|#)[0-9]{1,9}\b",
+    _FLAGS,
+)
+_LIST_MARKER = re.compile(r"(?<![^\s*])(?P<index>[0-9]{1,4})[.)](?= +[^\s0-9]|\*)", _FLAGS)
+_ITEM_NAME = re.compile(r"(?:^|(?<=[,.;-] )|(?<=[\n*]))[a-z]{1,20} (?P<index>[0-9]{1,4})(?=[*:]| is\b)", _FLAGS)
+"""As in `Cell 1: top left`."""
+_COUNTING = re.compile(rf"\b(?:1, 2|one, two)(?:, (?:[0-9]{{1,9}}|{_WORD})\b)*+", _FLAGS)
 
 
 class Plain(TraceFormat):
-    """The answer is the last stated total, or else the first whole number in digits, or else a leading yes or no, or
-    else a number word up to 99. Numbers that name something, as in `Image 1` or a numbered list, are passed over."""
+    """Reads the answer from a sentence or from longer reasoning.
+
+    The answer is the last stated total (`Total: 3`), or else the last conclusion (`so there are 3`), or else the first
+    count, or else a leading yes or no, or else a number word up to 99. Numbers that count nothing are passed over, as
+    in `Image 1`, a numbered list or a pair of coordinates.
+    """
 
     frame = None
     prompt = "How many {label} are there? Answer with a number."
@@ -44,35 +84,54 @@ class Plain(TraceFormat):
         return str(trace.answer).zfill(self._digits)
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
-        text = _without_names(text)
-        if totals := _TOTAL.findall(text):
-            return Trace((), int("".join(totals[-1]).replace(",", "")))
-        if digits := _DIGITS.search(text):
-            return Trace((), int(digits[1].replace(",", "")))
-        if verdict := _VERDICT.match(text):
-            return Trace((), bool(verdict[1]))
-        if _LARGE.search(text) or (words := _WORD.search(text)) is None:
-            return None
-        return Trace((), sum(_WORDS.get(word.lower(), 0) for word in words.groups() if word))
+        text = _only_counts(without_thinking(text))
+        for choose, groups in ((max, [_TOTALS, _CONCLUSIONS]), (min, _FIRST_CHOICES)):
+            for patterns in groups:
+                if matches := [match for pattern in patterns for match in pattern.finditer(text)]:
+                    return Trace((), _as_answer(choose(matches, key=lambda match: match.start("value"))["value"]))
+        return None
 
 
-def _without_names(text: str) -> str:
-    """The text without references and, if it holds a list that is numbered from 1, without the list's markers."""
-    text = _REFERENCE.sub(" ", text)
-    next_marker = 1
+def _as_answer(value: str) -> Answer:
+    if (value := value.lower()) in ("yes", "true", "no", "false"):
+        return value in ("yes", "true")
+    if value[0].isdigit():
+        return int(value.replace(",", ""))
+    words = re.split("[ -]", value)
+    # Anything else says that there are none.
+    return sum(_WORDS[word] for word in words) if words[0] in _WORDS else 0
 
-    def drop(marker: re.Match[str]) -> str:
-        nonlocal next_marker
-        if int(marker[1]) != next_marker:
-            return marker[0]
-        next_marker += 1
+
+def _only_counts(text: str) -> str:
+    """The text without the numbers that count nothing. Of `1, 2, 3`, only the last is left."""
+    for pattern in _NOT_COUNTS:
+        text = pattern.sub("~", text)
+    # In `In this picture 5 cats sleep`, the number does not name the picture.
+    text = _REFERENCE.sub(lambda match: match[0] if match["article"] else " ", text)
+    text = _COUNTING.sub(lambda match: match[0].rpartition(" ")[2], text)
+    return _without_numbering(_without_numbering(text, _LIST_MARKER), _ITEM_NAME)
+
+
+def _without_numbering(text: str, marker: re.Pattern[str]) -> str:
+    """Drop the markers of a list that is numbered from 1 and has at least two items."""
+    next_index = 1
+
+    def drop(match: re.Match[str]) -> str:
+        nonlocal next_index
+        if int(match["index"]) != next_index:
+            return match[0]
+        next_index += 1
         return ""
 
-    unnumbered = _LIST_MARKER.sub(drop, text)
-    return unnumbered if next_marker > 2 else text
+    unnumbered = marker.sub(drop, text)
+    return unnumbered if next_index > 2 else text
 
 
-_FINAL = re.compile(r"final\\?[_ ]answer[\s*:<\[]{1,20}(?:([0-9]{1,9})(?![.,]?[0-9])|(true|yes|false|no)\b)", _FLAGS)
+_FINAL = re.compile(
+    rf"final\\?[_ ]answer(?: is)?{_MARKUP}(?:{_LEFT_SIDE})?"
+    rf"({_DIGITS}|[0-9]{{1,9}}(?![.,]?[0-9])|{_WORD}(?! hundred| thousand)|(?:true|yes|false|no)\b)",
+    _FLAGS,
+)
 
 
 class Verified(TraceFormat):
@@ -93,5 +152,4 @@ class Verified(TraceFormat):
         """Use the last marker, because a model may correct itself."""
         if not (answers := _FINAL.findall(text)):
             return None
-        count, verdict = answers[-1]
-        return Trace((), int(count) if count else verdict.lower() in ("true", "yes"))
+        return Trace((), _as_answer(answers[-1]))

@@ -58,6 +58,8 @@ class Reply:
 
 UNREADABLE = Reply("", "unreadable")
 """Stands for the reply about an image that cannot be decoded."""
+FAILED = Reply("", "failed")
+"""Stands for the reply to a request that got none."""
 
 
 def parse_reply(text: str, truncated: bool, trace_format: TraceFormat, canvas: Canvas) -> Reply:

@@ -162,3 +162,9 @@ def test_qwens_xml_points_are_read_whole_or_not_at_all(text, points):
     trace = trace_format("qwen2.5-vl").parse(text, Canvas((200, 200), (100, 100)))
     assert (trace and [(point.x, point.y) for point in trace.points]) == points
     assert trace is None or trace.answer == len(points)
+
+
+def test_points_in_a_models_thoughts_are_not_its_answer():
+    text = '<think>Perhaps [{"point_2d": [9, 9]}].</think>\n[{"point_2d": [1, 2]}]'
+    [point] = trace_format("qwen3-vl").parse(text, SQUARE).points
+    assert (point.x, point.y, text[slice(*point.span)]) == (1, 2, '{"point_2d": [1, 2]}')
