@@ -8,18 +8,22 @@ the resized image also needs a column `resized`, with that image's (width, heigh
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import scipy
 
 from pointing.dataset.rows import objects_from_row
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
-from pointing.traces import Canvas, Trace, TraceFormat, trace_format
+from pointing.traces import Canvas, Point, Trace, TraceFormat, trace_format
 
 Completions = Sequence[str | Sequence[Mapping[str, Any]]]
 
 REPEAT_DISTANCE = 0.01
-"""A point this near an earlier one repeats it, as a share of the image's longer side."""
+"""A point this near an earlier one repeats it, as a share of the image's longer side.
+
+Where two labelled objects are closer together than twice this, the points on them may be so too.
+"""
 
 
 def point_f1_reward(
@@ -44,7 +48,8 @@ def point_f1_reward(
 
     def f1(example: Example, parsed: Trace) -> float:
         total = len(parsed.points) + len(example.route)
-        return 2 * len(match_points(parsed.points, example.route, example.size, rule)) / total if total else 1.0
+        hits = match_points(_distinct_points(example, parsed, rule), example.route, example.size, rule)
+        return 2 * len(hits) / total if total else 1.0
 
     return [
         None if example.objects is None else f1(example, parsed) if parsed else 0.0
@@ -77,9 +82,8 @@ def count_reward(
     def reward(example: Example, parsed: Trace) -> float:
         if example.is_search or isinstance(parsed.answer, bool):
             return float(parsed.answer is example.answer)
-        found = _distinct_points(example, parsed, rule)
-        if example.objects is not None:
-            found = len(match_points(parsed.points, example.objects, example.size, rule))
+        points = _distinct_points(example, parsed, rule)
+        found = len(points if example.objects is None else match_points(points, example.objects, example.size, rule))
         return 1 / (1 + max(abs(count - example.answer) for count in (parsed.answer, len(parsed.points), found)))
 
     return [reward(example, parsed) if parsed else 0.0 for example, parsed in _parse(completions, trace, columns)]
@@ -105,8 +109,10 @@ def format_reward(
     """
 
     def is_valid(example: Example, parsed: Trace) -> bool:
-        agrees = isinstance(parsed.answer, bool) if example.is_search else parsed.answer == len(parsed.points)
-        return agrees and _distinct_points(example, parsed, rule) == len(parsed.points)
+        if isinstance(parsed.answer, bool) != example.is_search:
+            return False
+        agrees = example.is_search or parsed.answer == len(parsed.points)
+        return agrees and len(_distinct_points(example, parsed, rule)) == len(parsed.points)
 
     return [
         float(bool(parsed and is_valid(example, parsed))) for example, parsed in _parse(completions, trace, columns)
@@ -120,15 +126,21 @@ REWARDS: dict[str, Callable[..., list[float | None]]] = {
 }
 
 
-def _distinct_points(example: Example, parsed: Trace, rule: HitRule) -> int:
-    """The number of points that are on the image and repeat no earlier one."""
-    width, height = example.size
-    places = list(
-        dict.fromkeys((one.x, one.y) for one in parsed.points if 0 <= one.x <= width and 0 <= one.y <= height)
-    )
-    distance = min(REPEAT_DISTANCE * max(example.size), rule.radius_in(example.size) / 2)
-    repeats = {later for _, later in scipy.spatial.KDTree(places).query_pairs(distance)} if places else set()
-    return len(places) - len(repeats)
+def _distinct_points(example: Example, parsed: Trace, rule: HitRule) -> list[Point]:
+    """The points that are on the image and repeat no earlier one."""
+    # Converting from the trace's frame may put a point on the border a little past it.
+    width, height = np.multiply(example.size, 1 + 1e-9)
+    points = [point for point in parsed.points if 0 <= point.x <= width and 0 <= point.y <= height]
+    if not points:
+        return []
+    places = [(point.x, point.y) for point in points]
+    reach = np.full(len(points), min(REPEAT_DISTANCE * max(example.size), rule.radius_in(example.size) / 2))
+    if len(centres := list({(item.x, item.y) for item in example.objects or ()})) > 1:
+        tree = scipy.spatial.KDTree(centres)
+        spacing = tree.query(centres, k=[2])[0].ravel()
+        reach = np.minimum(reach, spacing[tree.query(places)[1]] / 2)
+    near = scipy.spatial.KDTree(places).query_ball_point(places, reach)
+    return [point for index, point in enumerate(points) if min(near[index]) == index]
 
 
 def _parse(
@@ -143,7 +155,10 @@ def _parse(
     for index, completion in enumerate(completions):
         row = {name: columns[name][index] for name in (*needed, "query", "objects") if name in columns}
         canvas = Canvas.of((row["width"], row["height"]), row.get("resized"))
-        objects = objects_from_row(row.get("objects"))
+        try:
+            objects = objects_from_row(row.get("objects"))
+        except (KeyError, TypeError, IndexError):
+            raise UserError("the column `objects` must hold lists of {'x': ..., 'y': ...}, in pixels") from None
         example = Example("", "", None, *canvas.size, "", row.get("query", ""), row["answer"], objects)
         text = completion if isinstance(completion, str) else completion[-1]["content"]
         yield example, text_format.parse(text.strip(), canvas)

@@ -63,3 +63,22 @@ def test_a_format_in_resized_pixels_needs_the_resized_size():
     assert reward([reply], resized=[(200, 200)], **columns) == [1]
     with pytest.raises(UserError, match="resized is missing"):
         reward([reply], **columns)
+
+
+def test_a_repeated_point_finds_no_second_object_even_within_its_reach():
+    cluster = [{"x": x, "y": 50} for x in (47, 50, 53)]
+    assert rewards(text([(50, 50), (50, 50), (50.3, 50)]), cluster) == pytest.approx([1 / 3, 1 / 3, 0])
+
+
+def test_right_points_on_crowded_objects_are_not_repeats():
+    places = [(50, 50), (50.6, 50), (100, 100)]
+    assert rewards(text(places), [{"x": x, "y": y} for x, y in places]) == [1, 1, 1]
+
+
+def test_a_verdict_is_no_total():
+    assert rewards(text(PLACES[:1], total=True), OBJECTS[:1], 1) == [1, 0, 0]
+
+
+def test_objects_in_another_layout_are_refused():
+    with pytest.raises(UserError, match="lists of"):
+        rewards(text(PLACES), {"x": [10], "y": [10]})
