@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pointing.console import format_table, warn
 from pointing.dataset.card import read_card, shard_pattern
 from pointing.dataset.content_hash import possible_hashes
-from pointing.dataset.rows import from_row
+from pointing.dataset.rows import from_row, has_row_fields
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import verified_size
@@ -139,6 +139,9 @@ _checked: set[object] = set()
 def _open_shard(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as shard:
+            rows = sum(shard.metadata.row_group(group).num_rows for group in range(shard.num_row_groups))
+            if rows != shard.metadata.num_rows or not has_row_fields(shard.schema):
+                raise UserError(f"{path} is damaged or incomplete")
             yield shard
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, PermissionError | FileNotFoundError):

@@ -3,8 +3,11 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pointing.example import Example, SceneObject
+
+_TEXT_FIELDS = {"id", "image_id", "task", "query", "text", "label", "shape", "color"}
 
 
 def row_schema(boolean_answers: bool) -> pa.Schema:
@@ -25,6 +28,14 @@ def row_schema(boolean_answers: bool) -> pa.Schema:
         objects=List(scene_object),
         text=text,
     ).arrow_schema
+
+
+def has_row_fields(schema: pq.ParquetSchema) -> bool:
+    """Whether a file has every field of a row, with text as text. No checksum covers a file's schema."""
+    columns = [schema.column(index) for index in range(len(schema))]
+    fields = {name for column in columns for name in column.path.split(".")}
+    texts = {column.name for column in columns if column.logical_type.type == "STRING"}
+    return fields >= {*Example.__slots__, *SceneObject.__slots__, "bytes"} and texts >= _TEXT_FIELDS
 
 
 def to_row(example: Example) -> dict[str, Any]:
