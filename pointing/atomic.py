@@ -61,6 +61,8 @@ def atomic_output(path: Path) -> Iterator[Path]:
     in_place = _is_empty_folder(path)
     draft = (path if in_place else path.parent) / f".{path.stem}.{_HOST}-{os.getpid()}.draft{path.suffix}"
     _remove_abandoned_drafts(draft.parent)
+    # A restarted container gives this process the id of the one that was killed.
+    remove(draft)
     try:
         with naming_full_disk(path.parent):
             yield draft
@@ -100,7 +102,8 @@ def remove(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_output(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        # A reply may end in half of a surrogate pair.
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, values: Any) -> None:

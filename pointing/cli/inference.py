@@ -11,10 +11,12 @@ from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError, import_extra
 from pointing.export.annotations import ANNOTATION_WRITERS, export_annotations
+from pointing.inference.backends.server import saving_replies
 from pointing.inference.prediction import find_images, report_files
 from pointing.inference.prediction_folder import (
     COUNTS_NAME,
     POINTS_NAME,
+    SERVED_NAME,
     claim_prediction_folder,
     open_prediction_folder,
 )
@@ -104,14 +106,17 @@ def predict(argv: list[str]) -> None:
             )
         if flags.out:
             settings = pointer.fingerprint() | {"bands": pointer.image_reader.bands}
-            output = stack.enter_context(open_prediction_folder(flags.out, settings, labels, pointer.format.has_points))
-        if report_files(pointer, paths, labels, output):
-            raise SystemExit(1)
+            has_points = pointer.format.has_points
+            output = stack.enter_context(open_prediction_folder(flags.out, settings, paths, labels, has_points))
+            stack.enter_context(saving_replies(pointer.backend, flags.out / SERVED_NAME))
+        failed = report_files(pointer, paths, labels, output)
         if output and flags.export:
-            target = output.folder / flags.export
-            export_annotations(flags.export, target, output.finished(), labels, pointer.image_reader, pointer.crops)
+            target, images = output.folder / flags.export, (image for _, image in output.finished())
+            export_annotations(flags.export, target, images, labels, pointer.image_reader, pointer.crops)
         if output:
             output.finish()
+        if failed:
+            raise SystemExit(1)
 
 
 def merge(argv: list[str]) -> None:

@@ -8,7 +8,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError, did_you_mean
 from pointing.example import Example
 from pointing.images import decode_image
+from pointing.inference.backends.server import saving_replies
 from pointing.inference.distribution_shift import DistributionShiftCheck
 from pointing.inference.pointer import Pointer, group_by_image
 from pointing.reports.conditions import load_conditions
@@ -138,8 +139,13 @@ def evaluate_models(
             _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
             if len(pointers) > 1:
                 pointer.unload()
-        replies = (_saved_replies(pointer, folder / PARTIAL_NAME) for pointer in pointers)
-        distributed.on_rank_zero(lambda: write_results(folder, dataset, evaluation, list(replies), baselines))
+
+        def score() -> None:
+            replies = [_saved_replies(pointer, folder / PARTIAL_NAME) for pointer in pointers]
+            remove(folder / REPORT_NAME)
+            write_results(folder, dataset, evaluation, replies, baselines)
+
+        distributed.on_rank_zero(score)
     distributed.on_rank_zero(lambda: _finish(folder, report))
     return Results.load(folder)
 
@@ -147,19 +153,17 @@ def evaluate_models(
 def _start_or_resume(folder: Path, evaluation: dict[str, Any]) -> bool:
     """Record the evaluation, and return whether it is already finished. A folder with a different one is refused."""
     plan, finished = folder / PARTIAL_NAME / "plan.json", (folder / RESULTS_NAME).exists()
-    if not finished and not plan.exists():
+    # An attempt that answered nothing, as with a mistyped model, leaves the folder to the corrected command.
+    if not finished and not any(file.stat().st_size for file in plan.parent.glob("*.jsonl")):
         write_json(plan, evaluation)
     if (Results.load(folder).evaluation if finished else read_json(plan)) != evaluation:
         raise UserError(f"{folder} holds an evaluation of another model, data or settings; choose another folder")
-    if finished and plan.exists() and Results.load(folder).failed:
-        for outdated in (REPORT_NAME, RESULTS_NAME):
-            remove(folder / outdated)
-        return False
-    return finished
+    return finished and not (plan.exists() and Results.load(folder).failed)
 
 
 def _partial_replies(partial: Path, mode: str) -> Iterator[dict[str, Any]]:
-    return itertools.chain.from_iterable(map(read_predictions, sorted(partial.glob(f"{mode}-*.jsonl"))))
+    for file in sorted(partial.glob(f"{mode}-*.jsonl")):
+        yield from read_predictions(file, skip_damaged=True)
 
 
 def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], partial: Path) -> None:
@@ -173,8 +177,11 @@ def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], par
         ((split, replace(example, image=None)), example) for split, example in examples if example.id not in done
     )
     assigned = itertools.islice(remaining, share.start, None, share.step)
-    # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
-    with (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file:
+    with (
+        # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
+        (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file,
+        saving_replies(pointer.backend, partial / "tiles") if pointer.tiling else nullcontext(),
+    ):
 
         def record(key: tuple[str, Example], reply: Reply = UNREADABLE) -> None:
             if reply.status != "failed":
@@ -225,7 +232,8 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
         "generated_data": "scenes" in data.source,
         "training_counts": [data.min_count, data.max_count],
         "text_counts": data.text_counts,
-        "loss": [[entry["step"], entry["loss"]] for entry in log if "loss" in entry],
+        # GRPO's loss stays near zero, on either side of it, and says nothing about progress.
+        "loss": [[entry["step"], entry["loss"]] for entry in log if "loss" in entry and not info.rewards],
         "validation": validation_history(log),
         "best": info.best and info.best.model_dump(),
     }

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -84,17 +84,18 @@ def report_files(
                     f"{image.path}: {reply.failed_tiles} tiles had no readable reply for {label}; --views 2 covers them"
                 )
 
-    done = set()
-    for image in output.finished() if output else ():
+    remaining = dict(enumerate(paths))
+    for index, image in output.finished() if output else ():
         show(image)
-        done.add(image.path)
-    if done:
-        note(f"continuing after {len(done)} finished images")
-    remaining = [path for path in paths if path not in done]
-    results = predict_files(pointer, remaining, labels, skip_unreadable=len(paths) > 1)
-    for image in progress(results, "predict", total=len(remaining), unit="images") if len(paths) > 1 else results:
-        if output and image.status != "failed":
-            output.add(image, pointer.image_reader)
+        del remaining[index]
+    if len(remaining) < len(paths):
+        note(f"continuing after {len(paths) - len(remaining)} finished images")
+    results: Iterable[PredictedImage] = predict_files(pointer, list(remaining.values()), labels, len(paths) > 1)
+    if len(paths) > 1:
+        results = progress(results, "predict", total=len(remaining), unit="images")
+    for index, image in zip(remaining, results, strict=True):
+        if output:
+            output.add(index, image, pointer.image_reader)
         show(image)
     if (unread := statuses["unreadable"]) == statuses.total():
         raise UserError(f"none of the {unread} images could be read")

@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pointing.atomic import atomic_output, refuse_existing
-from pointing.console import note
+from pointing.config.run import MODES
+from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example
+from pointing.inference.backends.server import UNANSWERED_REASONS
 from pointing.plugins import is_plugin
 from pointing.reports.conditions import Condition
 from pointing.reports.page import write_report
@@ -22,6 +26,9 @@ from pointing.traces import Canvas, TraceFormat, trace_format
 from pointing.traces.reply import Reply, parse_reply
 
 Line = dict[str, Any]
+
+_ROUNDING = 0.001
+"""The text of a tiled reply gives its points to a thousandth of the image."""
 
 
 def rescore(path: Path, dataset: Dataset, folder: Path, trace: str | None, radius: float | None) -> None:
@@ -42,26 +49,20 @@ def rescore(path: Path, dataset: Dataset, folder: Path, trace: str | None, radiu
     earlier = Results.load(path.parent) if is_ours else None
     if earlier and earlier.evaluation["dataset"] != dataset.card.content_hash:
         note(f"the replies were made on other data than {dataset.folder}, and are matched to it by id")
-    models = []
-    for mode, lines in by_mode.items():
-        description = (earlier.models.get(mode or "") if earlier else None) or {"name": path.name, "prompt": ""}
-        saved = description.get("trace")
-        name = trace if trace and (len(by_mode) == 1 or trace_format(trace).mode == mode) else None
-        if name is None and saved and is_plugin(saved):
-            raise UserError(f"the replies are in the format of {saved}: add --trace with the path of that file")
-        name = name or saved or ("direct" if mode == "direct" else "numbered")
-        text_format, as_saved = trace_format(name), Path(name).name == saved
-        if text_format.frame == "resized_pixels" and not as_saved:
-            raise UserError(f"{name} points are in pixels of the model's resized image, whose size is not in {path}")
-        replies = {key: _reparse(line, examples[key], text_format, as_saved) for key, line in lines.items()}
-        description = description | {"trace": Path(name).name}
-        models.append(ModelReplies(text_format, description, earlier.seed if earlier else None, replies))
+    if earlier and earlier.hit_rule.radius and not radius:
+        note(f"these replies were scored with --radius {earlier.hit_rule.radius:g}, and now by the default rule")
+    traces = {mode: trace for mode in by_mode if trace and (len(by_mode) == 1 or trace_format(trace).mode == mode)}
+    models = [_reparse_all(mode, lines, examples, traces.get(mode), earlier, path) for mode, lines in by_mode.items()]
     with path.open("rb") as file:
         source = {"replies": hashlib.file_digest(file, "sha256").hexdigest()}
+    settings = earlier.evaluation["models"] if earlier else {}
     evaluation: dict[str, Any] = {
         "dataset": dataset.card.content_hash,
         "rows": rows,
-        "models": {model.format.mode: source | {"trace": model.description["trace"]} for model in models},
+        "models": {
+            model.format.mode: settings.get(mode, {}) | source | {"trace": model.description["trace"]}
+            for mode, model in zip(by_mode, models, strict=True)
+        },
     } | ({"radius": radius} if radius else {})
     with atomic_output(folder) as draft:
         draft.mkdir()
@@ -77,13 +78,16 @@ def _lines_by_mode(path: Path) -> dict[str | None, dict[str, Line]]:
     for where, line in _json_lines(path):
         if not isinstance(line.get("id"), str | int) or not isinstance(line.get("text", 0), str | None):
             raise UserError(f"{where} needs an `id` and a `text`, and has {', '.join(line) or 'nothing'}")
-        lines, name = by_mode[line.get("mode") if "format_version" in line else None], str(line["id"])
-        if name in lines:
+        mode = line.get("mode") if "format_version" in line and line.get("mode") in MODES else None
+        if line["text"] is None or line.get("finish_reason") in UNANSWERED_REASONS:
+            continue
+        if (name := str(line["id"])) in by_mode[mode]:
             raise UserError(f"{where} is a second reply to {name}")
-        if line["text"] is not None:
-            lines[name] = line
-    if not any(by_mode.values()):
+        by_mode[mode][name] = line
+    if not by_mode:
         raise UserError(f"{path} holds no replies")
+    if None in by_mode and len(by_mode) > 1:
+        raise UserError(f"{path} mixes Pointing's predictions with another tool's replies; score them apart")
     return by_mode
 
 
@@ -116,12 +120,57 @@ def _find_examples(dataset: Dataset, ids: set[str], path: Path) -> tuple[dict[st
     return examples, rows
 
 
-def _reparse(line: Line, example: Example, text_format: TraceFormat, as_saved: bool) -> Reply:
+def _reparse_all(
+    mode: str | None,
+    lines: dict[str, Line],
+    examples: dict[str, Example],
+    trace: str | None,
+    earlier: Results | None,
+    path: Path,
+) -> ModelReplies:
+    """One model's replies in the format `trace`, or else in the one that they were evaluated in."""
+    description = (earlier.models.get(mode or "") if earlier else None) or {"name": path.name, "prompt": ""}
+    saved_trace = description.get("trace")
+    if trace is None and saved_trace and is_plugin(saved_trace):
+        raise UserError(f"the replies are in the format of {saved_trace}: add --trace with the path of that file")
+    trace = trace or saved_trace or ("direct" if mode == "direct" else "numbered")
+    text_format, as_saved = trace_format(trace), Path(trace).name == saved_trace
+    if text_format.frame == "resized_pixels" and not as_saved:
+        raise UserError(f"{trace} points are in pixels of the model's resized image, whose size is not in {path}")
+    replies, not_parsed = {}, 0
+    for key, line in lines.items():
+        saved = _saved_reply(line, path) if mode else None
+        if saved and saved.failed_tiles and saved.status != "ok":
+            # The text is one tile's, and says nothing about the whole image.
+            replies[key], not_parsed = saved, not_parsed + 1
+        elif saved and text_format.frame == "resized_pixels":
+            replies[key] = saved
+        else:
+            replies[key] = _reparse(line, saved, Canvas.of(examples[key].size), text_format)
+    if not_parsed and not as_saved:
+        warn(f"{not_parsed} tiled images stay without an answer, as their tiles' replies are not saved; run eval again")
+    if all(reply.status == "malformed" for reply in replies.values()):
+        warn(f"no reply is in the format {trace}; name theirs with --trace")
+    description = description | {"trace": Path(trace).name}
+    return ModelReplies(text_format, description, earlier.seed if earlier else None, replies)
+
+
+def _saved_reply(line: Line, path: Path) -> Reply:
+    try:
+        return Reply.from_json(line)
+    except (KeyError, TypeError):
+        raise UserError(f"{path}: the prediction for {line['id']} is incomplete; keep only `id` and `text`") from None
+
+
+def _reparse(line: Line, saved: Reply | None, canvas: Canvas, text_format: TraceFormat) -> Reply:
+    """The saved reply if the text still says the same: it has unrounded points, their confidence, and its tiles."""
     truncated = line.get("status") == "truncated" or line.get("finish_reason") == "length"
-    reply = parse_reply(line["text"].strip(), truncated, text_format, Canvas.of(example.size))
-    if not as_saved:
+    reply = parse_reply(line["text"].strip(), truncated, text_format, canvas)
+    if saved is None or (saved.status, repr(saved.answer)) != (reply.status, repr(reply.answer)):
         return reply
-    # The saved points know what the text does not: the image's resizing, their confidence, and their tiles.
-    saved = Reply.from_json(line)
-    agrees = (saved.status, saved.answer, len(saved.points)) == (reply.status, reply.answer, len(reply.points))
-    return saved if agrees or saved.failed_tiles or text_format.frame == "resized_pixels" else reply
+    tolerance = 0.01 + _ROUNDING * max(canvas.size)
+    agrees = len(saved.points) == len(reply.points) and all(
+        math.dist((old.x, old.y), (new.x, new.y)) <= tolerance and (old.shape, old.color) == (new.shape, new.color)
+        for old, new in zip(saved.points, reply.points, strict=True)
+    )
+    return saved if agrees else replace(reply, counted_by=saved.counted_by, failed_tiles=saved.failed_tiles)

@@ -4,10 +4,12 @@ import heapq
 import io
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pointing.console import warn
 from pointing.dataset import Dataset
+from pointing.errors import UserError
 from pointing.example import Example, SceneObject
 from pointing.images import decode_image
 from pointing.reports.overlay import draw_points
@@ -63,6 +65,9 @@ def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
     if (dataset := run.open_dataset()) is None:
         warn(f"the report has no examples of {run.folder}: its dataset is no longer at {run.dataset}")
         return {}
+    if not (run.folder / PREDICTIONS_NAME).is_file():
+        warn(f"the report has no examples of {run.folder}: it has no {PREDICTIONS_NAME}")
+        return {}
     replies: defaultdict[tuple[str, str], dict[str, Reply]] = defaultdict(dict)
     for line in read_predictions(run.folder / PREDICTIONS_NAME):
         replies[line["mode"], line["split"]][line["id"]] = Reply.from_json(line)
@@ -74,10 +79,14 @@ def gallery(run: Results) -> dict[tuple[str, str], list[GalleryItem]]:
         for example in dataset.examples(split, rows)
         if example.id in wanted
     }
-    return {
-        (mode, split): [_draw(run, scored, image) for scored in group if (image := images[scored.example.id])]
-        for (mode, split), group in chosen.items()
-    }
+    items: dict[tuple[str, str], list[GalleryItem]] = {key: [] for key in chosen}
+    for key, group in chosen.items():
+        for scored in group:
+            # Another tool may have replied about an image that cannot be decoded.
+            with suppress(UserError):
+                if image := images[scored.example.id]:
+                    items[key].append(_draw(run, scored, image))
+    return items
 
 
 def _choose(run: Results, dataset: Dataset, mode: str, split: str, replies: dict[str, Reply]) -> list[ScoredReply]:

@@ -1,6 +1,7 @@
 """A checkpoint's `README.md`: what it was trained on, its results, and how to load it."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def model_card(checkpoint: Path, results: Results | None = None) -> str:
     info = read_info(checkpoint)
     assert info
     mode, has_images = "point" if info.frame else "direct", bool(info.training_data.sizes)
-    hub_base = None if info.base_model is None or Path(info.base_model).is_absolute() else info.base_model
+    hub_base = info.base_model if info.base_model and _is_hub_name(info.base_model) else None
     header = {
         "library_name": "peft" if (checkpoint / "adapter_config.json").is_file() else "transformers",
         "pipeline_tag": "image-text-to-text" if has_images else "text-generation",
@@ -54,6 +55,11 @@ def model_card(checkpoint: Path, results: Results | None = None) -> str:
 
 def loading_line(model: str) -> str:
     return f"model = {json.dumps(model)}" + ("  # this folder" if model == "." else "")
+
+
+def _is_hub_name(model: str) -> bool:
+    """The Hub refuses a card whose `base_model` is a path, such as `runs/demo/point`."""
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model)) and not Path(model).exists()
 
 
 def _loading_example(info: CheckpointInfo) -> str:
@@ -103,6 +109,6 @@ def _training_table(info: CheckpointInfo, started_from: str) -> str:
 
 
 def _results_table(results: Results, mode: str) -> str:
-    entries = [entry for entry in results.entries if entry["mode"] == mode]
-    of_mode = replace(results, entries=entries, models={mode: results.models[mode]})
+    entries, unscored = ([one for one in found if one["mode"] == mode] for found in (results.entries, results.unscored))
+    of_mode = replace(results, entries=entries, unscored=unscored, models={mode: results.models[mode]})
     return as_markdown([Condition("this run", [of_mode])]).rstrip()

@@ -22,7 +22,7 @@ from pointing.reports.figures import (
 )
 from pointing.reports.gallery import gallery
 from pointing.reports.photos import label_table, predicted_counts, verdicts
-from pointing.reports.table import caveats, count_notes, named_runs, table
+from pointing.reports.table import caveats, count_notes, decoded_greedily, named_runs, table
 
 AUXILIARY_SIGNALS = {
     "text_replay": "Text replay: part of each batch is text only: the dataset's own text if it has any, or else a "
@@ -87,6 +87,7 @@ def write_report(conditions: Sequence[Condition], path: Path) -> None:
             if any(entry["mode"] == name for run in runs for entry in run.baselines)
         ],
         search=is_search(runs),
+        greedy=decoded_greedily(finished),
         aids=[text for aid, text in AUXILIARY_SIGNALS.items() if aid in used],
     )
     write_text(path, page)

@@ -35,7 +35,8 @@ def verdicts(runs: NamedRuns) -> list[Verdict]:
             f"On {entry['split']}, the {entry['mode']} model{f' of {name}' if len(runs) > 1 else ''} {outcome} always "
             f"answering the mean count: it is off by {error:.2f} on average, against {guess:.2f}."
         )
-        weak = [label for label, scores in entry["by_label"].items() if not _beats(scores, baseline["by_label"][label])]
+        guesses = baseline["by_label"]
+        weak = [label for label, ours in entry["by_label"].items() if not _beats(ours, guesses.get(label, baseline))]
         if good and weak:
             text += f" It does not clearly beat it for {', '.join(weak[:10])}{', ...' if len(weak) > 10 else ''}."
         if (photos := max(scores["n"] for scores in entry["by_label"].values() or [entry])) < FEW_PHOTOS:

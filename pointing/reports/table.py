@@ -84,12 +84,18 @@ def caveats(conditions: Sequence[Condition]) -> list[str]:
         f"{model(name, entry['mode'])} has no reply to {entry[key]} examples of {entry['split']}{reason}, "
         "and they are left out of its scores."
         for name, run in runs
-        for entry in run.entries
+        for entry in run.entries + run.unscored
         for key, reason in (("failed", ""), ("unreadable", " whose images are unreadable"))
         if entry.get(key)
     ]
     missing = [f"{cell} is left out: {why}" for condition in conditions for cell, why in condition.missing.items()]
     return underfit + failed + missing
+
+
+def decoded_greedily(conditions: Sequence[Condition]) -> bool:
+    """Whether Pointing decoded every reply. Of another tool's replies, only their hash is known."""
+    models = (model for _, run in named_runs(conditions) for model in run.evaluation["models"].values())
+    return all("replies" not in model or "max_new_tokens" in model for model in models)
 
 
 def count_notes(runs: NamedRuns) -> list[str]:

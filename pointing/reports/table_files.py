@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pointing.reports.conditions import Condition
-from pointing.reports.table import METRIC_HEADINGS, caveats, count_notes, named_runs
+from pointing.reports.table import METRIC_HEADINGS, caveats, count_notes, decoded_greedily, named_runs
 from pointing.text_files import as_csv_text
 
 _HEADINGS = {"accuracy": "accuracy"} | METRIC_HEADINGS
@@ -119,7 +119,7 @@ def _notes(conditions: Sequence[Condition]) -> list[str]:
     spread = ["Figures are the mean and the sample standard deviation over seeds."]
     has_seeds = any(len(condition.runs) > 1 for condition in conditions)
     return [
-        "Decoding is greedy.",
+        *(["Decoding is greedy."] if decoded_greedily(conditions) else []),
         *(spread if has_seeds else []),
         *caveats(conditions),
         *count_notes(named_runs(conditions)),

@@ -63,10 +63,15 @@ def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> st
     return json.dumps(line | reply.to_json() | {"correct": reply.is_correct(example.answer)}) + "\n"
 
 
-def read_predictions(path: Path) -> Iterator[dict[str, Any]]:
-    """Read the complete lines. The last one is cut short if its writer was killed."""
-    with path.open(encoding="utf-8") as lines:
-        yield from (json.loads(line) for line in lines if line.endswith("\n"))
+def read_predictions(path: Path, skip_damaged: bool = False) -> Iterator[dict[str, Any]]:
+    """Read each line. One is damaged if its writer was killed, or if the machine crashed before it was on disk."""
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                yield json.loads(line.decode())
+            except ValueError:
+                if line.strip() and not skip_damaged:
+                    raise UserError(f"{path} is damaged at line {number}") from None
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +92,8 @@ class Results:
     """How points were matched with objects. Results that do not record it used the default."""
     photos: bool = False
     """Whether the images are a user's own, and not generated scenes."""
+    unscored: list[dict[str, Any]] = field(default_factory=list)
+    """Each mode and split without a single reply, and so without metrics, with its `failed` and `unreadable` counts."""
 
     def to_pandas(self, by: Breakdown = None, baselines: bool = False) -> "pd.DataFrame":
         """The metrics as a table.
@@ -122,7 +129,7 @@ class Results:
     @property
     def failed(self) -> int:
         """The number of examples that have no reply, because their requests failed. They are in no metric."""
-        return sum(entry.get("failed", 0) for entry in self.entries)
+        return sum(entry.get("failed", 0) for entry in self.entries + self.unscored)
 
     def open_dataset(self) -> Dataset | None:
         """The evaluated dataset, or None if it has since been moved or changed."""
@@ -151,7 +158,7 @@ class Results:
             "models": self.models,
             "hit_rule": self.hit_rule.model_dump(),
             "photos": self.photos,
-        }
+        } | ({"unscored": self.unscored} if self.unscored else {})
         write_json(self.folder / RESULTS_NAME, {"format_version": FORMAT_VERSION} | values)
 
     @classmethod
@@ -163,6 +170,6 @@ class Results:
             parts = values["evaluation"], values["models"], values["results"], values["baselines"]
             rule = validate_as(HitRule, values.get("hit_rule", {}), folder / RESULTS_NAME)
             photos = values.get("photos", any(entry["mode"] == MEAN_COUNT for entry in values["baselines"]))
-            return cls(folder, folder / values["dataset"], *parts, rule, photos)
+            return cls(folder, folder / values["dataset"], *parts, rule, photos, values.get("unscored", []))
         except KeyError as key:
             raise UserError(f"{folder / RESULTS_NAME} is not from a run or an evaluation: it has no {key}") from None

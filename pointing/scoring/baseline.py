@@ -1,7 +1,7 @@
 """Baselines that answer without looking at the image."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pointing.dataset import Dataset
@@ -40,13 +40,10 @@ def default_baselines(dataset: Dataset) -> Baselines:
     return {MEAN_COUNT: MeanCount(dataset.examples("train", images=False)).reply}
 
 
-def score_baselines(baselines: Baselines, dataset: Dataset, rows: Mapping[str, int]) -> list[dict[str, Any]]:
-    """An entry like a model's for each baseline and split, on the first `rows` of the split."""
+def score_baselines(baselines: Baselines, splits: Mapping[str, Collection[Example]]) -> list[dict[str, Any]]:
+    """An entry like a model's for each baseline, on these examples of each split."""
     return [
-        {"mode": name, "split": split}
-        | score_split(
-            ((row, guess(row)) for row in dataset.examples(split, limit, images=False)), trace_format("direct")
-        )
+        {"mode": name, "split": split} | score_split(((row, guess(row)) for row in examples), trace_format("direct"))
         for name, guess in baselines.items()
-        for split, limit in rows.items()
+        for split, examples in splits.items()
     ]

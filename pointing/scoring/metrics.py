@@ -33,6 +33,17 @@ def score_split(
     }
 
 
+def split_unanswered(pairs: Iterable[tuple[Example, Reply]]) -> tuple[list[tuple[Example, Reply]], dict[str, int]]:
+    """The pairs that the model answered, and how many others are `failed` or `unreadable`, which are not its errors."""
+    answered, left_out = [], Counter[str]()
+    for example, reply in pairs:
+        if reply.status in ("failed", "unreadable"):
+            left_out[reply.status] += 1
+        else:
+            answered.append((example, reply))
+    return answered, dict(sorted(left_out.items()))
+
+
 def wilson_interval(successes: int, trials: int) -> list[float]:
     """The 95% Wilson interval of a proportion. Unlike the normal approximation, it has a width at 0% and at 100%."""
     interval = scipy.stats.binomtest(successes, trials).proportion_ci(method="wilson")

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.scoring.matching import HitRule
-from pointing.scoring.metrics import score_split
+from pointing.scoring.metrics import score_split, split_unanswered
 from pointing.traces import Canvas, TraceFormat, trace_format
 from pointing.traces.reply import Reply, parse_reply
 
@@ -58,7 +59,8 @@ def score(
         trace: The trace format of the replies. By default, text is parsed as `numbered`.
 
     Returns:
-        Accuracy, count error and, if the replies have points, precision, recall and F1.
+        Accuracy, count error and, if the replies have points, precision, recall and F1. Requests that failed are
+        counted as `failed`, and are in no metric.
 
     Example:
         >>> examples = list(Dataset("data/pears").examples("test"))
@@ -76,7 +78,12 @@ def score(
         for reply, example in zip(given, examples, strict=True)
     ]
     scored_as = text_format if trace else _implied_format(parsed)
-    return Scores(score_split(zip(examples, parsed, strict=True), scored_as, HitRule.for_examples(examples, radius)))
+    answered, left_out = split_unanswered(zip(examples, parsed, strict=True))
+    if not answered:
+        raise UserError(f"none of the {len(examples)} examples has a reply: the requests failed")
+    if left_out:
+        warn(f"{len(examples) - len(answered)} examples have no reply, and are left out of the scores")
+    return Scores(score_split(answered, scored_as, HitRule.for_examples(examples, radius)) | left_out)
 
 
 def metrics_frame(entries: Sequence[Mapping[str, Any]], by: Breakdown = None) -> "pd.DataFrame":

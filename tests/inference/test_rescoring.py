@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -51,6 +52,8 @@ def test_another_tools_replies_are_matched_by_id(trace, encoding, photos, tmp_pa
         ('{"id": "photo-8", "response": "[1]"}', [], "has id, response"),
         ('{"id": "photo-8", "te', [], "line 1 is not a JSON object"),
         ("", [], "no replies"),
+        ('{"id": "photo-8", "text": "[1]", "finish_reason": "content_filter"}', [], "no replies"),
+        ('{"id": "photo-8", "text": "[1]", "format_version": 1, "mode": "point"}', [], "is incomplete"),
         ('{"id": "photo-8", "text": "[]"}', ["--trace", "qwen2.5-vl"], "resized image"),
     ],
 )
@@ -58,3 +61,23 @@ def test_replies_that_cannot_be_scored_are_refused(content, flags, message, phot
     (file := tmp_path / "replies.jsonl").write_text(content)
     assert message in refusal(capsys, command, "score", file, photos.folder, "--out", tmp_path / "out", *flags)
     assert not (tmp_path / "out").exists()
+
+
+def test_saved_points_give_way_to_a_text_that_differs_and_one_tile_is_not_the_image(trained_run, tmp_path, capsys):
+    first, second = read_lines(trained_run / "predictions.jsonl")[:2]
+    moved = first | {"answer": 1, "points": [{"x": 1, "y": 1}], "text": "1:(50.0, 50.0). [1]"}
+    tiled = second | {"status": "malformed", "answer": None, "points": [], "text": "(9, 9). [1]", "failed_tiles": 4}
+    shutil.copy(trained_run / "results.json", tmp_path)
+    (file := tmp_path / "predictions.jsonl").write_text(f"{json.dumps(moved)}\n{json.dumps(tiled)}")
+    command("score", file, trained_run / "data", "--out", tmp_path / "same")
+    assert read_lines(tmp_path / "same/predictions.jsonl")[0]["points"] == [{"x": 21, "y": 21, "confidence": None}]
+    command("score", file, trained_run / "data", "--trace", "unnumbered", "--out", tmp_path / "other")
+    assert read_lines(tmp_path / "other/predictions.jsonl")[1]["status"] == "malformed"
+    assert "no reply is in the format unnumbered" in capsys.readouterr().err
+
+
+def test_half_a_surrogate_pair_is_reported_and_unknown_decoding_is_not_called_greedy(photos, tmp_path):
+    (file := tmp_path / "theirs.jsonl").write_text(json.dumps({"id": "photo-8", "text": "two \ud83d"}))
+    command("score", file, photos.folder, "--trace", "plain", "--out", tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
+    assert r"two \ud83d" in page and "Greedy" not in page

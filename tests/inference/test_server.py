@@ -1,6 +1,7 @@
 """Served models, against a mock that finds red dots as a perfect model would, and against `transformers serve`."""
 
 import base64
+import csv
 import json
 import math
 import socket
@@ -106,7 +107,7 @@ def test_the_client_retries_a_rate_limit(server, data, tmp_path):
         lambda: (200, {"choices": []}),
         lambda: (200, "<html>"),
         lambda: reply(None),
-        lambda: reply(""),
+        lambda: reply(" \n"),
         lambda: time.sleep(1.5),
     ],
     ids=["500", "429", "400", "no choices", "not the API", "null", "empty", "timeout"],
@@ -124,6 +125,106 @@ def test_a_failed_request_is_not_scored_and_only_it_is_asked_again(fault, server
     entry = evaluate(server, data, tmp_path)
     assert ([asked["count"] for asked in server.requests], entry["n"], "failed" in entry) == ([2], 6, False)
     assert "no reply" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"detail": "takes no images"},
+        {"error": "takes no images"},
+        {"detail": [{"loc": ["body"], "msg": "takes no images", "input": {"temperature": 0}}]},
+        "takes no images",
+    ],
+)
+def test_the_servers_own_words_are_shown(body, server, capsys):
+    server.fault = lambda request, count: (400, body)
+    assert Pointer("counter", base_url=server.url).predict(Image.new("RGB", (8, 8)))[0].status == "failed"
+    assert "takes no images" in capsys.readouterr().err and len(server.requests) == 1
+
+
+def test_a_split_without_a_reply_leaves_the_others_scored_and_a_failed_retry_keeps_them(server, tmp_path, capsys):
+    splits = {"train": [0, 4], "val": [3], "test": [1, 3]}
+    rows = {name: [dotted(f"{name}{count}", (400, 300), count) for count in splits[name]] for name in splits}
+    data, out = write_dataset(tmp_path / "data", rows), tmp_path / "out"
+    server.fault = lambda request, count: (404, {})
+    refusal(capsys, evaluate, server, data, out, "--max-new-tokens", 5)
+    server.fault = lambda request, count: (400, {}) if count == 3 else None
+    with pytest.raises(SystemExit, match="1"):
+        evaluate(server, data, out)
+    assert "no reply to 1 examples of val" in capsys.readouterr().out
+    server.fault = lambda request, count: (404, {})
+    refusal(capsys, evaluate, server, data, out)
+    results = load_run(out).results
+    assert (results.failed, [(entry["split"], entry["n"]) for entry in results.entries + results.baselines]) == (
+        2,
+        [("test", 1)] * 2,
+    )
+    assert (out / "report.html").exists()
+
+
+def test_scoring_in_python_leaves_out_failed_requests(server, data):
+    server.fault = lambda request, count: (400, {}) if count == 2 else None
+    examples = list(data.examples("test"))
+    scores = pointing.score(Pointer("counter", base_url=server.url).predict(row.image for row in examples), examples)
+    assert (scores["n"], scores["failed"], scores["accuracy"]) == (5, 1, 1)
+
+
+@pytest.mark.parametrize("name", ["eval", "predict"])
+def test_only_the_failed_tile_is_asked_again(name, server, tmp_path):
+    rows = [dotted("many", (300, 200), 30), dotted("one", (100, 100), 1)]
+    inputs = [write_dataset(tmp_path / "data", {"test": rows}).folder]
+    if name == "predict":
+        inputs = [tmp_path / f"{row.id}.png" for row in rows]
+        for path, row in zip(inputs, rows, strict=True):
+            path.write_bytes(row.image)
+    out = tmp_path / "out"
+    words = [name, "counter", *inputs, "--base-url", server.url, "--tile", 128, "--batch-size", 1, "--out", out]
+    server.fault = lambda request, count: (400, {}) if len(server.requests) == 2 else None
+    with pytest.raises(SystemExit, match="1"):
+        command(*words)
+    assert name == "eval" or "many.png,objects,failed" in (out / "counts.csv").read_text()
+    failed, server.requests = server.requests[1], []
+    command(*words)
+    assert server.requests == [failed]
+    assert {path.name for path in out.glob(".*")} <= {".lock"}
+    assert name == "eval" or [path.name for path in sorted(out.glob("*.png"))] == ["1-many.png", "2-one.png"]
+    assert name == "eval" or "many.png,objects,ok" in (out / "counts.csv").read_text().splitlines()[1]
+
+
+def test_a_continued_prediction_reads_changed_files_again_and_refuses_other_images(server, tmp_path, capsys):
+    (photos := tmp_path / "photos").mkdir()
+    for name, count in {"a": 1, "c": 2, "d": 3, "e": 1}.items():
+        (photos / f"{name}.png").write_bytes(dotted(name, (400, 300), count).image)
+    (photos / "b.png").write_bytes(b"half copied")
+    flags = ["--base-url", server.url, "--out", out := tmp_path / "out"]
+    server.fault = lambda request, count: (400, {}) if count == 3 else None
+    with pytest.raises(SystemExit, match="1"):
+        command("predict", "counter", photos, *flags)
+    assert "other images" in refusal(capsys, command, "predict", "counter", photos / "d.png", *flags)
+    for name, count in {"b": 4, "c": 5}.items():
+        (photos / f"{name}.png").write_bytes(dotted(name, (400, 300), count).image)
+    (photos / "e.png").unlink()
+    with (out / ".predicted.jsonl").open("ab") as journal:
+        journal.write(bytes(20) + b'\n{"path": "cut sh')
+    server.requests, server.fault = [], lambda request, count: None
+    command("predict", "counter", photos, *flags)
+    assert sorted(asked["count"] for asked in server.requests) == [3, 4, 5]
+    table = list(csv.DictReader((out / "counts.csv").read_text().splitlines()))
+    assert [row["count"] for row in table] == ["1", "4", "5", "3"]
+    assert [row["overlay"] for row in table] == sorted(path.name for path in out.glob("*.png"))
+
+
+@pytest.mark.parametrize("steps", [[{"token": None}], [{"token": "1:(10.0, 20.0). [1]"}], "none"])
+def test_unusable_log_probabilities_leave_the_reply(steps, server):
+    server.fault = lambda request, count: reply("1:(10.0, 20.0). [1]", logprobs={"content": steps})
+    [found] = Pointer("counter", base_url=server.url).predict(Image.new("RGB", (8, 8)))
+    assert (found.answer, found.points[0].confidence) == (1, None)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:8000", "http://127.0.0.1:port/v1", "http://[::1/v1"])
+def test_a_mistyped_address_is_refused(address):
+    with pytest.raises(UserError, match="must be an address"):
+        Pointer("counter", base_url=address)
 
 
 def test_a_reply_that_ran_out_of_tokens_is_truncated(server, data, tmp_path):
@@ -159,7 +260,7 @@ def test_parameters_that_a_server_refuses_are_left_out(server, data, tmp_path):
     def refuse(request, count):
         if "max_tokens" in request:
             return 400, {"error": {"message": "use max_completion_tokens"}}
-        return (400, {"error": {"message": "logprobs is not supported"}}) if "logprobs" in request else None
+        return (422, {"detail": "logprobs is not supported"}) if "logprobs" in request else None
 
     server.fault = refuse
     assert evaluate(server, data, tmp_path, "--max-new-tokens", 99)["accuracy"] == 1

@@ -12,8 +12,9 @@ from huggingface_hub import ModelCard
 
 from pointing import Reply, load_run
 from pointing.reports.conditions import Condition
-from pointing.reports.model_card import add_results_to_card
+from pointing.reports.model_card import add_results_to_card, model_card
 from pointing.reports.table_files import as_csv, as_latex, as_markdown
+from pointing.runs.checkpoint import read_info
 from tests.mock_http import serving
 from tests.samples import command, refusal, run_recipe
 
@@ -60,6 +61,16 @@ def test_a_model_card_has_the_data_the_results_and_an_example_that_runs(mode, tr
     monkeypatch.chdir(trained_run / mode)
     exec(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], names := {})
     assert (names["pointer"].mode, type(names["reply"])) == (mode, Reply)
+
+
+@pytest.mark.parametrize(
+    ("base", "named"), [("Qwen/Qwen2-VL-2B", True), ("runs/demo/point", False), ("runs/base", False), ("../x", False)]
+)
+def test_only_a_model_on_the_hub_is_named_as_the_base(base, named, trained_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/base").mkdir(parents=True)
+    read_info(trained_run / "point").model_copy(update={"base_model": base}).save(tmp_path)
+    assert (base in model_card(tmp_path)) == named
 
 
 def test_an_edited_card_is_kept(trained_run, tmp_path):
