@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor
 
+from pointing.console import warn
+from pointing.errors import UserError
 from pointing.example import Size
 from pointing.images import IMAGE_SUFFIXES, decode_image
 
@@ -44,7 +46,8 @@ def background_files(path: Path) -> list[Path]:
     if not path.is_dir():
         raise ValueError(f"{path.name!r} is not a colour, and there is no file or folder {path}")
     names = sorted(file.relative_to(path).parts for file in path.rglob("*") if file.suffix.lower() in IMAGE_SUFFIXES)
-    if files := [path.joinpath(*parts) for parts in names if not any(part.startswith(".") for part in parts)]:
+    visible = [path.joinpath(*parts) for parts in names if not any(part.startswith(".") for part in parts)]
+    if files := [file for file in visible if not file.is_dir()]:
         return files
     raise ValueError(f"{path} holds no images")
 
@@ -53,14 +56,22 @@ def photo_canvas(canvas: Size, path: Path, scene_name: str) -> Image.Image:
     """A random part of a random photo. It depends on the scene's name alone, so a background moves no object."""
     rng = np.random.default_rng(list(hashlib.sha256(scene_name.encode()).digest()))
     files = background_files(path)
-    photo = _load_photo(files[rng.integers(len(files))], canvas)
+    first = int(rng.integers(len(files)))
+    # Scenes are also drawn during training, which a damaged photo must not stop. The next one takes its place.
+    photos = (_load_photo(files[(first + step) % len(files)], canvas) for step in range(len(files)))
+    if (photo := next(filter(None, photos), None)) is None:
+        raise UserError(f"{path} has no image that can be read, so it cannot be the background")
     extent = np.array(canvas) * min(photo.width / canvas[0], photo.height / canvas[1]) / rng.uniform(1, _MAX_ZOOM)
     corner = rng.random(2) * (photo.size - extent)
     return photo.resize(canvas, Image.Resampling.BILINEAR, (*corner, *(corner + extent)))
 
 
 @lru_cache(maxsize=128)
-def _load_photo(path: Path, canvas: Size) -> Image.Image:
-    """A photo, reduced to about the most detail that a scene can show."""
-    photo = decode_image(path, path)
+def _load_photo(path: Path, canvas: Size) -> Image.Image | None:
+    """A photo, reduced to about the most detail that a scene can show, or None if it cannot be read."""
+    try:
+        photo = decode_image(path, path)
+    except (UserError, OSError) as error:
+        warn(f"{error}; it is not used as a background")
+        return None
     return photo.reduce(max(1, min(photo.width // canvas[0], photo.height // canvas[1]) // _MAX_ZOOM))

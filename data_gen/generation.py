@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,6 +59,8 @@ def _worker_pool(workers: int) -> Iterator[Executor | None]:
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (plugin_files(),))
     try:
         yield pool
+    except BrokenProcessPool:
+        raise UserError("a worker process was killed, perhaps for lack of memory; try fewer --workers") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

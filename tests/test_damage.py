@@ -15,6 +15,7 @@ from PIL import Image
 
 from data_gen import generate_dataset, load_task
 from pointing import Dataset, UserError, load_run, write_dataset
+from pointing.atomic import atomic_output
 from pointing.dataset.card import read_card, write_card
 from pointing.fonts import font_for
 from pointing.reports.conditions import Condition
@@ -56,6 +57,14 @@ def test_zeroed_bytes_in_a_shard_never_change_a_row_in_silence(intact, tmp_path_
         assert rows == list(Dataset(intact).examples("train"))
 
 
+@pytest.mark.parametrize("field", [b"label", b"box", b"bytes"])
+def test_a_changed_field_name_is_damage(field, scenes, tmp_path):
+    shard = shutil.copytree(scenes.folder, tmp_path / "data") / "data/train-00000.parquet"
+    shard.write_bytes(shard.read_bytes().replace(bytes([len(field)]) + field, bytes([len(field)]) + field.title()))
+    with pytest.raises(UserError, match=f"{shard.name} is damaged"):
+        Dataset(tmp_path / "data")
+
+
 @pytest.mark.parametrize("task", ["counting", "search", "boards", "comparison", "lists", "photos"])
 def test_an_intact_dataset_of_the_first_release_passes(task, photos, tmp_path, capsys):
     if task == "photos":
@@ -84,6 +93,26 @@ def test_an_undecodable_image_is_skipped_and_counted_in_evaluation(with_a_broken
     assert (entry["n"], entry["unreadable"]) == (3, 1)
     printed = capsys.readouterr()
     assert "row photo-122 cannot be read" in printed.err and "images are unreadable" in printed.out
+
+
+def test_an_undecodable_image_is_not_exported_and_does_not_stop_scoring(with_a_broken_image, tmp_path, capsys):
+    assert "row photo-110" in refusal(capsys, command, "export", with_a_broken_image, "--out", tmp_path / "chats")
+    (file := tmp_path / "replies.jsonl").write_text('{"id": "photo-122", "text": "[1]"}')
+    command("score", file, with_a_broken_image, "--out", tmp_path / "out")
+
+
+def test_a_damaged_line_of_predictions_is_named(trained_run, tmp_path, capsys):
+    shutil.copy(trained_run / "results.json", tmp_path)
+    (tmp_path / "predictions.jsonl").write_bytes(bytes(64) + b"\n")
+    message = refusal(capsys, command, "report", tmp_path, trained_run, "--out", tmp_path / "table.csv")
+    assert "predictions.jsonl is damaged at line 1" in message
+
+
+def test_a_draft_of_a_killed_process_with_the_same_id_is_not_in_the_way(tmp_path):
+    with atomic_output(tmp_path / "first") as draft:
+        draft.mkdir()
+    draft.with_name(draft.name.replace("first", "data")).joinpath("data").mkdir(parents=True)
+    assert write_dataset(tmp_path / "data", {"train": [dotted("a")]}).rows("train") == 1
 
 
 def test_an_undecodable_training_image_is_found_before_the_first_step(with_a_broken_image, photos, tmp_path, capsys):

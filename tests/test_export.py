@@ -1,3 +1,4 @@
+import io
 import json
 import math
 from dataclasses import replace
@@ -71,3 +72,13 @@ def test_resized_coordinates_survive_a_trainers_own_resizing(size, pretrained, t
     assert "image_max_pixels to 1000000" in capsys.readouterr().err
     for tag in ("<bbox>", "<ref-object>"):
         assert "reserves" in refusal(capsys, command, *words[:2], "--prompt", tag, "--out", tmp_path / "tagged")
+
+
+def test_a_photo_that_exif_rotates_is_exported_upright(tmp_path):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    Image.new("RGB", (56, 112)).save(file, "JPEG", exif=exif)
+    data = write_dataset(tmp_path / "data", {"train": [replace(dotted("a", (112, 56)), image=file.getvalue())]})
+    command("export", data.folder, "--out", tmp_path / "chats")
+    [exported] = (tmp_path / "chats/sharegpt/images").iterdir()
+    assert Image.open(exported).size == (112, 56)

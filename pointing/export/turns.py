@@ -3,13 +3,14 @@
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from PIL import Image
 
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example, Size
-from pointing.images import decode_image
+from pointing.images import ImageReader, decode_image
 from pointing.prompts import fill_prompt, refuse_control_tokens
 from pointing.traces import Canvas, Trace, TraceFormat
 
@@ -37,18 +38,21 @@ def conversation_turns(
             image_canvas = canvas(example.size)
             question = refuse_control_tokens(fill_prompt(prompt, example.query, example.text))
             answer = refuse_control_tokens(trace_format.render(Trace.of(example), image_canvas))
-            if trace_format.frame == "resized_pixels" and example.image and image_canvas.resized:
-                example = replace(example, image=_resized(example.image, image_canvas.resized))
+            size = image_canvas.resized if trace_format.frame == "resized_pixels" else None
+            # Generated scenes are plain PNGs, and decoding them would take most of the time.
+            if example.image and (size or not dataset.is_generated):
+                example = replace(example, image=_exported_image(example.image, size))
         except UserError as error:
             raise UserError(f"{dataset.folder}, row {example.id}: {error}") from None
         yield Turn(example, question, answer)
 
 
-def _resized(file: bytes, size: Size) -> bytes:
-    """A PNG stays lossless, and a JPEG stays small."""
-    image, encoded = decode_image(file), io.BytesIO()
-    if image.size == size:
+@lru_cache(maxsize=1)
+def _exported_image(file: bytes, size: Size | None) -> bytes:
+    """An upright 8-bit RGB file, since a trainer may ignore EXIF. A PNG stays lossless, and a JPEG stays small."""
+    file, stored_size = ImageReader().portable(file, "its image")
+    if size is None or size == stored_size:
         return file
-    kind = "PNG" if Image.open(io.BytesIO(file)).format == "PNG" else "JPEG"
-    image.resize(size, Image.Resampling.BICUBIC).save(encoded, kind, quality=95, subsampling=0)
+    kind, encoded = "PNG" if file.startswith(b"\x89PNG") else "JPEG", io.BytesIO()
+    decode_image(file).resize(size, Image.Resampling.BICUBIC).save(encoded, kind, quality=95, subsampling=0)
     return encoded.getvalue()

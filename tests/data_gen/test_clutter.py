@@ -55,3 +55,15 @@ def test_a_background_that_is_neither_a_colour_nor_a_file_is_refused(tmp_path):
         task(background="whte")
     with pytest.raises(UserError, match="holds no images"):
         task(background=tmp_path)
+
+
+def test_a_damaged_background_gives_way_to_another(tmp_path, capsys):
+    (tmp_path / "a.png").write_bytes(b"not an image")
+    with pytest.raises(UserError, match="no image that can be read"):
+        task(background=tmp_path / "a.png").sample(0, "train", 0)
+    Image.new("RGB", (8, 8), (10, 60, 20)).save(tmp_path / "b.png")
+    scenes = task(0, background=tmp_path)
+    assert {decode_image(scenes.sample(0, "train", index).image).getpixel((0, 0)) for index in range(6)} == {
+        (10, 60, 20)
+    }
+    assert "a.png" in capsys.readouterr().err
