@@ -22,7 +22,7 @@ from data_gen.importers.formats.imagej import IMAGEJ
 from data_gen.importers.formats.json_lines import JSON_LINES
 from data_gen.importers.formats.label_studio import LABEL_STUDIO
 from data_gen.importers.formats.labelme import LABELME
-from data_gen.importers.formats.masks import MASKS
+from data_gen.importers.formats.masks import MASK_VALUES, MASKS
 from data_gen.importers.formats.point_table import OTHER_TABLE, POINT_TABLE
 from data_gen.importers.formats.qupath import QUPATH
 from data_gen.importers.formats.shanghaitech import SHANGHAITECH
@@ -97,6 +97,7 @@ def import_dataset(
     bands: str | Sequence[int] | None = None,
     pixel_size: float | None = None,
     orientation: str | None = None,
+    mask_values: str | None = None,
 ) -> Dataset:
     """Import annotated images or a public dataset, keeping the splits of the source.
 
@@ -118,6 +119,7 @@ def import_dataset(
         bands: The bands of a TIFF to keep as red, green and blue, or one to keep as grey, counted from 1.
         pixel_size: The side of a pixel in the unit of the coordinates, such as 0.5 for microns. 1 means pixels.
         orientation: For photos with an EXIF orientation, whether coordinates are of the `upright` or `stored` pixels.
+        mask_values: Whether the values of masks number `instances` or `classes`. If None, it is inferred.
 
     Returns:
         The written dataset.
@@ -133,6 +135,8 @@ def import_dataset(
         raise UserError(f"pixel_size must be a number above 0, not {pixel_size}")
     if orientation not in (None, *ORIENTATIONS):
         raise UserError(f"orientation must be {' or '.join(ORIENTATIONS)}, not {orientation!r}")
+    if mask_values not in (None, *MASK_VALUES):
+        raise UserError(f"mask_values must be {' or '.join(MASK_VALUES)}, not {mask_values!r}")
     reader = ImageReader(parse_bands(bands))
     count_filter = None if counts is None else _parse_count_filter(counts)
     if images is not None and not Path(images).exists():
@@ -153,6 +157,7 @@ def import_dataset(
         workers=workers,
         pixel_size=pixel_size,
         orientation=orientation,
+        mask_values=mask_values,
         reader=reader,
         skipped=skipped or SkipReport(),
     )
@@ -217,7 +222,7 @@ def _detect_format(source: ImportSource) -> str:
     if source.path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UserError(f"{source.path} is an archive; unpack it, and import the folder")
     hint = (
-        " (a table needs a header with x and y, in pixels, or with xmin, ymin, xmax and ymax)"
+        " (a table needs a header with x and y, in pixels, or with xmin, ymin, xmax and ymax; without one, it is xy)"
         if source.files(".csv", ".tsv", ".xlsx")
         else ""
     )

@@ -22,6 +22,8 @@ from pointing.example import Box, SceneObject, Size
 Point = tuple[float, float]
 UNLABELLED = ""
 """The label of an object that has no label in the source."""
+UNCLASSIFIED = "unclassified"
+"""The label of an object that QuPath has detected, but not given a class."""
 PIXELS, UNSTATED, CALIBRATED = "px", "unstated", "calibrated"
 """Units of coordinates: pixels; probably pixels; and ImageJ's, which are the image's own unit if it has one."""
 _WELL_INSIDE = 0.5
@@ -90,11 +92,8 @@ def object_from_polygon(label: str, *rings: Sequence[Point]) -> SceneObject:
     """Return an object inside a shape. Each ring is the outline of a part, or of a hole within another ring."""
     item = object_around(label, [point for ring in rings for point in ring])
     assert item.box
-    parts = [shapely.make_valid(shapely.Polygon(ring), method="structure") for ring in rings if len(ring) > 2]
-    parts = [part for part in parts if part.area]
-    if not parts:
+    if (shape := shape_from_rings(rings)).is_empty:
         return item
-    shape: Any = functools.reduce(_add_ring, sorted(parts, key=lambda part: -part.area))
     side = min(item.box[2] - item.box[0], item.box[3] - item.box[1])
     centre = shapely.Point(item.x, item.y)
     depth = shape.boundary.distance(centre) if shape.contains(centre) else 0
@@ -104,6 +103,13 @@ def object_from_polygon(label: str, *rings: Sequence[Point]) -> SceneObject:
     return (
         item if depth >= _WELL_INSIDE * radius.length else replace(item, x=radius.coords[0][0], y=radius.coords[0][1])
     )
+
+
+def shape_from_rings(rings: Iterable[Sequence[Point]]) -> Any:
+    """Return the Shapely geometry that the rings enclose. A ring within another is a hole."""
+    parts = [shapely.make_valid(shapely.Polygon(ring), method="structure") for ring in rings if len(ring) > 2]
+    parts = sorted((part for part in parts if part.area), key=lambda part: -part.area)
+    return functools.reduce(_add_ring, parts) if parts else shapely.Polygon()
 
 
 def _add_ring(shape: Any, ring: Any) -> Any:

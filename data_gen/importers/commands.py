@@ -6,6 +6,7 @@ from pathlib import Path
 
 from data_gen.importers import IMPORTERS, import_dataset
 from data_gen.importers.coordinate_frames import ORIENTATIONS
+from data_gen.importers.formats.masks import MASK_VALUES
 from data_gen.importers.source import ImportSource, SkipReport
 from pointing.cli.flags import CommandParser, positive, positive_number
 from pointing.console import format_table
@@ -41,6 +42,7 @@ def import_(argv: list[str]) -> None:
     add("--bands", metavar="R,G,B", help="the bands of a TIFF to keep, counted from 1 (default: the first three)")
     add("--pixel-size", type=positive_number, metavar="S", help="a pixel's side in the coordinates' unit; 1: pixels")
     add("--orientation", choices=ORIENTATIONS, help="which pixels of an EXIF-rotated photo the coordinates refer to")
+    add("--mask-values", choices=MASK_VALUES, help="what the values of masks number (default: inferred)")
     add("--skip-missing", action="store_true", help="skip images that cannot be found")
     add(
         "--skip-invalid",

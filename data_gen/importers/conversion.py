@@ -218,7 +218,7 @@ def _select_queries(image: LabelledImage, labels: Sequence[str], source: ImportS
     excluded_labels = counts.keys() - set(labels)
     source.skipped.add("objects: not of --label", count=sum(counts[label] for label in excluded_labels))
     for label in sorted(image.uncountable_labels & set(labels) if source.labels else image.uncountable_labels):
-        source.skipped.add("rows: count unknown, as a crowd or a brush mask has the label", f"{image.id}/{label}")
+        source.skipped.add("rows: count unknown, as with a crowd, a brush mask or no reply", f"{image.id}/{label}")
     countable = [label for label in labels if label not in image.uncountable_labels]
     absent = [
         label

@@ -18,6 +18,8 @@ from pointing.images.tiff import MICRONS_PER_UNIT
 ORIENTATIONS = ("upright", "stored")
 EDGE_TOLERANCE_PIXELS = 1
 """A point up to this far outside the image is moved to the edge, because tools disagree on where a pixel begins."""
+_MIN_POINTS_TO_JUDGE, _CORNER_SHARE = 12, 0.7
+"""Of evenly spread points, this many all lie within this share of both sides once in 5,000 times."""
 
 
 def to_upright_pixels(labelled_images: list[LabelledImage], source: ImportSource) -> list[LabelledImage]:
@@ -28,6 +30,8 @@ def to_upright_pixels(labelled_images: list[LabelledImage], source: ImportSource
         with suppress(UserError):
             headers[index] = ImageFile(image.file, "").header()
     images |= _in_pixels({index: images[index] for index in headers}, headers, source.pixel_size)
+    if source.pixel_size is None:
+        _warn_about_unit({index: images[index] for index in headers if not headers[index].pixel_size}, headers)
     rotated = {index: images[index] for index in headers if headers[index].orientation > 1}
     for index in _in_stored_pixels(rotated, headers, source.orientation):
         images[index] = _turned_upright(images[index], headers[index])
@@ -72,6 +76,27 @@ def _in_pixels(
         f"The coordinates are read as {reading}"
     )
     return stated | doubtful if is_calibrated else stated
+
+
+def _warn_about_unit(images: dict[int, LabelledImage], headers: dict[int, Header]) -> None:
+    """Where nothing states a unit or a scale, lengths show only in how the points cover their images."""
+    unstated = {index: image for index, image in images.items() if image.unit in (UNSTATED, CALIBRATED)}
+    shares = [
+        (item.x / headers[index].size[0], item.y / headers[index].size[1])
+        for index, image in unstated.items()
+        if headers[index].orientation == 1
+        for item in image.objects
+    ]
+    if not shares:
+        return
+    reach = max(map(max, shares))
+    is_in_corner = len(shares) >= _MIN_POINTS_TO_JUDGE and reach < _CORNER_SHARE
+    if is_in_corner or reach > 1 / _CORNER_SHARE:
+        where = f"only in the top left {reach:.0%} of their images" if is_in_corner else "far outside their images"
+        warn(
+            f"{next(iter(unstated.values())).origin} states no unit, and the points lie {where}. If they are not "
+            "pixels, give the side of a pixel in their unit, such as microns, with --pixel-size"
+        )
 
 
 def _in_stored_pixels(images: dict[int, LabelledImage], headers: dict[int, Header], given: str | None) -> list[int]:

@@ -21,7 +21,7 @@ from pointing.text_files import file_name_as_text
 Parts = tuple[str, ...]
 Closeness = tuple[int, ...]
 
-_IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?|photos?)([_ -].*)?", re.IGNORECASE)
+IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?|photos?)([_ -].*)?", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|segmentation(class|object)?)", re.IGNORECASE)
 _MAX_COMPARED_MATCHES = 10
 
@@ -50,7 +50,8 @@ class ImageIndex:
             # therefore indexed only by their full name.
             is_mask_folder = folder != self._top and _MASK_FOLDER.fullmatch(folder.name)
             for file in files:
-                for name in [file.name] if is_mask_folder else [file.name, file.stem]:
+                stems = {file.stem, re.sub(r"(?i)\.ome$", "", file.stem)}
+                for name in [file.name] if is_mask_folder else [file.name, *stems]:
                     for ending in endings:
                         self._files[normalize_file_name(name), ending].append(file)
 
@@ -235,13 +236,13 @@ def _closeness(annotation: Path, file: Path) -> Closeness:
         common_prefix_length(
             [*map(normalize_file_name, annotation_folders[::-1])], [*map(normalize_file_name, image_folders[::-1])]
         ),
-        bool(_IMAGE_FOLDER.fullmatch(image_folders[-1]) or split_from_name(image_folders[-1])),
+        bool(IMAGE_FOLDER.fullmatch(image_folders[-1]) or split_from_name(image_folders[-1])),
     )
 
 
 def _pick_closest(annotation: Path, path: PureWindowsPath, files: list[Path]) -> Path:
     def rank(file: Path) -> tuple[int, ...]:
-        is_image_folder = bool(_IMAGE_FOLDER.fullmatch(file.parent.name))
+        is_image_folder = bool(IMAGE_FOLDER.fullmatch(file.parent.name))
         return *_closeness(annotation, file), is_image_folder, path.name in (file.name, file.stem)
 
     if len(files) == 1:

@@ -19,7 +19,10 @@ T = TypeVar("T")
 MAX_SAMPLED_FILES = 12
 """Maximum number of files of each type that are opened to detect the format."""
 
-_ANNOTATION_FOLDER = re.compile(r"(annotations?|anns?|labels?|jsons?|xmls?|csvs?|points)([_ -].*)?", re.IGNORECASE)
+_ANNOTATION_FOLDER = re.compile(
+    r"(annotations?|anns?|labels?|jsons?|xmls?|csvs?|points|gt|ground[_ -]?truths?|mats?)([_ -].*)?", re.IGNORECASE
+)
+_MASK_FOLDER = re.compile(r"masks?|dots?", re.IGNORECASE)
 
 
 class SkipReport:
@@ -63,6 +66,7 @@ class ImportSource:
     workers: int = 32
     pixel_size: float | None = None
     orientation: str | None = None
+    mask_values: str | None = None
     reader: ImageReader = field(default_factory=ImageReader)
     skipped: SkipReport = field(default_factory=SkipReport)
 
@@ -75,9 +79,11 @@ class ImportSource:
         """The absolute path of the whole dataset's folder.
 
         If the user named a folder such as `annotations/` or `labels/train/` that has no images, this is the folder
-        above `annotations/` or `labels/`.
+        above `annotations/` or `labels/`. So it is for `masks/` beside `images/`.
         """
         folder = self.folder.resolve()
+        if _MASK_FOLDER.fullmatch(folder.name) and child_ignoring_case(folder.parent, "images").is_dir():
+            return folder.parent
         is_split_subfolder = split_from_name(folder.name) and _ANNOTATION_FOLDER.fullmatch(folder.parent.name)
         top = folder.parent if is_split_subfolder else folder
         if not _ANNOTATION_FOLDER.fullmatch(top.name):

@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 from data_gen.importers.annotations import Importer, LabelledImage, without_lone_label
 from data_gen.importers.files import parse_number, read_xml
 from data_gen.importers.image_finder import per_image_annotations
+from data_gen.importers.planes import check_one_plane
 from data_gen.importers.source import ImportSource
-from pointing.errors import UserError
 from pointing.example import SceneObject
 
 
@@ -23,7 +23,11 @@ def read(source: ImportSource) -> list[LabelledImage]:
         return [*filter(None, [stated]), file.stem.removeprefix("CellCounter_")]
 
     objects = {file: _read_markers(file, root) for file, root in roots.items()}
-    return without_lone_label(per_image_annotations(source, objects, image_names), r"type \d+")
+    labelled_images = per_image_annotations(source, objects, image_names)
+    for (file, root), image in zip(roots.items(), labelled_images, strict=True):
+        slices = [round(parse_number(z.text or "1", f"{file}: a MarkerZ")) for z in root.iter("markerz")]
+        check_one_plane(image, slices)
+    return without_lone_label(labelled_images, r"type \d+")
 
 
 CELL_COUNTER = Importer(recognises, read, is_fallback=True)
@@ -37,10 +41,7 @@ def _read_markers(file: Path, root: Element) -> list[SceneObject]:
     objects = []
     for kind in root.iter("marker_type"):
         label = (kind.findtext("name") or "").strip() or f"Type {(kind.findtext('type') or '').strip()}"
-        markers = kind.findall("marker")
-        if len({(marker.findtext("markerz") or "").strip() for marker in markers}) > 1:
-            raise UserError(f"{file}: the {label} markers lie in several planes; give each plane its own image")
-        for number, marker in enumerate(markers, 1):
+        for number, marker in enumerate(kind.findall("marker"), 1):
             x, y = (
                 parse_number(marker.findtext(f"marker{axis}"), f"{file}: {label} {number}, {axis}") for axis in "xy"
             )

@@ -12,11 +12,13 @@ from data_gen.importers.annotations import (
     Point,
     object_around,
     object_from_box,
+    object_from_mask,
     object_from_polygon,
     to_points,
 )
 from data_gen.importers.files import JsonRecord, declared_size, has_keys, read_json
 from data_gen.importers.image_finder import ImageFinder, image_stem
+from data_gen.importers.run_lengths import decode_runs, decompress_runs
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split
 from pointing.config import validate_as
@@ -50,6 +52,12 @@ class _Annotation(JsonRecord):
 
 class _Polygons(JsonRecord):
     segmentation: list[list[float]]
+
+
+class _RunLengths(JsonRecord):
+    counts: list[int] | str
+    size: tuple[int, int]
+    """The height and the width."""
 
 
 class _Document(JsonRecord):
@@ -141,20 +149,19 @@ def _index_by_id(entries: Sequence[E], where: str) -> dict[str, E]:
 
 
 def _read_object(annotation: _Annotation, label: str, where: str) -> SceneObject:
-    """Read an object from its box and polygons, or else its keypoints. Some tools leave the box empty or zero."""
-    outlined = None
-    if isinstance(annotation.segmentation, list) and any(annotation.segmentation):
-        try:
-            outlined = object_from_polygon(label, *_read_polygons(annotation.segmentation, where))
-        except UserError:
-            if not any(annotation.bbox):
-                raise
+    """Read an object from its box and segmentation, or else its keypoints. Some tools leave the box empty or zero."""
+    try:
+        outlined = _read_segmentation(annotation.segmentation, label, where)
+    except UserError:
+        if not any(annotation.bbox):
+            raise
+        outlined = None
     if any(annotation.bbox):
         if len(annotation.bbox) != 4:
             raise UserError(f"{where}: bbox has {len(annotation.bbox)} numbers, not left, top, width and height")
         left, top, width, height = annotation.bbox
         boxed = object_from_box(label, (left, top, left + width, top + height))
-        # The polygon moves the point only if it had to move its own, and lies where the box does.
+        # The segmentation moves the point only if it had to move its own, and lies where the box does.
         is_moved = outlined and outlined.box and outlined != object_from_box(label, outlined.box)
         if outlined and is_moved and left <= outlined.x <= left + width and top <= outlined.y <= top + height:
             return replace(outlined, box=boxed.box)
@@ -164,8 +171,21 @@ def _read_object(annotation: _Annotation, label: str, where: str) -> SceneObject
     values = annotation.keypoints
     points = [(x, y) for x, y, visible in zip(values[0::3], values[1::3], values[2::3], strict=False) if visible]
     if not points or len(values) % 3:
-        raise UserError(f"{where} has no bbox, polygon or keypoints")
+        raise UserError(f"{where} has no bbox, segmentation or keypoints")
     return object_around(label, points) if len(points) > 1 else SceneObject(*points[0], label)
+
+
+def _read_segmentation(segmentation: Any, label: str, where: str) -> SceneObject | None:
+    if isinstance(segmentation, list) and any(segmentation):
+        return object_from_polygon(label, *_read_polygons(segmentation, where))
+    if not has_keys(segmentation, "counts", "size"):
+        return None
+    encoded = validate_as(_RunLengths, segmentation, f"{where}.segmentation")
+    runs = decompress_runs(encoded.counts) if isinstance(encoded.counts, str) else encoded.counts
+    if not (decoded := decode_runs(runs, encoded.size[1], encoded.size[0])):
+        return None
+    columns, left, top = decoded
+    return object_from_mask(label, columns.T, left, top)
 
 
 def _read_polygons(segmentation: Any, where: str) -> list[list[Point]]:

@@ -4,8 +4,6 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
 from data_gen.importers.annotations import (
     Importer,
     LabelledImage,
@@ -22,11 +20,11 @@ from data_gen.importers.annotations import (
 )
 from data_gen.importers.files import declared_size, parse_number, read_xml
 from data_gen.importers.image_finder import ImageFinder, image_stem
+from data_gen.importers.run_lengths import decode_runs
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split, normalize_split_name
 from pointing.errors import UserError
 from pointing.example import SceneObject
-from pointing.images import MAX_STORED_PIXELS
 
 _CUBOID_ATTRIBUTES = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
 
@@ -129,12 +127,11 @@ def _read_shape(shape: Element, where: str) -> list[SceneObject]:
             return [object_from_ellipse(label, centre, radii, angle)]
         case "mask":
             left, top, width, height = numbers("left", "top", "width", "height")
-            # The lengths of alternating runs of background and object, row by row.
             runs = [int(run) for run in re.findall(r"\d{1,9}", shape.get("rle", ""))]
-            if not 0 < sum(runs) == round(width) * round(height) <= MAX_STORED_PIXELS:
+            if not (decoded := decode_runs(runs, round(height), round(width))):
                 return [object_from_box(label, (left, top, left + width, top + height))]
-            mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(round(height), -1)
-            return [object_from_mask(label, mask, left, top)]
+            mask, row, column = decoded
+            return [object_from_mask(label, mask, left + column, top + row)]
         case "cuboid":
             return [object_around(label, to_points(numbers(*_CUBOID_ATTRIBUTES)))]
         case "skeleton":

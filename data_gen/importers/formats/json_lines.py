@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point
-from data_gen.importers.files import JsonRecord, declared_size, normalize_key, parse_json
+from data_gen.importers.files import JsonRecord, declared_size, has_keys, normalize_key, parse_json
 from data_gen.importers.formats.point_table_columns import IMAGE_HEADERS, LABEL_HEADERS
 from data_gen.importers.image_finder import multi_image_annotations
 from data_gen.importers.source import ImportSource
@@ -25,15 +25,26 @@ class _NamedPoint(JsonRecord):
     label: str | None = None
 
 
+class _Axes(JsonRecord):
+    x: list[float]
+    y: list[float]
+
+
 class _Line(JsonRecord):
     image: str
     label: str = UNLABELLED
     points: list[Point | _NamedPoint]
     count: int | None = None
+    answer: Any = None
     status: str = "ok"
     split: str = ""
     width: float | None = None
     height: float | None = None
+
+    @property
+    def lists_all_points(self) -> bool:
+        """False for a prediction that failed, or that gave a count without pointing."""
+        return self.status == "ok" and bool(self.points or not self.answer)
 
 
 def recognises(source: ImportSource) -> bool:
@@ -55,7 +66,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
             normalize_split_name(group[0].split) or image.split,
             declared_size(group[0].width, group[0].height),
         )
-        unknown = frozenset(line.label for line in group if line.status != "ok")
+        unknown = frozenset(line.label for line in group if not line.lists_all_points)
         labelled_images.append(replace(image, split=split, declared_size=size, uncountable_labels=unknown))
     return labelled_images
 
@@ -70,6 +81,11 @@ def _read_line(values: Any, where: str) -> _Line:
             values[name] = next((values[alias] for alias in aliases if alias in values), None)
         if "points" not in values and "x" in values:
             values["points"] = [{"x": values["x"], "y": values.get("y")}]
+        if has_keys(values.get("points"), "x", "y"):
+            axes = validate_as(_Axes, values["points"], f"{where}: points")
+            if len(axes.x) != len(axes.y):
+                raise UserError(f"{where} has {len(axes.x)} values of x, but {len(axes.y)} of y")
+            values["points"] = list(zip(axes.x, axes.y, strict=True))
     line = validate_as(_Line, values, where)
     if line.count not in (None, len(line.points)):
         raise UserError(f"{where} has the count {line.count}, but {len(line.points)} points")

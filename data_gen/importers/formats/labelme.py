@@ -2,6 +2,7 @@
 
 import base64
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from data_gen.importers.annotations import (
     merge_grouped_shapes,
     object_from_ellipse,
     object_from_line,
+    object_from_mask,
     object_from_polygon,
 )
 from data_gen.importers.files import JsonRecord, declared_size, has_keys, read_json
@@ -22,6 +24,7 @@ from data_gen.importers.splits import folder_split
 from pointing.config import validate_as
 from pointing.errors import UserError
 from pointing.example import SceneObject
+from pointing.images.files import ImageFile
 
 _POLYGON_LIKE_SHAPES = ("polygon", "rectangle", "oriented_rectangle", "rotation", "line", "linestrip", "mask")
 _IGNORED_LABELS = ("__ignore__", "_background_")
@@ -32,6 +35,8 @@ class _Shape(JsonRecord):
     points: list[Point]
     shape_type: str = "polygon"
     group_id: str | None = None
+    mask: str = ""
+    """A PNG in base64, which fills the box that the points span."""
 
 
 class _Document(JsonRecord):
@@ -78,10 +83,14 @@ def _find_image(file: Path, document: _Document, finder: ImageFinder, split: str
     found = finder.find(file, *preferred_names, file.stem, document.image_path, split=split)
     if not isinstance(found, MissingImage) or not document.image_data:
         return found
+    return _decode_base64(document.image_data, f"{file}: imageData")
+
+
+def _decode_base64(text: str, where: str) -> bytes:
     try:
-        return base64.b64decode(document.image_data)
+        return base64.b64decode(text)
     except ValueError:
-        raise UserError(f"{file}: imageData is not base64") from None
+        raise UserError(f"{where} is not base64") from None
 
 
 def _read_shape(shape: _Shape, where: str) -> list[SceneObject]:
@@ -95,4 +104,12 @@ def _read_shape(shape: _Shape, where: str) -> list[SceneObject]:
         return [object_from_ellipse(shape.label, points[0], (radius, radius))]
     if kind not in _POLYGON_LIKE_SHAPES:
         raise UserError(f"{where} has the unknown shape_type {shape.shape_type!r}")
-    return [(object_from_line if kind == "linestrip" else object_from_polygon)(shape.label, points)]
+    item = (object_from_line if kind == "linestrip" else object_from_polygon)(shape.label, points)
+    return [_moved_onto_mask(item, shape.mask, f"{where}.mask") if kind == "mask" and shape.mask else item]
+
+
+def _moved_onto_mask(item: SceneObject, encoded: str, where: str) -> SceneObject:
+    assert item.box
+    mask = ImageFile(_decode_base64(encoded, where), where).values()[..., 0] != 0
+    on_mask = object_from_mask(item.label, mask, *item.box[:2])
+    return replace(on_mask, box=item.box) if mask.any() else item

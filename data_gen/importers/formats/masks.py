@@ -1,29 +1,27 @@
 """Masks: for each image a picture of the same size, in which 0 is background and the rest marks objects."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import scipy
-
-from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, object_from_mask
-from data_gen.importers.image_finder import per_image_annotations
+from data_gen.importers.annotations import Importer, LabelledImage, without_lone_label
+from data_gen.importers.files import files_under
+from data_gen.importers.formats.mask_regions import Mask, read_mask
+from data_gen.importers.image_finder import IMAGE_FOLDER, per_image_annotations
 from data_gen.importers.source import ImportSource
 from pointing.console import note, progress, warn
 from pointing.errors import UserError
-from pointing.example import SceneObject, Size
+from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
-from pointing.images.files import ImageFile
+
+MASK_VALUES = ("instances", "classes")
 
 _WORDS = r"(?:masks?|dots?|dotmaps?|labels?|instances?|gt|ground[_ -]?truths?|seg|segmentations?)"
-_FOLDER = re.compile(rf"(.*[_ -])?{_WORDS}([_ -].*)?", re.IGNORECASE)
+_FOLDER = re.compile(rf"(.*[_ -])?({_WORDS}|annotations?)([_ -].*)?", re.IGNORECASE)
 _SUFFIX = re.compile(rf"(?:(?:[_ .-]cp)?[_ .-]|(?<=\d)){_WORDS}$", re.IGNORECASE)
-_MAX_DOT_SIDE = 3
+_PREFIX = re.compile(r"^(?:mask|label|gt)[_ -]?(?=\d)|^mask[_ -]", re.IGNORECASE)
 _MAX_CLASSES = 50
-
-Regions = dict[int, list[SceneObject]]
-"""For each value of a mask, its connected regions."""
 
 
 def recognises(source: ImportSource) -> bool:
@@ -34,21 +32,22 @@ def read(source: ImportSource) -> list[LabelledImage]:
     files = _mask_files(source) or (source.files(*IMAGE_SUFFIXES) if source.images else [])
     if not files:
         raise UserError(f"{source.path} has no folder such as masks/ or dots/, and no file such as NAME_mask.png")
-    masks = {file: _read_mask(file) for file in progress(files, "read masks", unit="masks")}
-    with_values = [regions for regions, _ in masks.values() if len(regions) > 1]
-    pieces = [len(found) for regions in with_values for found in regions.values()]
-    # Each object has a number of its own, unless numbers recur in separate regions.
-    has_classes = 4 * sum(count > 1 for count in pieces) > len(pieces)
-    if has_classes:
-        values = {value for regions, _ in masks.values() for value in regions}
-        if len(values) > _MAX_CLASSES:
-            raise UserError(f"the masks in {source.path} have {len(values)} recurring values; were they blurred?")
-        warn("the masks' values recur, so each is taken for a class, and objects of a class that touch count as one")
-    elif not with_values:
-        note("the masks have one value, so each connected region is one object")
-    objects = {file: _objects(regions, has_classes) for file, (regions, _) in masks.items()}
+    groups: defaultdict[Path, list[Path]] = defaultdict(list)
+    for file in files:
+        groups[file.parent if _has_one_object(file) else file].append(file)
+    # An image's first mask stands for all of its masks.
+    masks = {group[0]: read_mask(group) for group in progress(groups.values(), "read masks", unit="images")}
+    meaning = source.mask_values or _infer_meaning(list(masks.values()), source)
+    regions = [region for mask in masks.values() for found in mask.regions.values() for region in found]
+    # If nearly every region is one pixel, two pixels that touch are two dots.
+    are_dots = sum(region.area for region in regions) <= 1.5 * len(regions)
+    objects = {
+        file: _objects(mask, "instances" if _has_one_object(file) else meaning, are_dots)
+        for file, mask in masks.items()
+    }
     images = per_image_annotations(source, objects, _image_names)
-    return [replace(image, declared_size=masks[file][1]) for file, image in zip(objects, images, strict=True)]
+    images = [replace(image, declared_size=mask.size) for mask, image in zip(masks.values(), images, strict=True)]
+    return without_lone_label(images, r"class \d+")
 
 
 MASKS = Importer(recognises, read, is_fallback=True)
@@ -57,57 +56,67 @@ MASKS = Importer(recognises, read, is_fallback=True)
 def _mask_files(source: ImportSource) -> list[Path]:
     """The images that are in a folder of masks or are named as masks, unless all of the dataset's images are."""
     files, root = source.files(*IMAGE_SUFFIXES), source.root
-    named = [file for file in files if _SUFFIX.search(file.stem)]
-    in_folder = [file for file in files if any(map(_FOLDER.fullmatch, file.resolve().parent.parts[len(root.parts) :]))]
-    return in_folder or named
+    top = root.parent if source.images else root
+    in_folder = [file for file in files if _is_mask_folder(file.parent.resolve().parts[len(top.parts) :])]
+    named = [file for file in files if _SUFFIX.search(file.stem) or _PREFIX.match(file.stem)]
+    if not (in_folder or named) or source.images:
+        return in_folder or named
+    num_images = sum(file.suffix.lower() in IMAGE_SUFFIXES for file in files_under(root))
+    return next((masks for masks in (in_folder, named) if 0 < len(masks) < num_images), [])
+
+
+def _is_mask_folder(parts: tuple[str, ...]) -> bool:
+    """The innermost telling name decides, as `cell_seg/images` holds no masks."""
+    telling = [part for part in parts if _FOLDER.fullmatch(part) or IMAGE_FOLDER.fullmatch(part)]
+    return bool(telling and _FOLDER.fullmatch(telling[-1]))
+
+
+def _has_one_object(file: Path) -> bool:
+    """Whether it is one of `ID/masks/*` beside `ID/images/ID.png`, as in the 2018 Data Science Bowl."""
+    sample = file.parent.resolve().parent
+    if file.parent.name.lower() != "masks" or sample.name in file.stem:
+        return False
+    return any((sample / "images" / (sample.name + suffix)).is_file() for suffix in (".png", ".tif", ".jpg"))
 
 
 def _image_names(file: Path) -> list[str]:
-    stem = _SUFFIX.sub("", file.stem)
+    if _has_one_object(file):
+        return [file.parent.resolve().parent.name]
+    stem = _PREFIX.sub("", _SUFFIX.sub("", file.stem))
     # The VGG cells set pairs 001dots.png with 001cell.png.
-    return list(dict.fromkeys([stem, file.stem, *(stem + end for end in ("cell", "_img", "_image"))]))
+    forms = "{}cell", "{}_img", "{}_image", "{}_rgb", "img_{}", "image_{}", "img{}", "image{}"
+    # The last name is the one that a message gives.
+    return [_SUFFIX.sub("", file.stem), file.stem, stem, *(form.format(stem) for form in forms), stem]
 
 
-def _read_mask(file: Path) -> tuple[Regions, Size]:
-    image = ImageFile(file, file)
-    header, values = image.header(), image.values()
-    if header.is_stack or (values.dtype.kind == "f" and (values % 1).any()):
-        raise UserError(f"{file} is {'a stack' if header.is_stack else 'a density map'}, not a mask of one image")
-    colors = values[..., :3] if values.shape[-1] > 2 else values[..., :1]
-    if header.format == "JPEG":
-        # Compression has blurred it.
-        mask = (colors.max(-1) > colors.max() / 2).astype(np.int64) * (colors.max() > 32)
-    elif (colors == colors[..., :1]).all():
-        mask = colors[..., 0].astype(np.int64)
-    else:
-        mask = colors.astype(np.int64) @ [65536, 256, 1]
-    if (median := np.median(mask)) and np.count_nonzero(mask == median) > 0.8 * mask.size:
-        raise UserError(f"most of {file} has the value {median:.0f}, but a mask's background must be 0, or black")
-    numbers, dense = np.unique(np.append(mask, 0).clip(min=0), return_inverse=True)
-    dense = dense[:-1].reshape(mask.shape)
-    windows = zip(numbers[1:].tolist(), scipy.ndimage.find_objects(dense), strict=True)
-    regions = {value: _regions(dense[window] == index, window) for index, (value, window) in enumerate(windows, 1)}
-    return regions, header.stored_size
+def _infer_meaning(masks: list[Mask], source: ImportSource) -> str | None:
+    """Each object has a number of its own, unless numbers recur in separate regions. None means binary masks."""
+    pieces = [len(found) for mask in masks if len(mask.regions) > 1 for found in mask.regions.values()]
+    if not pieces:
+        note("the masks have one value, so each connected region is one object")
+        return None
+    recurring = sum(count > 1 for count in pieces)
+    if 4 * recurring <= len(pieces):
+        if recurring:
+            warn(
+                f"{recurring} of the masks' values lie in separate regions, which are taken for parts of one object; "
+                "if the values are classes, set --mask-values classes"
+            )
+        return "instances"
+    doubt = "if each value is one object, set --mask-values instances"
+    if (num_values := len({value for mask in masks for value in mask.regions})) > _MAX_CLASSES:
+        raise UserError(f"the masks in {source.path} have {num_values} recurring values, as blurred ones do; {doubt}")
+    warn(f"the masks' values recur, so each is taken for a class, whose objects count as one if they touch; {doubt}")
+    return "classes"
 
 
-def _regions(mask: np.ndarray, window: tuple[slice, ...]) -> list[SceneObject]:
-    labelled, count = scipy.ndimage.label(mask, np.ones((3, 3)))
-    top, left = window[0].start, window[1].start
-    if np.count_nonzero(mask) < 1.5 * count:
-        # Nearly every region is one pixel, so two pixels that touch are two dots.
-        return [SceneObject(left + x + 0.5, top + y + 0.5, UNLABELLED) for y, x in np.argwhere(mask).tolist()]
-    found = [
-        object_from_mask(UNLABELLED, labelled[rows, columns] == index, left + columns.start, top + rows.start)
-        for index, (rows, columns) in enumerate(scipy.ndimage.find_objects(labelled), 1)
-    ]
-    return [item if _side(item) > _MAX_DOT_SIDE else replace(item, box=None) for item in found]
-
-
-def _objects(regions: Regions, has_classes: bool) -> list[SceneObject]:
-    if has_classes:
-        return [replace(item, label=f"class {value}") for value, found in regions.items() for item in found]
-    return next(iter(regions.values())) if len(regions) == 1 else [max(found, key=_side) for found in regions.values()]
-
-
-def _side(item: SceneObject) -> float:
-    return max(item.box[2] - item.box[0], item.box[3] - item.box[1]) if item.box else 0
+def _objects(mask: Mask, meaning: str | None, are_dots: bool) -> list[SceneObject]:
+    objects: list[SceneObject] = []
+    for value, regions in mask.regions.items():
+        if meaning == "instances":
+            largest, *others = sorted(regions, key=lambda region: -region.area)
+            objects.append(largest.joined_with(others))
+        else:
+            found = [item for region in regions for item in (are_dots and region.dots) or [region.item]]
+            objects += [replace(item, label=f"class {value}") for item in found] if meaning else found
+    return objects

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_gen.importers.annotations import (
+    UNCLASSIFIED,
     UNLABELLED,
     Importer,
     LabelledImage,
@@ -30,6 +31,7 @@ from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split, folder_split, normalize_split_name
 from pointing.errors import UserError
 from pointing.example import SceneObject
+from pointing.text_files import file_name_as_text
 
 _SUFFIXES = (".csv", ".tsv")
 
@@ -61,7 +63,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     finder = ImageFinder(source, references)
     labelled_images = [image for table, columns in parsed for image in _read_images(table, columns, finder, source)]
     # ImageJ's counter number is not a meaningful label if there is only one counter.
-    labelled_images = without_lone_label(labelled_images, NUMBER.pattern)
+    labelled_images = without_lone_label(labelled_images, f"{NUMBER.pattern}|{UNCLASSIFIED}")
     if source.images and source.images.is_file() and len(tables) == len(labelled_images) > 1:
         return [_merge_layers(labelled_images, tables)]
     return labelled_images
@@ -135,7 +137,7 @@ def _read_objects(table: Table, columns: Columns, points: dict[int, list[float]]
             )
     objects: list[SceneObject] = []
     for line, (x, y, *rest) in points.items():
-        label = UNLABELLED if columns.label is None else table.rows[line][columns.label]
+        label = UNLABELLED if columns.label is None else table.rows[line][columns.label] or columns.blank_label
         if not label and objects and objects[-1].label:
             raise UserError(f"{table.where(line)} has no label, though others have one")
         if not rest:
@@ -152,7 +154,7 @@ def _read_objects(table: Table, columns: Columns, points: dict[int, list[float]]
 def _merge_layers(labelled_images: list[LabelledImage], tables: list[Table]) -> LabelledImage:
     """Merge several tables of one image, as napari saves its layers. Unlabelled points take their table's name."""
     objects = [
-        replace(item, label=item.label or table.file.stem)
+        replace(item, label=item.label or file_name_as_text(table.file.stem))
         for image, table in zip(labelled_images, tables, strict=True)
         for item in image.objects
     ]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from data_gen.importers.annotations import CALIBRATED, PIXELS, UNSTATED
+from data_gen.importers.annotations import CALIBRATED, PIXELS, UNCLASSIFIED, UNLABELLED, UNSTATED
 from data_gen.importers.files import NUMBER, normalize_key
 from data_gen.importers.formats.point_table_parsing import Table
 from pointing.errors import UserError
@@ -39,15 +39,21 @@ LABEL_HEADERS = (
 )
 # fmt: on
 _PLANE_HEADERS = ("z", "slice", "frame", "t", "plane")
+_AXIS = re.compile(r"(axis|centroid)\d")
 _TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*| - .*)?", re.IGNORECASE)
 _SELECTION = re.compile(r".+:\d{4,}-\d{4,}.*")
 """Matches a window title followed by the position-based name that ImageJ gives a selection."""
 
 _UNIT = re.compile(r"(.*?[xy])[\s_(\[]+([num\u00b5\u03bc]m|microns?)[)\]]?", re.IGNORECASE)
-_COUNT_HEADERS = ("surveyid", "count", "counts")
+_COUNT_HEADERS = ("count", "counts", "n")
 _OTHER_NUMBER_HEADERS = re.compile(
-    r"|.*(id|index|number|width|height|area|mean|min|max|radius|diameter|size|score|year)|no|nr|[a-z]|ch|channel|axis\d"
+    r"|.*(index|number|width|height|area|mean|min|max|radius|diameter|size|score|year)|no|nr|[a-z]|ch|channel|axis\d"
+    r"|(image|img|photo|frame|object|obj|point|track|cell|class|category|label|sample|survey|user)?id"
 )
+_ID_HEADER = re.compile(r".*([\W_](?i:id)|[a-z]I[Dd])")
+"""Matches `plot_id` and `PlotID`, but not `aphid`."""
+_WHOLE_NUMBER = re.compile(r"\d+([.,]0+)?")
+_REGION_HEADERS = ("area", "bbox0", "centroid0", "centroidx")
 _STATISTIC = re.compile(r"(mean|average|median|sd|min|max|sum|(grand |sub)?totals?):?", re.IGNORECASE)
 _STATISTICS_THAT_ARE_NAMES = ("sd", "min", "max")
 _IMAGEJ_SUMMARY = ["Mean", "SD", "Min", "Max"]
@@ -73,6 +79,8 @@ class Columns:
     """For a table of boxes, the two columns that go with the corner `x` and `y`. Empty for a table of points."""
     box_has_size: bool
     """Whether those are a width and a height, and not the opposite corner."""
+    blank_label: str
+    """The label of a row whose label is blank."""
 
     def image_name(self, row: list[str]) -> str:
         """Return the image name in `row`, without the colon and selection name that ImageJ appends to a title."""
@@ -112,13 +120,17 @@ def find_columns(table: Table) -> Columns:
     label = _find_column([key if column not in name_columns else "" for column, key in enumerate(keys)], LABEL_HEADERS)
     if label is not None and keys[label] == "name" and not _contains_class_names(table, label):
         label = None
+    if label is not None and _numbers_regions(table, keys, label, image):
+        keys[label] = "id"
+        label = _find_column(keys, [name for name in LABEL_HEADERS if name != "name"])
+    _refuse_point_groups(table, keys)
     for column in (x, y, image, label):
         if column is not None and keys[column] and keys.count(keys[column]) > 1:
             raise UserError(f"{table.file} has two columns called {table.header[column]}")
     planes = [
         column
         for column, key in enumerate(keys)
-        if column not in (x, y) and (key in _PLANE_HEADERS or re.fullmatch(r"axis\d", key))
+        if column not in (x, y) and (key in _PLANE_HEADERS or _AXIS.fullmatch(key))
     ]
     split = _find_column(keys, ("split", "subset", "set"))
     other_columns = [
@@ -134,8 +146,37 @@ def find_columns(table: Table) -> Columns:
     unit = units.get(x) or _implied_unit(table.header, x)
     if image is not None and not box:
         _refuse_counts(table, keys, image, [column for column in other_columns if column not in planes], label)
-    parts = planes, image in title_columns, unread_columns, unit, tuple(box), box_has_size
-    return Columns(x, y, image, label, split, *parts)
+    is_from_qupath = keys[x] == "centroidx" and "parent" in keys
+    return Columns(
+        x,
+        y,
+        image,
+        label,
+        split,
+        planes,
+        has_bare_titles=image in title_columns,
+        unread_columns=unread_columns,
+        unit=unit,
+        box=tuple(box),
+        box_has_size=box_has_size,
+        blank_label=UNCLASSIFIED if is_from_qupath else UNLABELLED,
+    )
+
+
+def _numbers_regions(table: Table, keys: list[str], label: int, image: int | None) -> bool:
+    """Return whether `label` gives each region of a mask its own number, as scikit-image and MorphoLibJ do."""
+    cells = [(None if image is None else row[image], row[label]) for row in table.rows.values()]
+    is_of_regions = keys[label] == "label" and not set(keys).isdisjoint(_REGION_HEADERS)
+    return is_of_regions and all(cell.isdecimal() and int(cell) for _, cell in cells) and len(set(cells)) == len(cells)
+
+
+def _refuse_point_groups(table: Table, keys: list[str]) -> None:
+    if "numpoints" in keys:
+        for line, row in table.rows.items():
+            if not re.fullmatch(r"|nan|1([.,]0+)?", cell := row[keys.index("numpoints")], re.IGNORECASE):
+                raise UserError(
+                    f"{table.where(line)} is the centre of {cell} points; export them from QuPath as GeoJSON"
+                )
 
 
 def _without_units(cells: Sequence[str]) -> tuple[list[str], dict[int, str]]:
@@ -146,9 +187,12 @@ def _without_units(cells: Sequence[str]) -> tuple[list[str], dict[int, str]]:
 
 
 def _implied_unit(header: list[str], x: int) -> str:
-    if re.search(r"px|pixel|axis", header[x], re.IGNORECASE):
+    if re.search(r"px|pixel|axis|centroid-\d", header[x], re.IGNORECASE):
         return PIXELS
-    is_from_imagej = header[x] in ("X", "XM", "BX") and (not header[0] or {"Area", "Mean"} & set(header))
+    keys = list(map(normalize_key, header))
+    # ImageJ's first column has no name. Nor has pandas' index, so in lower case that is not enough.
+    signs = not header[0], "area" in keys, "mean" in keys
+    is_from_imagej = keys[x] in ("x", "xm", "bx") and (any if header[x].isupper() else all)(signs)
     return CALIBRATED if is_from_imagej else UNSTATED
 
 
@@ -164,16 +208,28 @@ def _refuse_counts(table: Table, keys: list[str], image: int, others: list[int],
     rows = list(table.rows.values())
     if len({(row[image], None if label is None else row[label]) for row in rows}) < len(rows):
         return
-    whole_numbers = [column for column in others if rows and all(row[column].isdecimal() for row in rows)]
-    counts = [column for column in whole_numbers if not _OTHER_NUMBER_HEADERS.fullmatch(keys[column])]
+    counts = [column for column in others if _may_hold_counts(table, keys, column)]
     if label is not None:
         counts = [column for column in counts if keys[column] in _COUNT_HEADERS]
-    if counts and (len(rows) > 1 or set(_COUNT_HEADERS) & set(keys)):
+    if counts and (len(rows) > 1 or {"surveyid", *_COUNT_HEADERS} & set(keys)):
         names = ", ".join(table.header[column] for column in counts[:5])
         raise UserError(
             f"{table.file} has one row for each image and seems to hold counts ({names}), not points. Import the "
             "points instead, such as DotDotGoose's .pnt file; or, if each row is one object, delete those columns"
         )
+
+
+def _may_hold_counts(table: Table, keys: list[str], column: int) -> bool:
+    cells = [row[column] for row in table.rows.values() if row[column]]
+    if not cells or not all(map(_WHOLE_NUMBER.fullmatch, cells)):
+        return False
+    if keys[column] == "n":
+        is_row_number = any(cells == [str(start + index) for index in range(len(cells))] for start in (0, 1))
+        return not is_row_number
+    # DotDotGoose's table has only counts beside its survey id, whatever the classes are called.
+    if "surveyid" in keys:
+        return keys[column] != "surveyid"
+    return not (_OTHER_NUMBER_HEADERS.fullmatch(keys[column]) or _ID_HEADER.fullmatch(table.header[column]))
 
 
 def _normalize_header(cells: Sequence[str]) -> list[str]:
@@ -183,8 +239,8 @@ def _normalize_header(cells: Sequence[str]) -> list[str]:
 
 
 def _find_coordinate_columns(keys: list[str]) -> tuple[int, int] | None:
-    # napari orders axes as NumPy does, so the last axis is x.
-    axes = sorted(key for key in keys if re.fullmatch(r"axis\d", key))
+    # napari and scikit-image order axes as NumPy does, so the last axis is x.
+    axes = sorted(filter(_AXIS.fullmatch, keys))
     if len(axes) > 1:
         return keys.index(axes[-1]), keys.index(axes[-2])
     for template in _COORDINATE_HEADERS:

@@ -3,13 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+import shapely
+
 from data_gen.importers.annotations import (
-    UNLABELLED,
+    UNCLASSIFIED,
     Importer,
     LabelledImage,
     Point,
     object_from_line,
     object_from_polygon,
+    shape_from_rings,
+    without_lone_label,
 )
 from data_gen.importers.files import JsonRecord, has_keys, read_json
 from data_gen.importers.formats import point_table
@@ -40,7 +44,7 @@ class _Classification(JsonRecord):
 
 
 class _Properties(JsonRecord):
-    classification: _Classification | str = UNLABELLED
+    classification: _Classification | str = ""
     object_type: str = ""
 
 
@@ -52,7 +56,11 @@ class _Feature(JsonRecord):
     @property
     def label(self) -> str:
         stated = self.properties.classification
-        return stated if isinstance(stated, str) else stated.name or ": ".join(stated.names)
+        return (stated if isinstance(stated, str) else stated.name or ": ".join(stated.names)) or UNCLASSIFIED
+
+    @property
+    def shape(self) -> str:
+        return self.geometry.type.lower()
 
     @property
     def kind(self) -> str:
@@ -69,7 +77,8 @@ def read(source: ImportSource) -> list[LabelledImage]:
         return point_table.read(source)
     documents = source.parse_documents(source.candidate_files(*_SUFFIXES), read_json, _matches_format, "GeoJSON")
     objects = {file: _read_file(file, document, source) for file, document in documents}
-    return per_image_annotations(source, objects, lambda file: [file.stem, file.stem.partition(" - ")[0]])
+    labelled_images = per_image_annotations(source, objects, lambda file: [file.stem, file.stem.partition(" - ")[0]])
+    return without_lone_label(labelled_images, UNCLASSIFIED)
 
 
 QUPATH = Importer(recognises, read, is_fallback=True)
@@ -90,29 +99,43 @@ def _read_file(file: Path, document: Any, source: ImportSource) -> list[SceneObj
     if len({((one.geometry.plane or {}).get("z", 0), (one.geometry.plane or {}).get("t", 0)) for one in features}) > 1:
         raise UserError(f"{file}: the objects lie in several planes; give each plane its own image")
     has_detections = any("cell" in feature.kind or "detection" in feature.kind for feature in features)
+    places = [f"{file}, feature {number}" for number in range(1, len(features) + 1)]
+    outlines = list(map(_read_rings, features, places))
+    points = [
+        (feature.label, point)
+        for feature, rings in zip(features, outlines, strict=True)
+        if rings and feature.shape.endswith("point")
+        for point in rings[0]
+    ]
     objects = []
-    for number, feature in enumerate(features, 1):
-        is_area = "annotation" in feature.kind and "polygon" in feature.geometry.type.lower()
-        if (is_area and has_detections) or "tma" in feature.kind:
-            source.skipped.add("shapes: regions in which cells were detected", f"{file}, feature {number}")
-        else:
-            objects += _read_feature(feature, f"{file}, feature {number}")
+    for feature, rings, where in zip(features, outlines, places, strict=True):
+        is_area = "annotation" in feature.kind and feature.shape.endswith("polygon")
+        if "tma" in feature.kind or (is_area and (has_detections or _encloses_points(feature, rings, points))):
+            source.skipped.add("shapes: regions in which objects were counted", where)
+        elif rings:
+            objects += _read_objects(feature, rings)
     return objects
 
 
-def _read_feature(feature: _Feature, where: str) -> list[SceneObject]:
-    kind, coordinates = feature.geometry.type.lower(), feature.geometry.coordinates
-    if kind not in _DEPTHS:
+def _encloses_points(area: _Feature, rings: list[list[Point]], points: list[tuple[str, Point]]) -> bool:
+    """Whether an area holds points of its own class or, if it has no class, any points."""
+    candidates = [point for label, point in points if area.label in (label, UNCLASSIFIED)]
+    return bool(candidates) and bool(shapely.contains_xy(shape_from_rings(rings), candidates).any())
+
+
+def _read_rings(feature: _Feature, where: str) -> list[list[Point]]:
+    if feature.shape not in _DEPTHS:
         raise UserError(f"{where} has the unknown geometry {feature.geometry.type!r}")
-    for _ in range(3 - _DEPTHS[kind]):
+    coordinates = feature.geometry.coordinates
+    for _ in range(3 - _DEPTHS[feature.shape]):
         coordinates = [coordinates]
     polygons = validate_as(_Polygons, {"coordinates": coordinates}, where).coordinates
-    if not (rings := [ring for polygon in polygons for ring in polygon if ring]):
-        return []
-    if kind.endswith("point"):
+    return [ring for polygon in polygons for ring in polygon if ring]
+
+
+def _read_objects(feature: _Feature, rings: list[list[Point]]) -> list[SceneObject]:
+    if feature.shape.endswith("point"):
         return [SceneObject(x, y, feature.label) for x, y in rings[0]]
-    return [
-        object_from_line(feature.label, rings[0])
-        if kind == "linestring"
-        else object_from_polygon(feature.label, *rings)
-    ]
+    if feature.shape == "linestring":
+        return [object_from_line(feature.label, rings[0])]
+    return [object_from_polygon(feature.label, *rings)]

@@ -1,4 +1,4 @@
-"""VGG Image Annotator 2: its JSON export or a saved project, in pixels."""
+"""VGG Image Annotator 2: its JSON or CSV export, or a saved project, in pixels."""
 
 import math
 from pathlib import Path
@@ -13,8 +13,9 @@ from data_gen.importers.annotations import (
     object_from_line,
     object_from_polygon,
 )
-from data_gen.importers.files import JsonRecord, has_keys, normalize_key, read_json
+from data_gen.importers.files import JsonRecord, has_keys, normalize_key, parse_json, read_json
 from data_gen.importers.formats.point_table_columns import LABEL_HEADERS
+from data_gen.importers.formats.point_table_parsing import read_table
 from data_gen.importers.image_finder import multi_image_annotations
 from data_gen.importers.source import ImportSource
 from pointing.config import validate_as
@@ -23,6 +24,7 @@ from pointing.errors import UserError
 from pointing.example import SceneObject
 
 _PROJECT_KEY = "_via_img_metadata"
+_CSV_COLUMNS = ("filename", "regionshapeattributes", "regionattributes")
 
 
 class _Shape(JsonRecord):
@@ -53,14 +55,15 @@ class _Entry(JsonRecord):
 
 
 def recognises(source: ImportSource) -> bool:
-    return source.has_matching_json(_matches_format)
+    has_table = any(read_table(file, _is_header) for file in source.sample_files(".csv"))
+    return has_table or source.has_matching_json(_matches_format)
 
 
 def read(source: ImportSource) -> list[LabelledImage]:
     regions: dict[tuple[Path, str], list[_Region]] = {}
-    for file, document in source.parse_documents(
-        source.candidate_files(".json"), read_json, _matches_format, "VIA JSON"
-    ):
+    has_json = source.has_matching_json(_matches_format)
+    files = source.candidate_files(".json" if has_json else ".csv")
+    for file, document in source.parse_documents(files, _read_document, _matches_format, "VIA's JSON or CSV"):
         for key, values in document.get(_PROJECT_KEY, document).items():
             entry = validate_as(_Entry, values, f"{file}, image {key}")
             if (file, entry.filename) in regions:
@@ -79,6 +82,27 @@ def read(source: ImportSource) -> list[LabelledImage]:
 
 
 VIA = Importer(recognises, read, is_fallback=True)
+
+
+def _is_header(cells: list[str]) -> bool:
+    return set(_CSV_COLUMNS) <= set(map(normalize_key, cells))
+
+
+def _read_document(file: Path) -> Any:
+    """Read a JSON file, or a CSV file in the same form. It has a row for each region, with JSON in its cells."""
+    if file.suffix.lower() != ".csv":
+        return read_json(file)
+    if not (table := read_table(file, _is_header)):
+        return None
+    keys = list(map(normalize_key, table.header))
+    entries: dict[str, Any] = {}
+    for line, row in table.rows.items():
+        name, *cells = (row[keys.index(key)] for key in _CSV_COLUMNS)
+        shape, attributes = (parse_json(cell or "{}", table.where(line)) for cell in cells)
+        regions = entries.setdefault(name, {"filename": name, "regions": []})["regions"]
+        if shape:
+            regions.append({"shape_attributes": shape, "region_attributes": attributes})
+    return entries
 
 
 def _matches_format(document: Any) -> bool:

@@ -16,7 +16,7 @@ from pointing.example import SceneObject
 from pointing.text_files import read_lines
 
 _SUFFIXES = (".txt", ".pts", ".xy")
-_HEADERS = {"xy": (0, 1), "yx": (1, 0), "rowcol": (1, 0), "rowcolumn": (1, 0)}
+_HEADERS = {"xy": (0, 1), "yx": (1, 0), "rowcol": (1, 0), "rowcolumn": (1, 0), "rc": (1, 0), "ij": (1, 0)}
 
 
 def recognises(source: ImportSource) -> bool:
@@ -26,6 +26,8 @@ def recognises(source: ImportSource) -> bool:
 
 def read(source: ImportSource) -> list[LabelledImage]:
     files = source.candidate_files(*_SUFFIXES)
+    if not any(map(_has_points, files)):
+        files = _headerless_tables(source) or files
     images = per_image_annotations(source, dict.fromkeys(files, ()), lambda file: [file.stem])
     labelled_images = []
     for file, image in zip(files, images, strict=True):
@@ -37,6 +39,11 @@ def read(source: ImportSource) -> list[LabelledImage]:
 
 
 XY_TEXT = Importer(recognises, read, is_fallback=True)
+
+
+def _headerless_tables(source: ImportSource) -> list[Path]:
+    """These are read only with `--format xy`, as a table's columns could be anything."""
+    return [file for file in source.files(".csv", ".tsv") if all(map(_is_point, list(read_lines(file).values())[:1]))]
 
 
 def _cells(line: str) -> list[str]:
@@ -63,7 +70,11 @@ def _is_remark(line: str, above_points: bool) -> bool:
 def _read_points(file: Path) -> tuple[SceneObject, ...]:
     rows: dict[int, list[str]] = {}
     columns = 0, 1
-    for number, line in read_lines(file).items():
+    lines = list(read_lines(file).items())
+    if lines and lines[0][1] == str(len(lines) - 1):
+        # The first line is the number of points.
+        del lines[0]
+    for number, line in lines:
         if _is_point(line):
             rows[number] = _cells(line)
         elif header := _HEADERS.get(re.sub(r"px|pixels?", "", normalize_key(line.replace("%", "percent")))):

@@ -20,9 +20,9 @@ from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
-from pointing.text_files import read_lines
+from pointing.text_files import decode_text, read_lines
 
-_LABEL_LINE = re.compile(rb"^\W*\d[\d.e+]*([ \t,;]+[-+.\d][-+.\de]*){4}", re.IGNORECASE | re.MULTILINE)
+_LABEL_LINE = re.compile(r"^\W*\d[\d.e+]*([ \t,;]+[-+.\d][-+.\de]*){4}", re.IGNORECASE | re.MULTILINE | re.ASCII)
 _DOCUMENTATION_PREFIXES = ("readme", "license", "licence", "requirements")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".data", ".names")
 
@@ -93,7 +93,7 @@ def _is_documentation(file: Path) -> bool:
 def _has_objects(file: Path) -> bool:
     """Return whether the file has a label line. A README may contain a row of numbers, so it must start with one."""
     with file.open("rb") as stream:
-        head = stream.read(1000)
+        head = decode_text(stream.read(1000))
     return bool(_LABEL_LINE.match(head) if _is_documentation(file) else _LABEL_LINE.search(head))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from data_gen.importers.hub.public_sets import (
     has_columns,
     is_text,
     read_batches,
+    read_up_to_limit,
 )
 from data_gen.importers.labels import normalize_label
 from data_gen.importers.source import ImportSource
@@ -37,7 +39,10 @@ def read(source: ImportSource) -> dict[str, Iterator[Example]]:
     splits = files_by_split(source, matches_schema, "a table of CountBenchQA", "test")
     split_by_hash: dict[str, str] = {}
     # Read eagerly, held-out splits first, to decide which split keeps a shared image. There are only about 500 rows.
-    examples = {split: list(_read_examples(split, files, split_by_hash, source)) for split, files in splits.items()}
+    examples = {}
+    for split, files in splits.items():
+        read_examples = partial(_read_examples, split, split_by_hash, source)
+        examples[split] = list(read_up_to_limit(_select_rows(files, source), read_examples, source))
     return {split: iter(examples[split]) for split in reversed(examples)}
 
 
@@ -52,10 +57,7 @@ def _label_from_question(question: str) -> str | None:
     return match[1] if (match := _QUESTION.fullmatch(normalize_label(question))) else None
 
 
-def _read_examples(
-    split: str, files: list[Path], split_by_hash: dict[str, str], source: ImportSource
-) -> Iterator[Example]:
-    num_selected = 0
+def _select_rows(files: list[Path], source: ImportSource) -> Iterator[pa.Table]:
     for table in read_batches(files, ["image", "question", "number"], batch_size=100):
         labels = pa.array(
             [_label_from_question(question or "") for question in table["question"].to_pylist()], pa.string()
@@ -64,17 +66,21 @@ def _read_examples(
             source.skipped.add("rows: the question is not how many of something there are", question)
         table = table.append_column("label", labels).append_column("count", table["number"]).filter(pc.is_valid(labels))
         table = filter_rows(table, pc.greater_equal(table["count"], 0), "no count", source)
-        table = apply_user_filters(table, source, num_selected)
-        num_selected += len(table)
-        for row in table.to_pylist():
-            name, image_bytes = f"countbenchqa/{split}/{row['row']}", (row["image"] or {}).get("bytes") or b""
-            sha256 = hashlib.sha256(image_bytes).hexdigest()
-            try:
-                data, size = ImageReader().portable(image_bytes, name)
-            except UserError as error:
-                source.skipped.add("rows: their image is unreadable, or over a limit", error)
-                continue
-            if split_by_hash.setdefault(sha256, split) == split:
-                yield Example(name, sha256, data, *size, "counting", row["label"], row["count"], None)
-            else:
-                source.skipped.add("rows: their image is in a held-out split", name)
+        yield apply_user_filters(table, source)
+
+
+def _read_examples(
+    split: str, split_by_hash: dict[str, str], source: ImportSource, table: pa.Table
+) -> Iterator[Example]:
+    for row in table.to_pylist():
+        name, image_bytes = f"countbenchqa/{split}/{row['row']}", (row["image"] or {}).get("bytes") or b""
+        sha256 = hashlib.sha256(image_bytes).hexdigest()
+        try:
+            data, size = ImageReader().portable(image_bytes, name)
+        except UserError as error:
+            source.skipped.add("rows: their image is unreadable, or over a limit", error)
+            continue
+        if split_by_hash.setdefault(sha256, split) == split:
+            yield Example(name, sha256, data, *size, "counting", row["label"], row["count"], None)
+        else:
+            source.skipped.add("rows: their image is in a held-out split", name)

@@ -26,6 +26,7 @@ from data_gen.importers.hub.public_sets import (
     has_columns,
     is_text,
     read_batches,
+    read_up_to_limit,
 )
 from data_gen.importers.labels import normalize_label
 from data_gen.importers.source import ImportSource
@@ -57,12 +58,11 @@ def _is_pixmo_points(schema: pa.Schema) -> bool:
 
 
 def read(source: ImportSource, *, percent: bool) -> dict[str, Iterator[Example]]:
-    from data_gen.importers.hub.download import default_cache, download_images  # aiohttp is slow to import.
-
     name, matches_schema = ("pixmo-points", _is_pixmo_points) if percent else ("pixmo-count", _is_pixmo_count)
-    tables, held_out = {}, pa.array([], pa.string())
+    examples, held_out = {}, pa.array([], pa.string())
     for split, files in files_by_split(source, matches_schema, f"a table of {name}", "train").items():
-        tables[split] = _select_rows(files, held_out, source)
+        read_examples = partial(_read_examples, f"{name}/{split}", set(), percent, source)
+        examples[split] = read_up_to_limit(_select_rows(files, held_out, source), read_examples, source)
         if split != "train":
             # Use all rows, not only the selected ones, so that imports with different filters agree on which images are
             # held out.
@@ -71,28 +71,15 @@ def read(source: ImportSource, *, percent: bool) -> dict[str, Iterator[Example]]
                 for batch in read_batches(files, [_HASH_COLUMN])
             ]
             held_out = pc.unique(pa.concat_arrays([held_out, *hashes]))
-    urls: dict[str, list[str]] = {}
-    for table in itertools.chain(*tables.values()):
-        for sha256, url in zip(table[_HASH_COLUMN].to_pylist(), table["image_url"].to_pylist(), strict=True):
-            if url not in urls.setdefault(sha256, []):
-                urls[sha256].append(url)
-    cache = source.images or default_cache()
-    failures = download_images(urls, cache, source.workers, source.allow_private, keep_changed=not percent)
-    for sha256, reason in failures.items():
-        source.skipped.add(f"images: {reason}", urls[sha256][0])
-    return {
-        split: _read_examples(f"{name}/{split}", tables[split], cache, failures, percent, source)
-        for split in reversed(tables)
-    }
+    return dict(reversed(examples.items()))
 
 
 PIXMO_COUNT = PublicSet("allenai/pixmo-count", _is_pixmo_count, partial(read, percent=False))
 PIXMO_POINTS = PublicSet("allenai/pixmo-points", _is_pixmo_points, partial(read, percent=True))
 
 
-def _select_rows(files: list[Path], held_out: pa.Array, source: ImportSource) -> list[pa.Table]:
+def _select_rows(files: list[Path], held_out: pa.Array, source: ImportSource) -> Iterator[pa.Table]:
     """Filter the rows. They stay in Arrow until the download ends, as millions would not fit as Python objects."""
-    tables, num_selected = [], 0
     for table in read_batches(files, _COLUMNS):
         table = table.set_column(
             table.schema.get_field_index(_HASH_COLUMN), _HASH_COLUMN, pc.utf8_lower(table[_HASH_COLUMN])
@@ -108,22 +95,35 @@ def _select_rows(files: list[Path], held_out: pa.Array, source: ImportSource) ->
         table = filter_rows(table, is_complete, "no address, hash, label or count", source)
         not_held_out = pc.invert(pc.is_in(table[_HASH_COLUMN], held_out))
         table = filter_rows(table, not_held_out, "their image is in a held-out split", source)
-        table = apply_user_filters(table, source, num_selected)
-        num_selected += len(table)
-        if len(table):
-            tables.append(table)
-    return tables
+        if len(table := apply_user_filters(table, source)):
+            yield table
+
+
+def _download(table: pa.Table, failures: set[str], percent: bool, source: ImportSource) -> Path:
+    """Download the rows' images, add the hashes of lost ones to `failures`, and return the folder of the others."""
+    from data_gen.importers.hub.download import default_cache, download_images  # aiohttp is slow to import.
+
+    urls: dict[str, list[str]] = {}
+    for batch in table.to_batches():
+        for sha256, url in zip(batch[_HASH_COLUMN].to_pylist(), batch["image_url"].to_pylist(), strict=True):
+            if sha256 not in failures and url not in urls.setdefault(sha256, []):
+                urls[sha256].append(url)
+    cache = source.images or default_cache()
+    lost = download_images(urls, cache, source.workers, source.allow_private, keep_changed=not percent)
+    for sha256, reason in lost.items():
+        source.skipped.add(f"images: {reason}", urls[sha256][0])
+    failures.update(lost)
+    return cache
 
 
 def _read_examples(
-    prefix: str, tables: list[pa.Table], cache: Path, failures: dict[str, str], percent: bool, source: ImportSource
+    prefix: str, failures: set[str], percent: bool, source: ImportSource, table: pa.Table
 ) -> Iterator[Example]:
     from data_gen.importers.hub.download import changed_copy, has_its_hash  # aiohttp is slow to import.
 
-    if not tables:
-        return
+    cache = _download(table, failures, percent, source)
     # Sorting by hash groups the rows of each image, so that it is decoded and stored only once.
-    table = pa.concat_tables(tables, promote_options="permissive").sort_by(_HASH_COLUMN)
+    table = table.sort_by(_HASH_COLUMN)
     rows = (row for batch in table.to_batches(1000) for row in batch.to_pylist())
     tracked_rows = progress(rows, prefix, total=len(table), unit="rows")
     changed_images = 0

@@ -4,7 +4,7 @@ Rows are filtered before any image is downloaded or decoded.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,13 @@ import pyarrow.parquet as pq
 from data_gen.importers.labels import normalize_label
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import folder_split, sorted_splits, split_from_name
-from pointing.console import note
+from pointing.console import note, warn
 from pointing.errors import UserError
 from pointing.example import Example
 
 BATCH_SIZE = 50_000
+MAX_LOST_IN_A_ROW = 200
+"""After this many rows without an example, `--limit` is given up. Probably no image can be fetched at all."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ def filter_rows(table: pa.Table, mask: Any, reason: str, source: ImportSource) -
     return kept
 
 
-def apply_user_filters(table: pa.Table, source: ImportSource, num_selected: int) -> pa.Table:
-    """Apply `--label`, `--counts` and `--limit` to a batch, given that its split has `num_selected` rows so far."""
+def apply_user_filters(table: pa.Table, source: ImportSource) -> pa.Table:
+    """Apply `--label` and `--counts` to a batch."""
     if source.labels:
         labels = pc.utf8_trim_whitespace(pc.replace_substring_regex(table["label"], r"\s+", " "))
         requested = pc.utf8_lower(pa.array([normalize_label(label) for label in source.labels]))
@@ -91,10 +93,28 @@ def apply_user_filters(table: pa.Table, source: ImportSource, num_selected: int)
         table = filter_rows(
             table, pc.is_in(table["count"], pa.array(source.counts, pa.int64())), "outside --counts", source
         )
-    num_kept = len(table) if source.limit is None else min(len(table), source.limit - num_selected)
-    source.skipped.add("rows: past --limit", count=len(table) - num_kept)
-    # `take` makes a copy. A slice would keep the whole batch in memory.
-    return table.take(pa.array(range(num_kept), pa.int64()))
+    return table
+
+
+def read_up_to_limit(
+    batches: Iterable[pa.Table], read_examples: Callable[[pa.Table], Iterator[Example]], source: ImportSource
+) -> Iterator[Example]:
+    """Yield the examples of a split. With `--limit`, only as many rows are read as it takes to replace lost ones."""
+    if source.limit is None:
+        if tables := list(batches):
+            yield from read_examples(pa.concat_tables(tables, promote_options="permissive"))
+        return
+    remaining, lost = source.limit, 0
+    for table in batches:
+        while len(table) and remaining and lost < MAX_LOST_IN_A_ROW:
+            rows = table.slice(0, remaining)
+            table, lost = table.slice(len(rows)), lost + len(rows)
+            for example in read_examples(rows):
+                remaining, lost = remaining - 1, 0
+                yield example
+        source.skipped.add("rows: not tried" if remaining else "rows: past --limit", count=len(table))
+    if lost >= MAX_LOST_IN_A_ROW:
+        warn(f"{lost} rows in a row were lost, so no more are tried, and the split is {remaining} short of --limit")
 
 
 def has_columns(schema: pa.Schema, **type_checks: Callable[[pa.DataType], bool]) -> bool:

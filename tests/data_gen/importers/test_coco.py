@@ -20,6 +20,21 @@ def test_boxes_polygons_and_keypoints(tmp_path):
     assert result.skipped == {"images: no annotation names them": 1}
 
 
+@pytest.mark.parametrize("bbox", [[], [40, 10, 30, 30]])
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [4010, *[30, 70] * 6, *[5, 95] * 23, 5, 13085],
+        "Zm3n0V20000000000WOi0000000000000000000000000000000000000000000000ne<",
+    ],
+)
+def test_a_run_length_masks_point_is_on_the_mask(tmp_path, counts, bbox):
+    """The mask is an upside-down L: columns 40 to 45 from row 10 to 39, and rows 10 to 14 as far as column 69."""
+    document = coco({"bbox": bbox, "segmentation": {"size": [100, 200], "counts": counts}})
+    [item] = imported(tmp_path, {"x.json": document, "a.png": None}).rows["a/cat"].objects
+    assert 40 < item.x < 46 and 10 < item.y < 40 and item.box == (40, 10, 70, 40)
+
+
 def test_a_crowd_leaves_its_label_uncounted(tmp_path):
     crowd = {"iscrowd": 1, "segmentation": {"counts": "abc"}}
     document = coco(BOX, crowd, BOX | {"category_id": 2}, crowd | {"image_id": 2}, images=["a.png", "b.png"])

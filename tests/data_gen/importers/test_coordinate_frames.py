@@ -39,6 +39,7 @@ def test_a_stated_unit_is_converted_by_the_images_scale(image, header, tmp_path)
 def test_imagejs_unstated_unit_is_the_images_with_a_warning_that_a_flag_settles(tmp_path, capsys):
     files = {"a.csv": RESULTS.format(10), "a.tif": HALF_A_MICRON["imagej"]}
     assert imported(tmp_path, files).points("a/objects") == [(20, 40)]
+    assert imported(tmp_path, {"a.csv": " ,area,mean,x,y\n1,9,9,10,20"}).points("a/objects") == [(20, 40)]
     assert "0.5 microns a pixel" in capsys.readouterr().err
     assert imported(tmp_path, files, pixel_size=1).points("a/objects") == [(10, 20)]
     # As microns, this point would be off the image.
@@ -47,6 +48,14 @@ def test_imagejs_unstated_unit_is_the_images_with_a_warning_that_a_flag_settles(
         "a/objects"
     ) == [(10, 20)]
     assert "microns" not in capsys.readouterr().err
+
+
+def test_points_that_keep_to_a_corner_of_an_image_with_no_scale_draw_a_warning(tmp_path, capsys):
+    files = {"a.csv": "x,y\n" + "\n".join(f"{8 * n},{4 * n}" for n in range(1, 13)), "a.png": None}
+    imported(tmp_path, files)
+    assert "top left 48% of their images" in capsys.readouterr().err
+    assert imported(tmp_path, files, pixel_size=0.5).points("a/objects")[-1] == (192, 96)
+    assert "--pixel-size" not in capsys.readouterr().err
 
 
 def photo_with_a_dot(orientation):
@@ -99,3 +108,5 @@ def test_a_windows_file_name_and_excels_encodings_are_read(encoding, tmp_path):
         "t.csv": "image\tx\ty\tlabel\ncafé.png\t1\t2\tbébé".encode(encoding),
     }
     assert imported(tmp_path, files).points("café/bébé") == [(1, 2)]
+    layers = {os.fsdecode(b"layers/\xe9.csv"): "x,y\n1,2", "layers/b.csv": "x,y\n3,4", "a.png": None}
+    assert imported(tmp_path, layers, "layers", images=tmp_path / "a.png").points("a/é") == [(1, 2)]

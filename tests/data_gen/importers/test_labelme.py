@@ -1,6 +1,8 @@
 import base64
+import io
 
 import pytest
+from PIL import Image
 
 from pointing import UserError
 from tests.data_gen.importers.sources import imported, labelme, picture
@@ -27,6 +29,16 @@ def test_a_group_is_one_object_but_its_points_are_not(tmp_path):
     document = labelme(*halves, ("eye", "point", [[1, 2]], 0), ("eye", "point", [[3, 4]], 0))
     result = imported(tmp_path, {"a.json": document, "a.png": None})
     assert (result.boxes("a/sofa"), result.points("a/eye")) == ([(0, 10, 100, 30)], [(1, 2), (3, 4)])
+
+
+def test_a_masks_point_is_on_the_mask(tmp_path):
+    mask = Image.new("L", (31, 31), 1)
+    mask.paste(0, (5, 0, 31, 31))
+    mask.save(file := io.BytesIO(), "PNG")
+    document = labelme(("cat", "mask", [[40, 10], [70, 40]]))
+    document["shapes"][0]["mask"] = base64.b64encode(file.getvalue()).decode()
+    [item] = imported(tmp_path, {"a.json": document, "a.png": None}).rows["a/cat"].objects
+    assert (item.x, item.box) == (42.5, (40, 10, 70, 40))
 
 
 def test_where_the_image_comes_from(tmp_path):

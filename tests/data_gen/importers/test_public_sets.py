@@ -106,7 +106,7 @@ def test_a_hub_name_is_filtered_before_any_download(tmp_path, row, site, monkeyp
     hub = {("allenai/pixmo-points", "dataset"): str(folder)}
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, repo_type, **_: hub[name, repo_type])
     words = ["import", "allenai/pixmo-points", "--counts", "11-15", "--label", "cats", "--limit", "2"]
-    assert "2 images: a private address (see --allow-private)" in refusal(
+    assert "3 images: a private address (see --allow-private)" in refusal(
         capsys, command, *words, "--out", tmp_path / "a"
     )
     for out in "ab":
@@ -114,6 +114,19 @@ def test_a_hub_name_is_filtered_before_any_download(tmp_path, row, site, monkeyp
         assert sorted(it.answer for it in Dataset(tmp_path / out).examples("train")) == [12, 15]
     assert site.visits == {"green": 1, "pink": 1}
     assert "1 rows: outside --counts" in capsys.readouterr().out
+
+
+def test_limit_counts_only_the_rows_that_are_kept(tmp_path, row, site, monkeypatch, capsys):
+    one = {"x": [5.0], "y": [5.0]}
+    train = [row("red", 1, one, reply=(404, {})), row("blue", 1, one), row("green", 1, one, reply=b"no image")]
+    train += [row("pink", 2, one), row("blue", 1, one, "dogs"), row("grey", 1, one)]
+    folder = tables(tmp_path, train=train)
+    result = Imported(folder, allow_private=True, limit=2)
+    assert list(result.rows) == ["pixmo-count/train/1", "pixmo-count/train/4"]
+    assert (result.skipped["rows: past --limit"], site.visits["grey"]) == (1, 0)
+    monkeypatch.setattr("data_gen.importers.hub.public_sets.MAX_LOST_IN_A_ROW", 2)
+    assert Imported(folder, allow_private=True, limit=2).skipped["rows: not tried"] == 2
+    assert "1 short of --limit" in capsys.readouterr().err
 
 
 def test_an_unreachable_hub_and_a_cut_file_are_named(tmp_path, monkeypatch):
@@ -145,3 +158,6 @@ def test_countbenchqa(tmp_path):
         split: [(it.image_id, it.query, it.answer, it.objects) for it in rows] for split, rows in result.splits.items()
     } == {"test": [(sha(red), "light bulbs", 4, None), (sha(blue), "people in the foreground", 2, None)]}
     assert sorted(result.skipped.values()) == [1, 1, 2]
+    assert Imported(tables(tmp_path / "lost first", test=test[::-1]), limit=1).answers == {
+        "test": {"countbenchqa/test/3": 2}
+    }
