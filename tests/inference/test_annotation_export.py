@@ -3,16 +3,18 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import roifile
 from PIL import ExifTags, Image
 
 from pointing import Dataset, Point, Reply
+from pointing.config import read_yaml
 from pointing.export.annotations import ANNOTATION_WRITERS, export_annotations
 from pointing.images import ImageReader
 from pointing.inference.prediction_folder import PredictedImage
 from tests.data_gen.importers.sources import Imported
 from tests.samples import command, refusal
 
-LABELS = ['<b>"a" & b</b>', "梨: 1"]
+LABELS = ['<b>"a" & b</b>', "梨: 1\\🐟%20"]
 PLACES = {
     "a": [[(0, 0), (30.25, 99.5)], [(60, 100)]],
     "a-2": [[], [(12.5, 7)]],
@@ -57,6 +59,32 @@ def test_label_studios_predictions_name_the_controls_of_its_config(predictions, 
     )
     assert [label.get("value") for label in view.iter("Label")] == LABELS
     assert result["value"] == {"x": pytest.approx(100 * 12.5 / 60), "y": 7, "width": 0.5, "keypointlabels": LABELS[1:]}
+
+
+def test_yolo_has_the_layout_of_ultralytics(predictions, tmp_path):
+    export_annotations("yolo", out := tmp_path / "out", predictions, LABELS, ImageReader(), None)
+    config = read_yaml(out / "data.yaml")
+    assert (config["names"], (out / config["val"]).read_text()) == (dict(enumerate(LABELS)), "")
+    assert (out / config["train"]).read_text(encoding="utf-8").splitlines()[1] == "./images/train/a-2.jpg"
+    assert (out / "images/train/a-2.jpg").is_file()
+    assert (out / "labels/train/a-2.txt").read_text() == "1 0.2083333 0.0700000 0.0500000 0.0300000\n"
+
+
+def test_imagejs_properties_are_ascii_without_backslashes(predictions, tmp_path):
+    export_annotations("imagej", tmp_path / "out", predictions, LABELS, ImageReader(), None)
+    [selection] = roifile.roiread(tmp_path / "out/images/a-2_RoiSet.zip")
+    assert selection.props == "label: %E6%A2%A8%3A 1%5C%F0%9F%90%9F%2520\n"
+
+
+def test_a_new_export_keeps_the_corrections_to_an_earlier_one(predictions, tmp_path):
+    def export():
+        export_annotations("cvat", tmp_path / "out/cvat", predictions, LABELS, ImageReader(), None)
+        return sorted(path.name for path in (tmp_path / "out").iterdir())
+
+    assert export() == export() == ["cvat"]
+    (tmp_path / "out/cvat/annotations.xml").write_text("corrected")
+    assert export() == ["cvat", "cvat-edited-1"]
+    assert (tmp_path / "out/cvat-edited-1/annotations.xml").read_text() == "corrected"
 
 
 def test_the_command_exports_what_it_prints(trained_run, tmp_path, capsys):

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 
@@ -17,9 +18,10 @@ def write(folder: Path, images: Sequence[AnnotatedImage], labels: Sequence[str])
         with zipfile.ZipFile(folder / IMAGE_FOLDER / f"{Path(image.name).stem}_RoiSet.zip", "w") as archive:
             for number, label in enumerate(labels, 1):
                 if points := [(item.x, item.y) for item in image.annotations if item.label == label]:
-                    selection = roifile.ImagejRoi.frompoints(np.array(points, np.float32), name=label)
+                    # ImageJ's file holds only characters of 16 bits.
+                    name = re.sub(r"\W|[^\0-\uffff]", "_", label)[:50]
+                    selection = roifile.ImagejRoi.frompoints(np.array(points, np.float32), name=name)
                     selection.roitype, selection.group = roifile.ROI_TYPE.POINT, number % 256
-                    # A property, as ImageJ rewrites a selection's name to suit the file system.
-                    selection.props = f"label: {' '.join(label.split())}\n"
-                    name = re.sub(r"\W", "_", label)[:50]
+                    # A property, as ImageJ rewrites names. It garbles a property that is not plain ASCII.
+                    selection.props = f"label: {quote(label, safe=' ')}\n"
                     archive.writestr(zipfile.ZipInfo(f"{number}-{name}.roi"), selection.tobytes())
