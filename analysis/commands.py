@@ -81,7 +81,7 @@ def analyze(argv: list[str]) -> None:
         raise UserError("--split needs --dataset")
     if (flags.seed or 0) < 0 or not flags.fast_path:
         raise UserError("an analysis needs a non-negative --seed, and the fast path must be enabled")
-    examples = None
+    examples: list[Example] = []
     if flags.dataset:
         dataset = Dataset(flags.dataset)
         splits = dataset.test_splits([flags.split] if flags.split else [], or_train=True)
@@ -99,8 +99,7 @@ def analyze(argv: list[str]) -> None:
         pointer.local.limit_pixels(DEFAULT_MAX_PIXELS)
     if flags.dataset:
         pointer.adopt_prompt(dataset.prompt(pointer.mode))
-    crops = pointer.crops if examples else None
-    if examples and crops:
+    if crops := pointer.crops if examples else None:
         examples = [fullest_tile(example, crops) for example in examples]
     examples = examples or scenes_for(name, pointer, flags.limit, getattr(settings, "seed", flags.seed or 0))
     caveat = _distribution_shift_caveat(pointer, examples, is_cropped=crops is not None)

@@ -43,8 +43,8 @@ CASES = {
     ),
     "compact": Case(
         {"canvas": 768, "diversity": "random", "splits": {"train": {"counts": "30-60", "per_count": 4}}},
-        {"architecture": "{family: compact, patch_size: 16}", "point_order": "columns", "max_steps": 70}
-        | {"torch_compile": True, **_CROPS, **_NO_SIGNALS},
+        {"architecture": "{family: compact, patch_size: 16, pixel_skip: false}", "point_order": "columns"}
+        | {"max_steps": 70, "torch_compile": True, **_CROPS, **_NO_SIGNALS},
         warmup=20,
     ),
     "described": Case(

@@ -3,7 +3,6 @@
 import os
 import shutil
 import warnings
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -15,6 +14,8 @@ from pointing.models.private_api import cpu_has_bf16
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 _OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "not enough memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+_announced: set[tuple[torch.device, str]] = set()
 
 
 def best_device() -> torch.device:
@@ -48,9 +49,11 @@ def describe_device(device: torch.device) -> str:
     return f"cpu (threads: {torch.get_num_threads()})" if device.type == "cpu" else str(device)
 
 
-@cache
 def announce_device(device: torch.device, precision: str, why_not_gpu: str | None = None) -> None:
     """Print the device and the precision, once in a process. On a CPU, also print why a GPU is left unused."""
+    if (device, precision) in _announced:
+        return
+    _announced.add((device, precision))
     note(f"device: {describe_device(device)}, precision: {precision}")
     if device.type != "cpu":
         return

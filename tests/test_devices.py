@@ -40,7 +40,7 @@ def broken_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "init", no_driver)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    devices.announce_device.cache_clear()
+    monkeypatch.setattr(devices, "_announced", set())
 
 
 def test_the_device_is_printed_with_the_reason_that_a_gpu_is_unused(broken_gpu, pretrained, capsys, monkeypatch):
@@ -48,6 +48,8 @@ def test_the_device_is_printed_with_the_reason_that_a_gpu_is_unused(broken_gpu, 
     printed = capsys.readouterr().err
     assert re.search(r"device: cpu .*, precision: float32", printed)
     assert "the GPU is not used: CUDA failed to start (Found no NVIDIA driver on your system)" in printed
+    devices.announce_device(torch.device("cpu"), "float32", "another reason")
+    assert not capsys.readouterr().err
     with pytest.raises(UserError, match="nvidia-smi"):
         Pointer(pretrained, device="cuda:7")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

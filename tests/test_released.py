@@ -7,6 +7,10 @@ from pathlib import Path
 import pytest
 
 from pointing import Dataset, Pointer
+from pointing.runs.folder import lock_run_folder
+from pointing.training.presets import resolve_config
+from recipes.point_count import Config
+from recipes.scenes import with_scenes
 from tests.samples import command
 
 RELEASES = Path(__file__).parents[2] / "shared" / "released"
@@ -31,3 +35,10 @@ def test_a_released_run_is_reported_and_evaluated(release, tmp_path, capsys):
     assert "test_ood" in capsys.readouterr().out
     command("eval", run, release / "scenes", "--out", tmp_path / "again")
     assert json.loads((tmp_path / "again/results.json").read_text())["results"][0]["accuracy"] > 0.8
+
+
+def test_the_command_that_made_a_released_run_still_recognises_it(release, tmp_path):
+    run = shutil.copytree(release / "run", tmp_path / "run", copy_function=shutil.copyfile)
+    config, _ = with_scenes(resolve_config("point_count", Config, {"output_dir": run}), Config.task)
+    with lock_run_folder(run, config.to_values()):
+        assert config.bf16 is False

@@ -39,7 +39,9 @@ class HeatMapDetector(nn.Module):
         self.family.speed_up(model)
         self.tower = model.model.vision_tower.requires_grad_(not self.family.freezes_vision)
         width, cells = model.config.text_config.hidden_size, model.config.vision_config.patch_size // STRIDE
-        self.neck = nn.Sequential(model.model.multi_modal_projector.convolutions, conv_block(width, width))
+        projector = model.model.multi_modal_projector
+        self.convolutions, self.skip, self.tower_width = projector.convolutions, projector.skip, projector.tower_width
+        self.neck = conv_block(width, width)
         self.head = nn.Conv2d(width, len(self.labels) * cells**2, 1)
         self.to_map = nn.PixelShuffle(cells)
         nn.init.constant_(self.head.bias, -3)  # type: ignore[arg-type]
@@ -47,7 +49,10 @@ class HeatMapDetector(nn.Module):
     def forward(self, images: Sequence[Image.Image]) -> torch.Tensor:
         """(images, labels, rows, columns) logits."""
         features = self.tower(**self.family.fast_image_inputs(images)).last_hidden_state
-        return self.to_map(self.head(self.neck(features)))
+        cells = self.convolutions(features[:, : self.tower_width])
+        if self.skip is not None:
+            cells = cells + self.skip(features[:, self.tower_width :])
+        return self.to_map(self.head(self.neck(cells)))
 
     def fit(self, seconds: float) -> int:
         """Train for this long, with the run's schedule stretched over the time. Returns the number of steps."""

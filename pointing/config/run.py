@@ -58,9 +58,9 @@ class Architecture(Settings):
     conv_norm: Literal["group", "layer"] = "group"
     """`compact` only. Group norm pools over the image, so faint objects fade in a scene that is more crowded than any
     in training. Layer norm treats each position by itself."""
-    pixel_skip: bool = False
-    """`compact` only: add a linear embedding of its pixels to each image token. Without it, a small tower that learns
-    positions first can become blind to colour."""
+    pixel_skip: bool | None = None
+    """`compact` only: add a linear embedding of its pixels to each image token. By default the small tower has it,
+    because without it a tower that learns positions first can become blind to colour."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

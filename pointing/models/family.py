@@ -16,6 +16,7 @@ from pointing.config.run import Part
 from pointing.example import Size
 from pointing.models.attention import BLOCK_ATTENTION
 from pointing.models.coordinates import CoordinateTokens
+from pointing.models.private_api import list_as_image_model
 
 
 class Family(ABC):
@@ -164,6 +165,7 @@ class Family(ABC):
 def publish_architecture(model_class: type) -> None:
     """TRL and `transformers serve` look a checkpoint's architecture up by name, as an attribute of transformers."""
     setattr(importlib.import_module("transformers"), model_class.__name__, model_class)
+    list_as_image_model(model_class)
 
 
 def grid_boxes(area: tuple[float, float, float, float], rows: int, columns: int) -> np.ndarray:

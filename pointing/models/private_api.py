@@ -11,6 +11,7 @@ import torch
 from transformers.integrations import deepspeed as deepspeed_integration
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
 from transformers.models.molmo2.image_processing_molmo2 import compute_crop_geometry
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
@@ -24,6 +25,7 @@ __all__ = [
     "get_optimal_tiled_canvas",
     "get_vision_position_ids",
     "get_vision_window_index",
+    "list_as_image_model",
     "local_shard",
     "release_parameter",
     "sdpa_attention_forward",
@@ -55,6 +57,11 @@ def drop_weight_conversions(model: Any) -> None:
     for module in model.modules():
         if hasattr(module, "_weight_conversions"):
             module._weight_conversions = None
+
+
+def list_as_image_model(model_class: Any) -> None:
+    """`transformers serve` decides from this table, and not from the Auto classes, whether a model takes images."""
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES[model_class.config_class.model_type] = model_class.__name__
 
 
 def local_shard(parameter: torch.Tensor) -> torch.Tensor:

@@ -119,8 +119,9 @@ def _decoder(size: Architecture, tokenizer: Any) -> Any:
 
 def _tower(size: Architecture, image_size: int) -> tuple[CompactTowerConfig, dict[str, Any] | None, dict[str, Any]]:
     """The tower's config, its pretrained weights if it has any, and the normalisation of its pixels."""
-    shape = size.model_dump(include={"patch_size", "conv_norm", "pixel_skip"}) | {"image_size": image_size}
     files = _backbone_files(size.backbone) if size.backbone else None
+    pixel_skip = files is None if size.pixel_skip is None else size.pixel_skip
+    shape = size.model_dump(include={"patch_size", "conv_norm"}) | {"image_size": image_size, "pixel_skip": pixel_skip}
     if files is None:
         return (
             CompactTowerConfig(**shape),

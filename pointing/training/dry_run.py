@@ -11,7 +11,14 @@ from pointing.console import format_table, progress
 from pointing.models.chat import Chat
 from pointing.training.arguments import in_steps, training_device
 from pointing.training.data.training_set import TokenizedExample
-from pointing.training.memory import GB, MemoryEstimate, activation_bytes, device_memory, should_checkpoint_activations
+from pointing.training.memory import (
+    GB,
+    MemoryEstimate,
+    activation_bytes,
+    device_memory,
+    should_checkpoint_activations,
+    validation_bytes,
+)
 from pointing.training.preparation import PreparedData
 
 _RANK_COUNTS = (1, 2, 4, 8, 16, 32)
@@ -53,14 +60,17 @@ def _resource_estimates(prepared: PreparedData, chat: Chat, longest: TokenizedEx
     estimate = MemoryEstimate.of(config, family.config)
     checkpointed = should_checkpoint_activations(config, family, longest)
     activations = activation_bytes(config, family, longest, checkpointed)
-    rows = [["ranks", "weights and optimiser", "activations", "GB a device", "GB offloaded"]]
+    # A validation runs between steps, so its copy of the model takes the place of the activations.
+    transient = max(activations, validation_bytes(config, estimate))
+    title = "activations" if transient == activations else "copy for validation"
+    rows = [["ranks", "weights and optimiser", title, "GB a device", "GB offloaded"]]
     counts = itertools.chain([distributed.world_size()], _RANK_COUNTS if estimate.stage else ())
     for count in sorted(set(counts)):
         state = estimate.on_device(count)
         rows.append(
             [
                 str(count),
-                *(f"{size / GB:.2f}" for size in (state, activations, state + activations, estimate.on_host(count))),
+                *(f"{size / GB:.2f}" for size in (state, transient, state + transient, estimate.on_host(count))),
             ]
         )
     kept = config.save_total_limit

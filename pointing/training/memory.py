@@ -13,7 +13,7 @@ from PIL import Image
 from pointing import distributed
 from pointing.config.run import RunConfig
 from pointing.models import FAMILIES, Family
-from pointing.training.arguments import deepspeed_settings, training_device, uses_bf16
+from pointing.training.arguments import deepspeed_settings, precision, training_device, uses_bf16
 from pointing.training.data.training_set import TokenizedExample
 from pointing.training.weights import lora_config
 
@@ -144,6 +144,12 @@ def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExampl
     logits = 3 * 4 * (len(longest.ids) - longest.prompt_length) * min(text.vocab_size, _LOGIT_CHUNK)
     value_bytes = 2 if uses_bf16(config) or config.fp16 else 4
     return config.micro_batch(distributed.world_size())[0] * (values * value_bytes + logits)
+
+
+def validation_bytes(config: RunConfig, estimate: MemoryEstimate) -> int:
+    """The whole copy of the weights that each rank loads to validate. A CPU predicts in float32."""
+    is_half = training_device(config).type != "cpu" and precision(config) != "float32"
+    return estimate.parameters * (2 if is_half else 4) if config.validates else 0
 
 
 def should_checkpoint_activations(config: RunConfig, family: Family, longest: TokenizedExample) -> bool:

@@ -31,7 +31,13 @@ def trains_in_parallel(config: RunConfig) -> bool:
     unfinished = [mode for mode in config.modes if not (config.folder / mode).exists()]
     one_cpu_process = training_device(config).type == "cpu" and distributed.world_size() == 1 and not config.deepspeed
     wanted = config.parallel_modes and not config.dry_run
-    return wanted and one_cpu_process and 1 < len(unfinished) <= torch.get_num_threads()
+    return wanted and one_cpu_process and 1 < len(unfinished) <= _usable_threads()
+
+
+def _usable_threads() -> int:
+    """`accelerate launch`, which sets this variable, gives a process one thread by default however many cores idle."""
+    has_default_of_launcher = "ACCELERATE_USE_CPU" in os.environ and torch.get_num_threads() == 1
+    return (os.cpu_count() or 1) if has_default_of_launcher else torch.get_num_threads()
 
 
 @contextmanager
@@ -47,7 +53,7 @@ def training_in_background(prepared: PreparedData, mode: str) -> Iterator[None]:
         "prepared": str(prepared.folder),
         "dataset": str(prepared.split.dataset.folder),
         "mode": mode,
-        "threads": threads // 2,
+        "threads": max(1, threads // 2),
     }
     note(f"training the {mode} model in a second process")
     command, quiet = [sys.executable, "-m", __name__], subprocess.DEVNULL

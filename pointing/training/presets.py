@@ -83,6 +83,7 @@ def resolve_config(recipe: str, config_class: type[Config], values: Mapping[str,
     inherited = Layer(inherited_settings(checkpoints, from_user))
     merged = {"output_dir": folder} | _merge([*preset_layers, inherited, *user_layers])
     merged.pop("base", None)
+    merged = _with_saved_precision(merged, Run(Path(folder).expanduser()).config)
     merged = _with_usable_optimizer(_with_deepspeed_settings(_with_global_batch(merged)), from_user)
     config = validate_as(config_class, _with_absolute_folders(merged), "")
     if not trace_format(config.trace).has_points:
@@ -209,6 +210,11 @@ def _with_usable_optimizer(values: Values, given: Values) -> Values:
         note("Muon is off, because it cannot go with DeepSpeed, fp16 or another --optim; the model may need more steps")
         return values | {"muon": False}
     return values
+
+
+def _with_saved_precision(values: Values, saved: Values) -> Values:
+    """A run that set `bf16` keeps it when it is resumed. The first release's presets set it, and today's do not."""
+    return {"bf16": saved["bf16"]} | values if "format_version" in saved and "bf16" in saved else values
 
 
 def _with_global_batch(values: Values) -> Values:

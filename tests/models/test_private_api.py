@@ -8,13 +8,17 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers.cli.serving.model_manager import ModelLoader
+from transformers.cli.serving.utils import Modality
 from transformers.integrations import deepspeed as deepspeed_integration
 from trl import SFTConfig
 
 from pointing.config.run import RunConfig
 from pointing.config.trl_settings import UNSUPPORTED, trl_fields, trl_setting_names
 from pointing.models import private_api
+from pointing.models.compact import CompactForConditionalGeneration
 from pointing.models.loading import load_weights
+from pointing.models.toy import ToyVLMForConditionalGeneration
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,6 +54,12 @@ def test_a_loaded_model_still_records_its_weight_conversions(pretrained):
     assert model._weight_conversions, "from_pretrained no longer sets _weight_conversions"
     private_api.drop_weight_conversions(model)
     assert model._weight_conversions is None
+
+
+@pytest.mark.parametrize("model_class", [CompactForConditionalGeneration, ToyVLMForConditionalGeneration])
+def test_the_server_still_learns_that_our_own_architectures_take_images(model_class):
+    config = SimpleNamespace(model_type=model_class.config_class.model_type, architectures=[model_class.__name__])
+    assert ModelLoader.get_model_modality(config) == Modality.VLM
 
 
 def test_zero3_loading_can_still_be_paused(monkeypatch):

@@ -162,6 +162,8 @@ def test_the_papers_model_is_sized_as_published():
     assert round(estimate.parameters / 1e9, 2) == 8.29
     assert estimate.on_device(8) == 20 * estimate.parameters / 8
     assert estimate.checkpoint_bytes > 100e9
+    assert memory.validation_bytes(read("--config paper"), estimate) == 0
+    assert memory.validation_bytes(read("--config paper --eval_steps 5 --use_cpu"), estimate) == 4 * estimate.parameters
 
 
 def test_a_machine_too_small_for_the_paper_is_told_so_before_any_download(tmp_path, capsys, monkeypatch):

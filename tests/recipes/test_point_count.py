@@ -11,6 +11,9 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from pointing import Pointer
 from pointing.dataset import Dataset
 from pointing.images import decode_image
+from pointing.training.parallel import trains_in_parallel
+from pointing.training.presets import resolve_config
+from recipes.point_count import Config
 from tests.samples import command, losses, read_lines, refusal, run_recipe, weights
 
 FEW = {
@@ -95,6 +98,15 @@ def test_modes_that_train_at_the_same_time_learn_what_they_do_in_turn(tmp_path, 
     assert "train direct" not in printed
     for mode in ("point", "direct"):
         assert losses(tmp_path / "at once" / mode) == pytest.approx(losses(tmp_path / "in turn" / mode), rel=1e-4)
+
+
+def test_the_demos_modes_train_at_the_same_time_with_the_launchers_one_thread(tmp_path, monkeypatch):
+    config = resolve_config("point_count", Config, {"output_dir": tmp_path, "use_cpu": True})
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    assert not trains_in_parallel(config)
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "False")
+    assert trains_in_parallel(config)
 
 
 def test_tiles_smaller_than_whole_training_images_are_refused(tmp_path, capsys):

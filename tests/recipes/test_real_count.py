@@ -208,6 +208,7 @@ def test_with_no_network_the_small_tower_trains_and_the_run_says_so(dots, tmp_pa
     family = prepared_for(tmp_path, dots, "real_count").chat.family
     assert "small tower is trained from scratch" in capsys.readouterr().err
     assert not family.freezes_vision
+    assert family.config.vision_config.pixel_skip
 
 
 @pytest.mark.parametrize("rate", [None, 1e-3])

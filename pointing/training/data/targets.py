@@ -66,7 +66,7 @@ class SoftTargets:
         first = int((ids == family.image_token_id).argmax()) + 1
         side = round(example.width / family.token_width(example.size))
         cells, is_empty = targets[first : first + side**2], np.ones(side**2, bool)
-        query = list(np.resize(self._encode(example.query or " "), self._query_words))
+        query = list(self._query_tokens(example))
         cells[:] = [self._empty] * (self.alternatives - len(query)) + query
         x_ids, y_ids = self._coordinates.ids
         asked = [(item, True) for item in example.objects or ()]
@@ -89,7 +89,7 @@ class SoftTargets:
         """
         if not (self._image_weight and self._query_words):
             return
-        query = np.resize(self._encode(example.query or " "), self._query_words)
+        query = self._query_tokens(example)
         # Row t holds the targets of the token at t - 1.
         x_rows, y_rows = (
             np.flatnonzero(np.isin(ids, axis) & (targets[:, 0] != IGNORED)) + 1 for axis in self._coordinates.ids
@@ -111,6 +111,10 @@ class SoftTargets:
         shares = shares * (targets[..., 0] != IGNORED) / self.alternatives
         weights = self._weights[tokens].flatten(2) * shares[..., None]
         return {"target_ids": self._ids[tokens].flatten(2), "target_weights": weights}
+
+    def _query_tokens(self, example: Example) -> np.ndarray:
+        """A search's colour and shape. A count has none."""
+        return np.resize(self._encode(example.query or " "), self._query_words)
 
     def _encode(self, text: str) -> list[int]:
         if text not in self._encoded:

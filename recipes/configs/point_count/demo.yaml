@@ -1,7 +1,8 @@
 # The compact model from scratch, offline, on a CPU, on the binding paper's own scenes.
 base: null
 scenes: demo
-architecture: {family: compact, image_size: 64, patch_size: 8, conv_norm: layer}
+# Counting every object needs no colours, and so no pixel skip.
+architecture: {family: compact, image_size: 64, patch_size: 8, conv_norm: layer, pixel_skip: false}
 trace: numbered
 point_order: columns
 # Only test_100 is larger.

@@ -1,7 +1,7 @@
 # The compact model from scratch, offline, on a CPU, on freely placed letters.
 base: null
 scenes: no-shortcut
-architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer, pixel_skip: true}
+architecture: {family: compact, image_size: 48, patch_size: 8, conv_norm: layer}
 trace: described
 max_new_tokens: 100
 # Each image token learns the position, shape and colour of its letter, and which of those two the query names.
