@@ -129,6 +129,16 @@ def test_deep_colour_is_stretched_alike_in_every_band(encode):
     assert colors(ImageReader().portable(data)[0]) == colors(data)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("bands", [(), (3,)])
+def test_a_tiled_tiff_is_read_as_an_untiled_one_is(dtype, bands):
+    pixels = np.zeros((70, 50, *bands), dtype)
+    pixels[5:20, 10:40], pixels[60:, 41:] = 200, 100
+    tiles = (pixels[top : top + 32, left : left + 16] for top in (0, 32, 64) for left in (0, 16, 32, 48))
+    sparse = tiff((tile if tile.any() else None for tile in tiles), shape=pixels.shape, dtype=dtype, tile=(32, 16))
+    assert decode_image(sparse).tobytes() == decode_image(tiff(pixels)).tobytes()
+
+
 def test_a_fourth_band_is_alpha_only_if_it_is_a_mask(capsys):
     options = {"photometric": "rgb", "extrasamples": ["unassalpha"]}
     assert colors(tiff(spot([70, 60, 50, 0], [9, 8, 7, 255], np.uint8), **options)) == ([9, 8, 7], [255] * 3)

@@ -12,7 +12,7 @@ from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from pointing.console import warn
 from pointing.errors import UserError
-from pointing.images.bands import Bands, array_to_rgb
+from pointing.images.bands import Bands, Raster, raster_to_rgb
 from pointing.images.files import ImageFile, upright_rgb
 from pointing.images.png import encode_png
 
@@ -117,7 +117,9 @@ class ImageReader:
             pixels = (pixels if full_scale == 255 else np.rint(pixels * 255.0)).astype(np.uint8)
         if pixels.dtype == np.uint8 and pixels.shape[2] == 4 and not self.bands:
             return upright_rgb(Image.fromarray(pixels))
-        return array_to_rgb(pixels, pixels.shape[2] == 4, self.bands, lambda note: self._warn_once("an array", note))
+        return raster_to_rgb(
+            Raster.of(pixels), pixels.shape[2] == 4, self.bands, lambda note: self._warn_once("an array", note)
+        )
 
     def _warn_once(self, name: object, note: str) -> None:
         if note not in self._notes:

@@ -7,7 +7,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -27,7 +28,23 @@ _HIGHEST_NO_DATA = -9999
 _BACKGROUND_RANGE_IN_NOISE = 10
 """A band whose percentiles are no further apart than this shows only background between them."""
 _MIN_CLIPPED_VALUES = 16
-_SAMPLE_PIXELS = _STRIP_PIXELS = 4_000_000
+_SAMPLE_VALUES = _STRIP_PIXELS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Raster:
+    """Values of the shape (height, width, bands), which need not all be in memory at once."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    strips: Callable[[], Iterator[tuple[int, np.ndarray]]]
+    """Yields blocks of whole rows from the top down, each with the index of its first row."""
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Raster":
+        rows = max(math.ceil(_STRIP_PIXELS / pixels.shape[1]), 3)
+        tops = range(0, len(pixels), rows)
+        return cls(pixels.shape, pixels.dtype, lambda: ((top, pixels[top : top + rows]) for top in tops))
 
 
 def parse_bands(value: str | int | Sequence[int] | None) -> Bands | None:
@@ -40,12 +57,14 @@ def parse_bands(value: str | int | Sequence[int] | None) -> Bands | None:
     return tuple(map(int, words))
 
 
-def array_to_rgb(
-    pixels: np.ndarray, tagged_alpha: bool, bands: Bands | None = None, on_note: OnNote | None = None
+def raster_to_rgb(
+    raster: Raster, tagged_alpha: bool, bands: Bands | None = None, on_note: OnNote | None = None
 ) -> Image.Image:
-    """Convert (height, width, bands) values. `tagged_alpha` says whether the file calls its last band alpha."""
-    height, width, count = pixels.shape
-    opaque = opaque_value(pixels[..., -1]) if tagged_alpha and count > 1 else None
+    """Convert by the rule above. `tagged_alpha` says whether the file calls its last band alpha."""
+    height, width, count = raster.shape
+    is_deep = raster.dtype != np.uint8
+    sample = _sample_diagonals(raster) if is_deep or tagged_alpha else np.empty(0)
+    opaque = opaque_value(sample[1, ..., -1]) if tagged_alpha and count > 1 else None
     if bands and max(bands) > count:
         raise UserError(f"it has {count} bands, so there is no band {max(bands)}; choose others with --bands")
     available = count - (opaque is not None)
@@ -55,11 +74,10 @@ def array_to_rgb(
         shown = "red and green" if available == 2 else "red, green and blue"
         used = ",".join(str(index + 1) for index in chosen)
         on_note(f"has {available} bands{doubt}; bands {used} are shown as {shown}, and --bands chooses others")
-    limits = None if pixels.dtype == np.uint8 else _stretch_limits(pixels, chosen, bool(opaque))
+    limits = _stretch_limits(sample, chosen, bool(opaque)) if is_deep else None
 
-    image, rows = Image.new("RGB", (width, height), "white"), math.ceil(_STRIP_PIXELS / width)
-    for top in range(0, height, rows):
-        strip = pixels[top : top + rows]
+    image = Image.new("RGB", (width, height), "white")
+    for top, strip in raster.strips():
         values = _to_8_bits(strip[..., chosen], *limits) if limits else strip[..., chosen]
         values = np.pad(values, [(0, 0), (0, 0), (0, 1)]) if len(chosen) == 2 else values
         mask = Image.fromarray(_to_8_bits(strip[..., -1], 0, opaque)) if opaque else None
@@ -69,20 +87,19 @@ def array_to_rgb(
 
 def opaque_value(band: np.ndarray) -> float | None:
     """The band's highest value, if it looks like a mask: most of what is not 0 has a full-scale value."""
-    band = band[:: math.ceil(band.size / _SAMPLE_PIXELS)]
     top, full_scale = band.max(), np.iinfo(band.dtype).max if band.dtype.kind in "ui" else 1
     is_mask = top in (255, full_scale) and 2 * np.count_nonzero(band == top) >= np.count_nonzero(band)
     return float(top) if is_mask else None
 
 
-def _stretch_limits(pixels: np.ndarray, chosen: list[int], has_mask: bool) -> tuple[float, float]:
+def _stretch_limits(sample: np.ndarray, chosen: list[int], has_mask: bool) -> tuple[float, float]:
     """The values that become black and white."""
-    before, centre, after = _diagonal_neighbours(pixels, chosen, has_mask)
+    before, centre, after = (_visible_values(part, chosen, has_mask) for part in sample)
     # The median of three along a diagonal removes hot and dead pixels, and whole rows and columns of them.
     values = np.maximum(np.minimum(before, after), np.minimum(np.maximum(before, after), centre))
     if np.isnan(values).all():
         return 0, 1
-    saturated = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else np.inf
+    saturated = np.iinfo(sample.dtype).max if sample.dtype.kind in "ui" else np.inf
     steps = np.abs(centre - before)[(centre < saturated) & (before < saturated)]
     # For Gaussian noise, the median difference between neighbours is about one standard deviation.
     noise = float(np.median(steps)) if steps.size else 0
@@ -110,23 +127,28 @@ def _content_range(values: np.ndarray, is_content: np.ndarray, noise: float) -> 
     )
 
 
-def _diagonal_neighbours(pixels: np.ndarray, chosen: list[int], has_mask: bool) -> list[np.ndarray]:
-    """Three (pixels, bands) arrays: a sample of the visible values, between their neighbours. Missing data is NaN."""
-    height, width, _ = pixels.shape
-    step = math.ceil(height * width * len(chosen) / _SAMPLE_PIXELS)
+def _sample_diagonals(raster: Raster) -> np.ndarray:
+    """(3, rows, columns, bands): evenly spaced rows, between their neighbours above left and below right."""
+    height, width, _ = raster.shape
+    step = math.ceil(math.prod(raster.shape) / _SAMPLE_VALUES)
     # In a tiny image every pixel counts, so each is its own neighbour.
-    margin = 2 if min(height, width) >= 10 else 0
-    neighbours = []
-    for start in (0, margin // 2, margin):
-        part = pixels[start : height - margin + start : step, start : width - margin + start]
-        values = part[..., chosen].astype(np.float64)
-        if has_mask:
-            values[part[..., -1] == 0] = np.nan
-        values[np.abs(values) >= np.finfo(np.float32).max] = np.nan
-        if (lowest := np.nanmin(values, initial=0)) <= _HIGHEST_NO_DATA:
-            values[values == lowest] = np.nan
-        neighbours.append(values.reshape(-1, len(chosen)))
-    return neighbours
+    shifts = (0, 1, 2) if min(height, width) >= 10 else (0, 0, 0)
+    parts = []
+    for top, strip in raster.strips():
+        rows = np.arange(-top % step, len(strip) - shifts[-1], step)
+        parts.append(np.stack([strip[rows + shift, shift : width - shifts[-1] + shift] for shift in shifts]))
+    return np.concatenate(parts, axis=1)
+
+
+def _visible_values(pixels: np.ndarray, chosen: list[int], has_mask: bool) -> np.ndarray:
+    """The chosen bands as (pixels, bands) floats, with NaN for what is transparent or marked as missing."""
+    values = pixels[..., chosen].astype(np.float64)
+    if has_mask:
+        values[pixels[..., -1] == 0] = np.nan
+    values[np.abs(values) >= np.finfo(np.float32).max] = np.nan
+    if (lowest := np.nanmin(values, initial=0)) <= _HIGHEST_NO_DATA:
+        values[values == lowest] = np.nan
+    return values.reshape(-1, len(chosen))
 
 
 def _is_padding(values: np.ndarray) -> np.ndarray:

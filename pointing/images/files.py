@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from pointing.errors import UserError, import_extra
-from pointing.images.bands import Bands, OnNote, array_to_rgb, opaque_value
+from pointing.images.bands import Bands, OnNote, Raster, opaque_value, raster_to_rgb
 from pointing.images.tiff import SIGNATURES, PixelSize, Tiff
 
 MAX_IMAGE_BYTES = 2_000_000_000
@@ -83,24 +83,24 @@ class ImageFile:
     def decode(self, bands: Bands | None = None, on_note: OnNote | None = None) -> Image.Image:
         """The image as a viewer shows it. `bands` does not apply to a file that is already a picture, as a JPEG is."""
 
-        def from_values(values: np.ndarray, tagged_alpha: bool, orientation: int) -> Image.Image:
+        def from_values(raster: Raster, tagged_alpha: bool, orientation: int) -> Image.Image:
             try:
-                return _turned(array_to_rgb(values, tagged_alpha, bands, on_note), orientation)
+                return _turned(raster_to_rgb(raster, tagged_alpha, bands, on_note), orientation)
             except UserError as error:
                 raise UserError(f"{self.name}: {error}") from None
 
         with self._opened() as (file, start):
             if start.startswith(SIGNATURES) and (tiff := self._tiff(file, bool(bands))).holds_plain_values:
-                return from_values(tiff.pixels(), tiff.tagged_alpha, tiff.orientation)
+                return from_values(tiff.raster(), tiff.tagged_alpha, tiff.orientation)
             image = self._pillow(file, start)
             if (values := _deep_values(image, file, start)) is not None:
-                return from_values(values, values.shape[-1] % 2 == 0, _orientation(image))
+                return from_values(Raster.of(values), values.shape[-1] % 2 == 0, _orientation(image))
             # Pillow checks its limit again when it loads a TIFF.
             with _without_pillows_limit() if image.format == "TIFF" else nullcontext():
                 image.load()
             if image.mode == "RGBA" and opaque_value(np.asarray(image.getchannel("A"))) is None:
                 if bands:
-                    return from_values(np.asarray(image), True, _orientation(image))
+                    return from_values(Raster.of(np.asarray(image)), True, _orientation(image))
                 if on_note:
                     on_note(
                         "is mostly translucent, and is laid over white; if its alpha band is data, such as near "
@@ -170,7 +170,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     """A Pillow image turned by its EXIF orientation, with transparency over white."""
     orientation = _orientation(image)
     if image.mode.startswith(("I", "F")):
-        image = array_to_rgb(np.asarray(image)[..., None], tagged_alpha=False)
+        image = raster_to_rgb(Raster.of(np.asarray(image)[..., None]), tagged_alpha=False)
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return _turned(image if image.mode == "RGB" else image.convert("RGB"), orientation)

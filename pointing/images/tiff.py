@@ -1,11 +1,15 @@
 """TIFF files, whose depths, bands and scale Pillow does not read in full."""
 
+import itertools
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+
+from pointing.images.bands import Raster
 
 SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 MICRONS_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25_400.0}
@@ -80,6 +84,23 @@ class Tiff:
         part, axes = (self._page, self._page.axes) if self.is_stack else (self._series, self._axes)
         values = np.moveaxis(part.asarray(buffersize=2**24), [axes.index("Y"), axes.index("X")], [0, 1])
         return values.reshape(*values.shape[:2], -1)
+
+    def raster(self) -> Raster:
+        """The same values. A tiled page, as in an orthomosaic, is decoded a row of tiles at a time to save memory."""
+        if self._page.is_tiled and self._axes in ("YX", "YXS") and self._page.shape == self._series.shape:
+            return Raster((*self.size[::-1], self._page.samplesperpixel), self._series.dtype, self._tile_rows)
+        return Raster.of(self.pixels())
+
+    def _tile_rows(self) -> Iterator[tuple[int, np.ndarray]]:
+        page, (width, height) = self._page, self.size
+        tiles = ((top, left, values) for values, (_, _, top, left, _), _ in page.segments(buffersize=2**24))
+        for top, row in itertools.groupby(tiles, lambda tile: tile[0]):
+            strip = np.full((min(page.tilelength, height - top), width, page.samplesperpixel), page.nodata, page.dtype)
+            for _, left, values in row:
+                # A sparse file leaves out its empty tiles.
+                if values is not None:
+                    strip[:, left : left + page.tilewidth] = values[0, : len(strip), : width - left]
+            yield top, strip
 
     @property
     def pixel_size(self) -> PixelSize | None:
