@@ -76,17 +76,6 @@ def test_imagejs_properties_are_ascii_without_backslashes(predictions, tmp_path)
     assert selection.props == "label: %E6%A2%A8%3A 1%5C%F0%9F%90%9F%2520\n"
 
 
-def test_a_new_export_keeps_the_corrections_to_an_earlier_one(predictions, tmp_path):
-    def export():
-        export_annotations("cvat", tmp_path / "out/cvat", predictions, LABELS, ImageReader(), None)
-        return sorted(path.name for path in (tmp_path / "out").iterdir())
-
-    assert export() == export() == ["cvat"]
-    (tmp_path / "out/cvat/annotations.xml").write_text("corrected")
-    assert export() == ["cvat", "cvat-edited-1"]
-    assert (tmp_path / "out/cvat-edited-1/annotations.xml").read_text() == "corrected"
-
-
 def test_the_command_exports_what_it_prints(trained_run, tmp_path, capsys):
     (photo := tmp_path / "a.png").write_bytes(next(Dataset(trained_run / "data").examples("test_id")).image)
     assert "needs --out" in refusal(capsys, command, "predict", trained_run, photo, "--export", "cvat")

@@ -1,7 +1,5 @@
 """Predicted points as files for a labelling tool. To add a format, write its file and list it here."""
 
-import hashlib
-import itertools
 import math
 import os
 import shutil
@@ -12,7 +10,7 @@ from pointing.atomic import atomic_output, remove
 from pointing.console import note, progress, warn
 from pointing.export.annotations import coco, cvat, imagej, label_studio, yolo
 from pointing.export.annotations.annotated import IMAGE_FOLDER, AnnotatedImage, Annotation
-from pointing.images import IMAGE_SUFFIXES, MAX_STORED_PIXELS, ImageReader
+from pointing.images import MAX_STORED_PIXELS, ImageReader
 from pointing.inference.prediction_folder import PredictedImage
 from pointing.runs.checkpoint import CropSettings
 from pointing.text_files import file_name_as_text
@@ -26,7 +24,6 @@ ANNOTATION_WRITERS: dict[str, Callable[[Path, Sequence[AnnotatedImage], Sequence
 }
 DEFAULT_BOX_SHARE = 0.03
 """A box's side as a share of the image's longer side, if the checkpoint does not know its objects' size."""
-_CHECKSUM_NAME = ".checksum"
 
 
 def export_annotations(
@@ -51,28 +48,8 @@ def export_annotations(
             name = _copy_image(predicted, draft / IMAGE_FOLDER, stem, reader)
             images[stem.casefold()] = AnnotatedImage(name, predicted.size, _annotations(predicted, crops))
         ANNOTATION_WRITERS[file_format](draft, list(images.values()), labels)
-        (draft / _CHECKSUM_NAME).write_bytes(_checksum(draft))
-        _set_aside_if_edited(folder)
         remove(folder)
     note(f"{file_format} files: {folder}{os.sep}")
-
-
-def _checksum(folder: Path) -> bytes:
-    """A hash of the annotation files in `folder`."""
-    digest = hashlib.sha256()
-    for file in sorted(folder.rglob("[!.]*")):
-        if file.is_file() and file.suffix.lower() not in IMAGE_SUFFIXES:
-            digest.update(os.fsencode(file.relative_to(folder)) + file.read_bytes())
-    return digest.hexdigest().encode()
-
-
-def _set_aside_if_edited(folder: Path) -> None:
-    """People correct an export in place, and a later one must not overwrite their work."""
-    recorded = folder / _CHECKSUM_NAME
-    if folder.is_dir() and not (recorded.is_file() and recorded.read_bytes() == _checksum(folder)):
-        names = (folder.with_name(f"{folder.name}-edited-{number}") for number in itertools.count(1))
-        kept = folder.rename(next(name for name in names if not name.exists()))
-        warn(f"{folder} was edited after its export, so it is kept as {kept}")
 
 
 def _copy_image(predicted: PredictedImage, folder: Path, stem: str, reader: ImageReader) -> str:
