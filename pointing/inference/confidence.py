@@ -7,6 +7,7 @@ position is ambiguous but the existence of an object is not.
 It needs only each token's most likely alternatives, so it works for any tokenizer and any trace format.
 """
 
+import bisect
 import math
 import re
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from functools import lru_cache
 
 from pointing.inference.backends import Alternatives, Completion
 from pointing.traces import Canvas, Point, TraceFormat
+from pointing.traces.format import without_thinking
 
 TOLERANCE = 0.09
 """How far a coordinate may move and still be the same point, as a share of the image's side."""
@@ -42,7 +44,10 @@ def with_confidences(
         side * unit for side, unit in zip(canvas.size, canvas.scale(trace_format.frame), strict=True)
     )
     text, alternatives = completion.text, completion.alternatives
-    starts, token, scored = completion.offsets.clip(min=0).tolist(), 0, []
+    starts, scored = completion.offsets.clip(min=0).tolist(), []
+    # A reasoning model's thoughts are no part of its first point.
+    thoughts = len(text) - len(without_thinking(text).lstrip())
+    token = bisect.bisect_right(starts, thoughts) - 1 if thoughts else 0
     for point in points:
         confidence = 1.0
         while point.span and token < len(alternatives) and starts[token] < point.span[1]:

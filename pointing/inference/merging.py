@@ -126,7 +126,8 @@ def merge_points(
             x, y = place.clip(0, size).tolist()
             known = strongest.confidence is not None
             merged.append(replace(strongest, x=x, y=y, span=None, confidence=confidence if known else None))
-    return tuple(sorted(merged, key=lambda point: (point.x, point.y)))
+    # Points of one coordinate bin differ in x only by rounding errors, which depend on the batch.
+    return tuple(sorted(merged, key=lambda point: (round(point.x, 2), point.y)))
 
 
 def _clusters(positions: np.ndarray, strengths: np.ndarray, tile_of: list[int], radius: float) -> list[list[int]]:

@@ -43,7 +43,8 @@ def write_results(
             mode = model.format.mode
             for split, rows in evaluation["rows"].items():
                 examples = dataset.examples(split, rows, images=False)
-                answered, left_out = split_unanswered((row, model.replies.get(row.id, FAILED)) for row in examples)
+                pairs = ((example, model.replies.get(example.id, FAILED)) for example in examples)
+                answered, left_out = split_unanswered(pairs, model.format)
                 if not answered:
                     unscored.append({"mode": mode, "split": split} | left_out)
                     continue

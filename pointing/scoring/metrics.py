@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import scipy
@@ -33,14 +34,21 @@ def score_split(
     }
 
 
-def split_unanswered(pairs: Iterable[tuple[Example, Reply]]) -> tuple[list[tuple[Example, Reply]], dict[str, int]]:
-    """The pairs that the model answered, and how many others are `failed` or `unreadable`, which are not its errors."""
+def split_unanswered(
+    pairs: Iterable[tuple[Example, Reply]], trace_format: TraceFormat
+) -> tuple[list[tuple[Example, Reply]], dict[str, int]]:
+    """The pairs that the model answered, and how many others are `failed` or `unreadable`, which are not its errors.
+
+    The answer to a search is its yes or no, even if the reply also gives a count, as in `Yes, there is 1`.
+    """
     answered, left_out = [], Counter[str]()
     for example, reply in pairs:
         if reply.status in ("failed", "unreadable"):
             left_out[reply.status] += 1
-        else:
-            answered.append((example, reply))
+            continue
+        gives_a_count = example.is_search and reply.status == "ok" and not isinstance(reply.answer, bool)
+        verdict = trace_format.parse_verdict(reply.text) if gives_a_count else None
+        answered.append((example, reply if verdict is None else replace(reply, answer=verdict)))
     return answered, dict(sorted(left_out.items()))
 
 

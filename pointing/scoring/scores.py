@@ -78,7 +78,7 @@ def score(
         for reply, example in zip(given, examples, strict=True)
     ]
     scored_as = text_format if trace else _implied_format(parsed)
-    answered, left_out = split_unanswered(zip(examples, parsed, strict=True))
+    answered, left_out = split_unanswered(zip(examples, parsed, strict=True), text_format)
     if not answered:
         raise UserError(f"none of the {len(examples)} examples has a reply: the requests failed")
     if left_out:

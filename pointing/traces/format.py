@@ -88,6 +88,10 @@ class TraceFormat(ABC):
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
         """The trace that `text` states, or None if it is malformed. Never raises."""
 
+    def parse_verdict(self, text: str) -> bool | None:
+        """The yes or no of a text in which `parse` finds a count, for a question that asks for one."""
+        return None
+
     def index_pieces(self, index: int) -> list[str]:
         """The texts in a point that hold its running index. The compact model makes each one token."""
         return [f", {index}:("]

@@ -38,9 +38,10 @@ _CONCLUSIONS = _compile(
     rf"\b(?:(?:so|therefore|thus|hence|overall),? there (?:are|is)|making|that makes) \**{_NUMBER}",
     rf"(?<![0-9]){_LEFT_SIDE}{_NUMBER}",
 )
+_LEADING_VERDICT = _compile(rf"^\W*+(?P<value>{_VERDICT})")
 _FIRST_CHOICES = [
     _compile(rf"(?P<value>{_DIGITS})", rf"\bthere are \**(?P<value>{_WORD})"),
-    _compile(rf"^\W*+(?P<value>{_VERDICT})"),
+    _LEADING_VERDICT,
     _compile(rf"(?P<value>{_WORD}|\bnone\b|\bno [a-z]+|(?:\b(?:is|are)n't|\bdon't see) (?:any|one)\b)"),
 ]
 """Without a total or a conclusion, the answer is the earliest match of the first of these groups that has one."""
@@ -90,6 +91,11 @@ class Plain(TraceFormat):
                 if matches := [match for pattern in patterns for match in pattern.finditer(text)]:
                     return Trace((), _as_answer(choose(matches, key=lambda match: match.start("value"))["value"]))
         return None
+
+    def parse_verdict(self, text: str) -> bool | None:
+        [pattern] = _LEADING_VERDICT
+        match = pattern.match(without_thinking(text))
+        return bool(_as_answer(match["value"])) if match else None
 
 
 def _as_answer(value: str) -> Answer:

@@ -35,6 +35,7 @@ from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
 from pointing.training.grpo import PointingGrpoTrainer, choose_rewards, sampling_settings
+from pointing.training.integrity import MANIFEST_NAME
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import PreparedData
 from pointing.training.run_trainer import ProgressBar, RunTrainer
@@ -193,7 +194,7 @@ def _save_finished(trainer: RunTrainer, info: CheckpointInfo, validator: Validat
             info.save(draft)
         else:
             folder, result = best
-            shutil.copytree(folder, draft)
+            shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(MANIFEST_NAME))
             note(f"keeping the weights of step {result.step}, whose validation {result.metric} is {result.value:.3f}")
         write_json(draft / LOG_NAME, trainer.state.log_history)
         write_model_card(draft)

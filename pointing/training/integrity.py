@@ -9,6 +9,8 @@ from safetensors import SafetensorError, safe_open
 
 from pointing.atomic import write_json
 
+MANIFEST_NAME = "manifest.json"
+
 _BLOCK, _MAX_BLOCKS = 2**20, 256
 """A file of up to 256 MiB is read whole. Of a larger one, such as a 7B model's optimiser, as much is sampled."""
 _NOT_NEEDED = ("README.md",)

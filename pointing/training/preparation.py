@@ -27,11 +27,11 @@ from pointing.training.data.schedule import Schedule, epoch_numbers
 from pointing.training.data.sources import GeneratedSource, Sampler, Source, StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
 from pointing.training.data.training_set import Lengths, TokenizedExample, TrainingSet, check_examples
-from pointing.training.integrity import damaged_file, write_manifest
+from pointing.training.integrity import MANIFEST_NAME, damaged_file, write_manifest
 from pointing.training.untrained import build_untrained_model
 from pointing.transforms import Augmentation
 
-_SUMMARY, _CROPS, _UNTRAINED, _MANIFEST = "summary.json", "crops.json", "untrained", "manifest.json"
+_SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,8 @@ def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> Non
 
     For an early phase of a run, `main_config` is the config of the main phase, which a new model is built for.
     """
-    if (prepared.folder / _MANIFEST).exists():
-        if (damaged := damaged_file(prepared.folder, _MANIFEST)) is None:
+    if (prepared.folder / MANIFEST_NAME).exists():
+        if (damaged := damaged_file(prepared.folder, MANIFEST_NAME)) is None:
             return
         warn(f"{damaged} is damaged, so the training data is prepared again")
         remove(prepared.folder)
@@ -189,7 +189,7 @@ def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> Non
         summary = Summary(training_data=training_data, lengths=lengths)
         (folder / _SUMMARY).write_text(summary.model_dump_json(), encoding="utf-8")
         draft.close()
-        write_manifest(folder, _MANIFEST)
+        write_manifest(folder, MANIFEST_NAME)
         for outdated in prepared.folder.glob("[!.]*"):
             remove(outdated)
 

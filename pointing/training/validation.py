@@ -15,7 +15,7 @@ import torch
 from pointing import distributed
 from pointing.atomic import remove
 from pointing.config.run import RunConfig
-from pointing.console import note
+from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError
@@ -30,6 +30,7 @@ from pointing.scoring.metrics import score_split
 from pointing.traces.reply import Reply
 from pointing.training.arguments import in_steps, training_device
 from pointing.training.data.schedule import Schedule
+from pointing.training.integrity import MANIFEST_NAME, damaged_file, write_manifest
 
 MAX_VIEWS, MAX_TILES = 2, 10_000
 """Bounds on the work for each split, for a model that predicts in tiles."""
@@ -101,6 +102,10 @@ class Validator:
 
     def best_checkpoint(self) -> tuple[Path, BestCheckpoint] | None:
         """It is read from disk, so it survives a resume. Of equal scores, the later step wins."""
+        for path in self._folder.glob("best-*"):
+            if damaged := damaged_file(path, MANIFEST_NAME):
+                warn(f"{damaged} is damaged, so the best weights are chosen among later steps")
+                remove(path)
         found = [(path, info.best) for path in self._folder.glob("best-*") if (info := read_info(path)) and info.best]
         return max(found, key=lambda pair: self._rank(pair[1]), default=None)
 
@@ -159,6 +164,7 @@ class Validator:
         )
         if best is None or self._rank(candidate) > self._rank(best[1]):
             self._info.model_copy(update={"best": candidate}).save(checkpoint)
+            write_manifest(checkpoint, MANIFEST_NAME)
             remove(kept := self._folder / f"best-{step}")
             checkpoint.replace(kept)
             for older in set(self._folder.glob("best-*")) - {kept}:

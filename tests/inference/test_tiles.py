@@ -183,3 +183,11 @@ def test_points_of_one_tile_in_adjacent_coordinate_bins_are_one_object():
     found = views_of([Point(50, 50), Point(50 + 100 / 32, 50), Point(50, 50 + 300 / 32)])
     radius = merging_radius(None, "dots", found[0][0], bins=32)
     assert len(merge_points(found, (100, 100), radius, None)) == 2
+
+
+def test_doubt_in_a_models_thoughts_does_not_lower_its_first_points_confidence():
+    tokens = [[("<think>hm", 0.1)], [("</think>\n", 0.2)], [('[{"point_2d": [5, 5]}', 0.81)], [("]", 1.0)]]
+    pieces, form, canvas = [step[0][0] for step in tokens], trace_format("qwen3-vl"), Canvas((200, 100))
+    completion = Completion(0, "".join(pieces), False, (), np.cumsum([0, *map(len, pieces)]), tokens)
+    [point] = with_confidences(form.parse(completion.text, canvas).points, completion, form, canvas)
+    assert point.confidence == pytest.approx(0.9)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+import pointing
 from pointing import Example, SceneObject, write_dataset
 from pointing.scoring import score_split
 from pointing.scoring.matching import HitRule, match_points
@@ -130,3 +131,10 @@ def test_the_threshold_separates_true_points_from_false_ones_if_there_is_evidenc
 
     assert 0.6 < threshold(20) <= 0.8
     assert threshold(0) == DEFAULT_THRESHOLD
+
+
+def test_a_reply_with_a_verdict_and_a_count_answers_either_question():
+    replies, counting = ["Yes, there is 1 red T.", "No, although I see 5 letters."], scene(thing(20, 20))
+    searches = [replace(counting, task="search", answer=answer) for answer in (True, False)]
+    assert pointing.score(replies, searches, trace="plain").metrics["accuracy"] == 1
+    assert pointing.score(replies[:1], [counting], trace="plain").metrics["accuracy"] == 1

@@ -120,3 +120,18 @@ def test_a_crop_model_is_selected_by_its_lowest_count_error(photos, tmp_path):
 def test_bad_settings_are_refused_before_any_work(settings, message, tmp_path, capsys):
     assert message in refusal(capsys, run_recipe, tmp_path / "run", load_best_model_at_end=True, **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_damaged_best_weights_give_way_to_later_ones(scenes, planted_scores, tmp_path, monkeypatch, capsys):
+    step = PointingTrainer.training_step
+
+    def damage_after_the_best_step(trainer, *args):
+        if trainer.state.global_step == 3:
+            (tmp_path / "checkpoints/point/best-2/model.safetensors").write_bytes(b"")
+        return step(trainer, *args)
+
+    monkeypatch.setattr(PointingTrainer, "training_step", damage_after_the_best_step)
+    run = pointing.train(scenes, tmp_path, load_best_model_at_end=True, **VALIDATED)
+    assert Pointer(run).info.best.step == 6
+    assert "best-2/model.safetensors is damaged" in capsys.readouterr().err
+    assert not (tmp_path / "point/manifest.json").exists()

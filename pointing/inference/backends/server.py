@@ -57,7 +57,7 @@ class ServerBackend(Backend):
         )
         self._refused: set[str] = set()
         self._warnings: set[str] = set()
-        self._reply_folder: Path | None = None
+        self.reply_folder: Path | None = None
 
     def generate(
         self, requests: Iterable[Request], max_new_tokens: int, keep_from: KeepFrom | None = None
@@ -104,9 +104,9 @@ class ServerBackend(Backend):
         if request.image is not None:
             content.insert(0, {"type": "image_url", "image_url": {"url": _data_url(request.image, self.max_pixels)}})
         file = None
-        if self._reply_folder:
+        if self.reply_folder:
             asked = json.dumps([self.model, max_new_tokens, content])
-            file = self._reply_folder / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
+            file = self.reply_folder / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
             with suppress(FileNotFoundError, ValueError):
                 return None, json.loads(file.read_bytes())
         return file, _read_response(self._ask(content, max_new_tokens))
@@ -163,11 +163,11 @@ def saving_replies(backend: Backend, folder: Path) -> Iterator[None]:
     if not isinstance(backend, ServerBackend):
         yield
         return
-    backend._reply_folder = folder
+    backend.reply_folder = folder
     try:
         yield
     finally:
-        backend._reply_folder = None
+        backend.reply_folder = None
 
 
 def _check_address(base_url: str) -> None:
