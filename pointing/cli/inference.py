@@ -111,8 +111,11 @@ def predict(argv: list[str]) -> None:
             stack.enter_context(saving_replies(pointer.backend, flags.out / SERVED_NAME))
         failed = report_files(pointer, paths, labels, output)
         if output and flags.export:
-            target, images = output.folder / flags.export, (image for _, image in output.finished())
-            export_annotations(flags.export, target, images, labels, pointer.image_reader, pointer.crops)
+            # The same command will run again after a failure, and the user may have corrected an export by then.
+            target = output.folder / (f"{flags.export}-partial" if failed else flags.export)
+            if not (failed and target.exists()):
+                images = (image for _, image in output.finished())
+                export_annotations(flags.export, target, images, labels, pointer.image_reader, pointer.crops)
         if output:
             output.finish()
         if failed:

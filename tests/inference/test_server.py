@@ -320,3 +320,20 @@ def test_pointing_serve_knows_the_compact_model(tmp_path):
     settings = {"config": "demo", "modes": "point", "window": 0, "max_steps": 150, "max_new_tokens": 30}
     run_recipe(run := tmp_path / "run", scenes=json.dumps({"base": "paper", "splits": splits}), **settings)
     assert replies_when_served("pointing", run, tmp_path / "served") == pointing_replies(run)
+
+
+def test_a_corrected_export_of_a_partly_failed_prediction_is_kept(server, tmp_path):
+    photos, out = [tmp_path / f"{name}.png" for name in "ab"], tmp_path / "out"
+    for count, path in enumerate(photos, 1):
+        path.write_bytes(dotted(path.stem, (400, 300), count).image)
+    words = ["predict", "counter", *photos, "--base-url", server.url, "--out", out, "--export", "cvat"]
+    server.fault = lambda request, count: (400, {}) if count == 2 else None
+    with pytest.raises(SystemExit, match="1"):
+        command(*words)
+    (corrected := out / "cvat-partial/annotations.xml").write_text("corrected")
+    with pytest.raises(SystemExit, match="1"):
+        command(*words)
+    server.fault = lambda request, count: None
+    command(*words)
+    assert corrected.read_text() == "corrected"
+    assert (out / "cvat/annotations.xml").read_text().count("<image ") == 2
