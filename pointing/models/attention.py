@@ -8,8 +8,8 @@ row is one call of its variable-length kernel instead.
 import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -22,7 +22,8 @@ from pointing.models.private_api import sdpa_attention_forward, sdpa_mask
 
 BLOCK_ATTENTION = "pointing_blocks"
 
-# cuDNN's kernel builds a new plan for every new shape, and nearly every block and decoding step has one.
+# cuDNN's kernel builds a new plan for every new shape, and nearly every block and decoding step has one. With a mask,
+# its backward pass can also return NaN on an H100.
 _ANY_SHAPE_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -32,18 +33,21 @@ class Blocks:
 
     shapes: Sequence[tuple[int, int]]
     """(count, length) of each block, in order."""
+    _boundaries: dict[torch.device, torch.Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, lengths: Iterable[int]) -> "Blocks":
         """The layout of sequences of these lengths, without padding."""
         return cls([(len(list(run)), length) for length, run in itertools.groupby(lengths)])
 
-    @cached_property
-    def boundaries(self) -> torch.Tensor:
-        """Where each sequence starts and the last one ends, on the current GPU. It is copied once for all layers."""
-        lengths = (length for count, length in self.shapes for _ in range(count))
-        boundaries = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
-        return boundaries.pin_memory().cuda(non_blocking=True) if torch.cuda.is_available() else boundaries
+    def boundaries(self, device: torch.device) -> torch.Tensor:
+        """Where each sequence starts and the last one ends. It is copied to the device once for all layers."""
+        if device not in self._boundaries:
+            lengths = (length for count, length in self.shapes for _ in range(count))
+            edges = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
+            pinned = edges.pin_memory() if device.type == "cuda" else edges
+            self._boundaries[device] = pinned.to(device, non_blocking=True)
+        return self._boundaries[device]
 
 
 # Compiling would start again for every new layout of blocks.
@@ -102,8 +106,10 @@ def _attend_varlen(
 
     # Under autocast, the rotary step leaves the queries and keys in float32.
     q, k, v = (tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
-    edges, longest = blocks.boundaries, max(length for _, length in blocks.shapes)
-    window = (-1, 0) if is_causal else (-1, -1)
+    edges, longest = blocks.boundaries(value.device), max(length for _, length in blocks.shapes)
+    # Both windows keep to FlashAttention. With (-1, -1), PyTorch 2.14 on an H100 runs its forward pass and then cuDNN's
+    # backward pass, because only the forward pass looks at `enable_gqa`.
+    window = (-1, 0) if is_causal else (longest, longest)
     output: Any = varlen_attn(q, k, v, edges, edges, longest, longest, scale=scale, window_size=window, enable_gqa=True)
     return output.unsqueeze(0)
 

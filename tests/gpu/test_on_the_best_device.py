@@ -1,6 +1,7 @@
 """What must hold on a GPU, in bfloat16, against float32 on the CPU. Without a GPU, the same code runs on the CPU."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -32,7 +33,7 @@ def test_every_family_trains_in_bfloat16_and_decodes(family, photos, tmp_path):
     assert losses(run.checkpoints["point"]) == pytest.approx(
         reference_losses(photos, tmp_path / "cpu", model), rel=0.03
     )
-    assert Pointer(run).network.device == DEVICE
+    assert Pointer(run).network.device.type == DEVICE.type
     texts = [
         [reply.text for reply in Pointer(run, dtype="float32", **settings).predict(IMAGES)]
         for settings in ({}, {"fast_path": False})
@@ -40,9 +41,32 @@ def test_every_family_trains_in_bfloat16_and_decodes(family, photos, tmp_path):
     assert texts[0] == texts[1]
 
 
-@pytest.mark.skipif(DEVICE.type != "cuda", reason="the kernel is CUDA's")
+@pytest.mark.skipif(DEVICE.type != "cuda" or sys.platform != "linux", reason="the kernel is CUDA's, on Linux")
 def test_the_variable_length_kernel_is_used_where_the_gpu_has_it():
     assert attention.uses_varlen(DEVICE, torch.bfloat16, 128) == (torch.cuda.get_device_capability()[0] >= 8)
+
+
+@pytest.mark.parametrize(
+    ("is_causal", "heads", "key_heads", "width"), [(True, 12, 2, 128), (False, 16, 16, 80)], ids=["decoder", "tower"]
+)
+def test_packed_attention_has_the_cpus_gradients_at_qwens_shapes(is_causal, heads, key_heads, width):
+    """PyTorch chooses its kernels by shape, and the tiny models reach neither these widths nor these lengths."""
+    lengths, generator = [320, 320, 192, 7], torch.Generator().manual_seed(0)
+    *inputs, gradient = (
+        torch.randn(1, count, sum(lengths), width, generator=generator)
+        for count in (heads, key_heads, key_heads, heads)
+    )
+
+    def output_and_gradients(device, dtype):
+        tensors, blocks = [tensor.to(device, dtype).requires_grad_() for tensor in inputs], attention.Blocks.of(lengths)
+        output, _ = attention.block_attention(SimpleNamespace(is_causal=is_causal), *tensors, None, blocks, blocks)
+        gradients = torch.autograd.grad(output, tensors, gradient.transpose(1, 2).to(output))
+        return [tensor.detach().float().cpu() for tensor in (output, *gradients)]
+
+    # The last GPU, which is not the current one if there are several.
+    device = torch.device("cuda", torch.cuda.device_count() - 1) if DEVICE.type == "cuda" else DEVICE
+    pairs = zip(output_and_gradients(device, torch.bfloat16), output_and_gradients("cpu", torch.float32), strict=True)
+    assert all((found - expected).norm() < 0.03 * expected.norm() for found, expected in pairs)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
