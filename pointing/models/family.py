@@ -43,6 +43,8 @@ class Family(ABC):
     """Whether every layer of the tower attends over whole images, so that images of one size can run as a batch."""
     caches_tower: ClassVar[bool] = False
     """Whether `tower_features` and `project` are implemented."""
+    loads_sharded: ClassVar[bool] = True
+    """Whether transformers can shard the weights for ZeRO-3 as it loads them. If not, each rank loads them whole."""
     coordinate_tokens: CoordinateTokens | None = None
     """Set if the vocabulary has one token for each coordinate, so that points must be snapped to those."""
 
@@ -142,8 +144,8 @@ class Family(ABC):
 
     def speed_up(self, model: Any) -> None:
         """Switch a loaded model to faster modules that compute the same values from the same weights."""
-        if self.packs:
-            self.use_attention(model, BLOCK_ATTENTION)
+        # A family that does not pack needs it too, to keep its masked attention away from cuDNN.
+        self.use_attention(model, BLOCK_ATTENTION)
 
     def use_attention(self, model: Any, name: str) -> None:
         """Set the decoder's attention implementation, and leave the vision tower's alone."""

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from pointing.config import read_json
 from pointing.console import is_verbose, warn
 from pointing.errors import UserError, did_you_mean
 from pointing.models import FAMILIES, Family
+from pointing.models.private_api import without_zero3_loading
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
 
@@ -88,8 +89,9 @@ def load_weights(
             small update, so its layers stay separate unless this is set.
     """
     base, base_revision = base_of(model, revision)
-    kind = FAMILIES[load_config(model, revision).model_type]
-    with _loading(base):
+    kind, adapter = FAMILIES[load_config(model, revision).model_type], adapter_folder(model, revision)
+    # An adapter cannot be merged into shards. DeepSpeed shards a whole model when training starts.
+    with _loading(base), without_zero3_loading() if adapter or not kind.loads_sharded else nullcontext():
         network, loading = kind.model_class.from_pretrained(
             base,
             revision=base_revision,
@@ -104,11 +106,12 @@ def load_weights(
         )
     if missing := sorted(loading["missing_keys"]):
         raise UserError(f"{base} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    if (adapter := adapter_folder(model, revision)) is None:
+    if adapter is None:
         return network
     from peft import PeftModel  # Slow to import.
 
-    adapted = PeftModel.from_pretrained(network, str(adapter))
+    # By default PEFT reads the file onto the first GPU, whichever device the model is for.
+    adapted = PeftModel.from_pretrained(network, str(adapter), torch_device="cpu")
     if network.dtype != torch.float32:
         if not always_merge:
             return adapted.get_base_model()
@@ -187,8 +190,9 @@ def merge_adapter(adapter: Path, folder: Path) -> None:
     with atomic_output(folder) as draft:
         load_family(adapter).processor.save_pretrained(draft)
         load_weights(adapter, "float32").save_pretrained(draft)
-        for name in (INFO_NAME, LOG_NAME):
-            if (source / name).is_file():
-                shutil.copy(source / name, draft)
-        if read_info(draft):
+        if (source / LOG_NAME).is_file():
+            shutil.copy(source / LOG_NAME, draft)
+        if info := read_info(source):
+            # A GPU predicts in this dtype. In the one of training, it would round the update away as it loaded.
+            info.model_copy(update={"dtype": "float32"}).save(draft)
             write_model_card(draft)

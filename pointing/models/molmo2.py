@@ -23,6 +23,8 @@ class Molmo2(Family):
     # Image tokens attend to each other in both directions.
     packs = False
     takes_system_prompt = False
+    # Its checkpoints fuse the attention projections, and are split by the shapes of parameters that ZeRO-3 has emptied.
+    loads_sharded = False
 
     def limit_pixels(self, max_pixels: int) -> None:
         images = self.processor.image_processor

@@ -1,18 +1,21 @@
 """Loading published models and adapters: no remote code, no lost update, and the model's own config."""
 
 import shutil
+import weakref
 from importlib.resources import files
 
 import huggingface_hub.constants
+import peft
 import pytest
 import torch
 import transformers
 from PIL import Image
+from transformers.integrations import deepspeed as deepspeed_integration
 
 import pointing
-from pointing import Pointer, UserError
+from pointing import Pointer, UserError, devices
 from pointing.models.chat import Chat
-from pointing.models.loading import load_family
+from pointing.models.loading import load_family, load_weights, merge_adapter
 from pointing.training import memory
 from tests.samples import losses, weights
 from tests.tiny_models import save_tiny_model
@@ -59,6 +62,14 @@ def test_in_half_precision_an_adapter_is_not_rounded_into_its_base(adapter, pret
     assert len(half.predict(Image.new("RGB", (56, 56)))) == 1
 
 
+def test_a_merged_adapter_stays_in_float32_on_a_gpu(adapter, tmp_path, monkeypatch):
+    trained = shutil.copytree(adapter, tmp_path / "adapter")
+    Pointer(adapter).info.model_copy(update={"dtype": "bfloat16"}).save(trained)
+    merge_adapter(trained, tmp_path / "merged")
+    monkeypatch.setattr(devices, "best_device", lambda: torch.device("cuda", 0))
+    assert [Pointer(model).local.dtype for model in (trained, tmp_path / "merged")] == ["bfloat16", "float32"]
+
+
 def test_lora_from_an_adapter_continues_it(adapter, photos, tmp_path):
     settings = QUICK | {"model_name_or_path": adapter, "use_peft": True, "learning_rate": 1e-7}
     second = pointing.train(photos, tmp_path / "lora", **settings).checkpoints["point"]
@@ -68,6 +79,27 @@ def test_lora_from_an_adapter_continues_it(adapter, photos, tmp_path):
         pointing.train(photos, tmp_path / "wider", lora_r=64, **settings)
     whole = pointing.train(photos, tmp_path / "whole", **settings | {"use_peft": False}).checkpoints["point"]
     assert losses(whole)[0] == pytest.approx(losses(second)[0], rel=1e-4)
+
+
+def test_under_zero3_weights_that_must_be_split_or_merged_are_loaded_whole(adapter, tmp_path, monkeypatch):
+    class Zero3:
+        def is_zero3(self):
+            return True
+
+        @property
+        def config(self):
+            raise AssertionError("the weights are being sharded")
+
+    models = [adapter, save_tiny_model("molmo2", tmp_path)]
+    expected = [load_weights(model, "float32").state_dict() for model in models]
+    monkeypatch.setattr(deepspeed_integration, "_hf_deepspeed_config_weak_ref", weakref.ref(config := Zero3()))
+    torch.testing.assert_close([load_weights(model, "float32").state_dict() for model in models], expected)
+    assert deepspeed_integration.is_deepspeed_zero3_enabled() == config.is_zero3()
+
+
+def test_an_adapter_for_another_device_is_not_read_onto_the_first_gpu(adapter, monkeypatch):
+    monkeypatch.setattr(peft.peft_model, "infer_device", lambda: "cuda:99")
+    assert Pointer(adapter, device="cpu").network.device.type == "cpu"
 
 
 def publish(folder, name, cache):

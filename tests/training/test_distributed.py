@@ -11,6 +11,7 @@ from pointing.training.fit import build_trainer
 from pointing.training.presets import PRESETS
 from tests.launching import launch
 from tests.samples import COMPACT, draws, losses, prepared_for, read_lines, run_recipe, weights
+from tests.tiny_models import save_tiny_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
 
@@ -117,6 +118,15 @@ def test_fine_tuning_under_deepspeed_matches_one_process(options, settings, pret
         assert {name: weight.shape for name, weight in weights(sharded).items()} == {
             name: weight.shape for name, weight in weights(plain).items()
         }
+
+
+@pytest.mark.slow
+def test_zero3_shards_a_family_that_is_loaded_whole(photos, tmp_path):
+    settings = SETTINGS | EVALUATION | {"text_replay": 0, "modes": "point", "trace": "numbered", "max_pixels": 100_000}
+    settings |= {"dataset": photos.folder, "model_name_or_path": save_tiny_model("molmo2", tmp_path / "model")}
+    assert launch(tmp_path / "two", deepspeed="zero3", **settings) == [("DeepSpeedEngine", 3, 0)] * 2
+    run_recipe(tmp_path / "one", **settings)
+    assert losses(tmp_path / "two/point") == pytest.approx(losses(tmp_path / "one/point"), rel=1e-4)
 
 
 @pytest.mark.slow
