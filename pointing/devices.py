@@ -3,6 +3,8 @@
 import os
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -90,3 +92,14 @@ def _has_nvidia_gpu() -> bool:
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA has an exception class for it. MPS and the CPU raise a plain `RuntimeError`."""
     return isinstance(error, torch.OutOfMemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY_MESSAGES)
+
+
+@contextmanager
+def explain_out_of_memory(device: torch.device, advice: str) -> Iterator[None]:
+    """Turn running out of memory within the block into a `UserError` that ends with `advice`."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(f"{device} ran out of memory; {advice}") from None

@@ -35,7 +35,9 @@ def process_group(device: torch.device, timeout: float = 1800) -> Iterator[None]
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(seconds=timeout))
+    # Windows has no NCCL.
+    backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
     _control_group = dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT)
     yield
     # After an exception the others may be anywhere, and closing the group would wait for them.

@@ -67,6 +67,17 @@ def _devices() -> str:
     return ", ".join(map(describe_device, dict.fromkeys([best_device(), *gpus, torch.device("cpu")])))
 
 
+def _kernels() -> str:
+    import torch
+
+    from pointing.devices import best_device
+
+    # A GPU that is too old or too new for this build of PyTorch is listed as available, and fails only here.
+    matrix = torch.ones(8, 8, device=best_device())
+    (matrix @ matrix).sum().item()
+    return f"run on {best_device()}"
+
+
 def _bf16() -> str:
     from pointing.devices import best_device, supports_bf16
 
@@ -115,13 +126,14 @@ CHECKS = [
     Check("versions", _versions, "install Pointing in a new virtual environment"),
     Check("imports", _imports, "install torch and torchvision together, in a new virtual environment"),
     Check("devices", _devices, "as above; until then, everything runs on the CPU"),
+    Check("kernels", _kernels, "install a build of PyTorch that supports this GPU, or hide it and use the CPU"),
     Check("bfloat16", _bf16, "fix the checks above"),
     Check("compilers", _compilers, "check the PATH variable"),
     Check(
         "torch.compile",
         _torch_compile,
-        "install g++ or clang and Python's headers. Without them, training on a CPU is slower, and a GPU lacks the "
-        "Triton kernels of TRL's loss",
+        "install g++ or clang and Python's headers. Without them, training on a CPU is slower, and training on a GPU "
+        "fails wherever Triton is installed, because it compiles TRL's loss",
         is_required=False,
     ),
     Check(

@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,10 +16,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import pointing
 from analysis import Tap
-from pointing import Pointer, UserError, devices
+from benchmarks import gpu
+from pointing import Pointer, UserError, devices, distributed
+from pointing.config.run import RunConfig
+from pointing.inference.backends import decoding
 from pointing.inference.backends.kv_cache import KVCachePool
 from pointing.models import attention, loading
-from pointing.training import compiling
+from pointing.models.private_api import attention_implementation
+from pointing.training import arguments, compiling
 from pointing.training.fit import build_trainer
 from pointing.training.trainer import PointingTrainer
 from recipes import doctor
@@ -69,6 +75,52 @@ def test_the_doctor_names_each_fix_and_still_trains(broken_gpu, capsys, monkeypa
     assert "fix: install g++" in printed
 
 
+def test_the_doctor_finds_a_gpu_that_pytorch_has_no_kernels_for(capsys, monkeypatch):
+    def no_kernel(*_):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", no_kernel)
+    monkeypatch.setattr(doctor, "CHECKS", [check for check in doctor.CHECKS if check.name == "kernels"])
+    with pytest.raises(SystemExit, match="1"):
+        command("doctor")
+    assert "fix: install a build of PyTorch that supports this GPU" in capsys.readouterr().out
+
+
+def test_the_benchmark_refuses_a_small_gpu_before_it_builds_the_model(monkeypatch):
+    monkeypatch.setattr(gpu, "best_device", lambda: torch.device("cuda", 0))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(name="T4", total_memory=16e9))
+    with pytest.raises(UserError, match="24 GB"):
+        gpu.main([])
+
+
+@pytest.mark.parametrize(
+    ("platform", "device", "given", "expected"),
+    [
+        ("linux", "cuda", {}, (2, "fork")),
+        ("linux", "cuda", {"dataloader_num_workers": 0}, (0, None)),
+        ("linux", "cpu", {}, (0, None)),
+        ("win32", "cuda", {}, (0, None)),
+        ("win32", "cuda", {"dataloader_num_workers": 3}, (3, None)),
+    ],
+)
+def test_workers_are_on_by_default_only_where_they_are_forked(platform, device, given, expected, monkeypatch):
+    monkeypatch.setattr(arguments, "sys", SimpleNamespace(platform=platform))
+    assert tuple(arguments.worker_settings(RunConfig(**given), torch.device(device)).values()) == expected
+
+
+@pytest.mark.parametrize(("has_nccl", "expected"), [(True, "nccl"), (False, "gloo")])
+def test_gpus_are_connected_by_gloo_where_there_is_no_nccl(has_nccl, expected, monkeypatch):
+    def connect(backend, timeout):
+        raise ConnectionError(backend)
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
+    monkeypatch.setattr(torch.distributed, "init_process_group", connect)
+    with pytest.raises(ConnectionError, match=expected), distributed.process_group(torch.device("cuda", 0)):
+        pass
+
+
 def test_long_runs_from_scratch_are_compiled_if_there_is_a_compiler(scenes, tmp_path, monkeypatch, capsys):
     config = prepared_for(tmp_path, scenes).config
     monkeypatch.setattr(compiling, "compiler_problem", lambda device: None)
@@ -80,16 +132,22 @@ def test_long_runs_from_scratch_are_compiled_if_there_is_a_compiler(scenes, tmp_
 
 
 @pytest.mark.parametrize("phase", ["prefill", "decoding"])
-def test_the_batch_halves_when_memory_runs_out_and_the_replies_stay_the_same(phase, pretrained, capsys):
+def test_the_batch_halves_when_memory_runs_out_and_the_replies_stay_the_same(phase, pretrained, capsys, monkeypatch):
     pointer = Pointer(pretrained, device="cpu", batch_size=8, max_new_tokens=6)
-    expected, room, passes = pointer.predict(IMAGES), 2, []
+    expected, room, passes, activations = pointer.predict(IMAGES), 2, [], []
 
     def run_out(module, args, kwargs):
         rows, tokens, _ = kwargs["hidden_states"].shape
         passes.append(rows)
         if rows > room and (tokens > 1 if phase == "prefill" else len(passes) > 3):
+            activations.append(weakref.ref(kwargs["hidden_states"]))
             raise torch.OutOfMemoryError("CUDA out of memory")
 
+    def shrink_once_freed(batch, shrink=decoding._ContinuousBatch.shrink):
+        assert activations[-1]() is None, "moving the cache needs memory, which the failed pass still holds"
+        shrink(batch)
+
+    monkeypatch.setattr(decoding._ContinuousBatch, "shrink", shrink_once_freed)
     pointer.network.model.language_model.layers[1].self_attn.register_forward_pre_hook(run_out, with_kwargs=True)
     assert [reply.tokens for reply in pointer.predict(IMAGES)] == [reply.tokens for reply in expected]
     assert "so the batch size is now 2" in capsys.readouterr().err
@@ -98,6 +156,18 @@ def test_the_batch_halves_when_memory_runs_out_and_the_replies_stay_the_same(pha
     room = 0
     with pytest.raises(UserError, match="ran out of memory; lower --max-pixels"):
         pointer.predict(IMAGES)
+
+
+def test_running_out_of_memory_in_training_or_loading_names_the_remedies(pretrained, photos, tmp_path, monkeypatch):
+    def run_out(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(PointingTrainer, "compute_loss", run_out)
+    with pytest.raises(UserError, match="ran out of memory; lower --per_device_train_batch_size"):
+        pointing.train(photos, tmp_path, model_name_or_path=pretrained, modes=["point"], use_cpu=True)
+    monkeypatch.setattr(torch.nn.Module, "to", run_out)
+    with pytest.raises(UserError, match="ran out of memory; use --dtype bfloat16"):
+        Pointer(pretrained).predict(IMAGES[0])
 
 
 def test_the_cache_holds_only_the_slots_that_are_used():
@@ -124,6 +194,7 @@ def test_on_a_gpu_each_layer_makes_one_variable_length_call(trainer, monkeypatch
         arguments = (tensor.to("meta") for tensor in (query, key, value, edges, key_edges))
         calls.append(real_kernel(*arguments, longest, key_longest, **options).shape)
         assert edges.diff().max() == longest
+        assert options["window_size"] == (-1, 0) or min(options["window_size"]) >= longest
         parts = zip(
             *(tensor.transpose(0, 1).split(edges.diff().tolist(), 1) for tensor in (query, key, value)), strict=True
         )
@@ -132,7 +203,6 @@ def test_on_a_gpu_each_layer_makes_one_variable_length_call(trainer, monkeypatch
 
     batch = trainer.data_collator(draws(*range(8)))
     expected = trainer.compute_loss(trainer.model, dict(batch))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(varlen, "varlen_attn", by_definition)
     monkeypatch.setattr(attention, "uses_varlen", lambda *_: True)
     torch.testing.assert_close(trainer.compute_loss(trainer.model, dict(batch)), expected)
@@ -142,6 +212,31 @@ def test_on_a_gpu_each_layer_makes_one_variable_length_call(trainer, monkeypatch
     assert check(torch.device("cpu"), torch.float32, 16)
     monkeypatch.setattr(varlen, "varlen_attn", lambda query, *_, **__: query)
     assert not check(torch.device("cpu"), torch.float32, 16)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_on_an_h100_both_passes_of_attention_use_one_kernel_on_the_models_device(is_causal, monkeypatch):
+    def choose_kernels(query, key, value, edges, key_edges, longest, key_longest, window_size, enable_gqa, scale):
+        assert edges.device == key_edges.device == query.device
+        on_gpu = SimpleNamespace(
+            is_cuda=True, device=query.device, dtype=query.dtype, shape=query.shape, size=query.size
+        )
+        shared = on_gpu, key, value, longest, list(window_size)
+        # The arguments that PyTorch's forward pass decides from, and those that its backward pass does.
+        assert not varlen._can_use_cudnn(*shared, enable_gqa)
+        assert not varlen._can_use_cudnn(*shared)
+        return query
+
+    monkeypatch.setattr(varlen, "_should_use_cudnn", lambda _: True)
+    monkeypatch.setattr(varlen, "varlen_attn", choose_kernels)
+    monkeypatch.setattr(attention, "uses_varlen", lambda *_: True)
+    states, blocks = torch.empty(1, 16, 1024, 80, dtype=torch.bfloat16, device="meta"), attention.Blocks.of([1024])
+    attention.block_attention(SimpleNamespace(is_causal=is_causal), states, states, states, None, blocks, blocks)
+
+
+def test_a_family_that_does_not_pack_also_has_the_attention_that_avoids_cudnn(tmp_path):
+    network = Pointer(save_tiny_model("molmo2", tmp_path)).network
+    assert attention_implementation(network.config.text_config) == attention.BLOCK_ATTENTION
 
 
 def test_a_batch_reads_no_result_back_in_a_layer_or_in_the_trainer(trainer, monkeypatch):

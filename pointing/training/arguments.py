@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ def build_trl_config(config: RunConfig, **overrides: Any) -> Any:
     """TRL's `SFTConfig` or `GRPOConfig`, from the given settings, those that Pointing derives, and `overrides`."""
     batch_size, accumulation = config.micro_batch(distributed.world_size())
     device, kind = training_device(config), getattr(trl, config.trl_config)
-    defaults = {"dataloader_num_workers": 2 if device.type == "cuda" else 0}
+    defaults = worker_settings(config, device)
     derived = {
         "per_device_train_batch_size": batch_size,
         "gradient_accumulation_steps": accumulation,
@@ -83,6 +84,18 @@ def build_trl_config(config: RunConfig, **overrides: Any) -> Any:
         raise UserError(" ".join(str(error).split())) from None
     use_one_gpu(args)
     return args
+
+
+def worker_settings(config: RunConfig, device: torch.device) -> dict[str, Any]:
+    """The default data-loading workers: two for a CUDA device, where they can be forked.
+
+    A worker that is not forked imports the user's script again, which starts a second run unless the script guards
+    its call. That is the only kind on Windows, and the default kind on Linux from Python 3.14.
+    """
+    can_fork = sys.platform == "linux"
+    workers = config.to_values().get("dataloader_num_workers", 2 if device.type == "cuda" and can_fork else 0)
+    context = "fork" if workers and can_fork else None
+    return {"dataloader_num_workers": workers, "dataloader_multiprocessing_context": context}
 
 
 def in_steps(amount: float, total_steps: int) -> int:

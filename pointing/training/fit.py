@@ -14,13 +14,14 @@ from pointing.atomic import remove, write_json
 from pointing.config.grpo import GrpoRunConfig
 from pointing.config.run import RunConfig
 from pointing.console import note
+from pointing.devices import explain_out_of_memory
 from pointing.errors import UserError
 from pointing.models.loading import adapter_folder, base_of, load_weights, without_progress_bars
 from pointing.models.private_api import drop_weight_conversions
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo, read_info
 from pointing.training import zero
-from pointing.training.arguments import build_trl_config, in_steps, precision
+from pointing.training.arguments import build_trl_config, in_steps, precision, training_device
 from pointing.training.checkpoints import (
     TRAINING_ARGUMENTS,
     CheckpointCallback,
@@ -44,6 +45,11 @@ from pointing.training.trainer import PointingTrainer
 from pointing.training.validation import Validator, validation_interval
 from pointing.training.weights import continued_lora_config, freeze_parts, frozen_parts, lora_config
 
+_MEMORY_ADVICE = (
+    "lower --per_device_train_batch_size or --max_pixels, or set --activation_checkpointing true, "
+    "--use_peft --dtype bfloat16, or --deepspeed zero3 on more GPUs"
+)
+
 
 @without_progress_bars()
 def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
@@ -57,8 +63,9 @@ def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
     validator = None
     if config.validates:
         validator = Validator(config, prepared.split.dataset, prepared.schedule, mode, info, folder)
-    trainer = build_trainer(prepared, mode, folder, resume, start, validator)
-    with catch_sigterm() as sigterm:
+    with explain_out_of_memory(training_device(config), _MEMORY_ADVICE):
+        trainer = build_trainer(prepared, mode, folder, resume, start, validator)
+    with catch_sigterm() as sigterm, explain_out_of_memory(trainer.args.device, _MEMORY_ADVICE):
         callback = CheckpointCallback(trainer, info, limit, config.keep_checkpoints, sigterm)
         trainer.add_callback(callback)
         trainer.add_callback(ProgressBar(f"train {mode}"))
@@ -129,7 +136,7 @@ def build_trainer(
         collator = _build_collator(prepared, prepared.training_set(mode), model, args, order, may_cache=not adapter)
         trainer = PointingTrainer(model, args, collator, order, peft_config=peft_config, **shared)
     if adapter:
-        trainer.model.load_adapter(str(adapter), trainer.model.active_adapter, is_trainable=True)
+        trainer.model.load_adapter(str(adapter), trainer.model.active_adapter, is_trainable=True, torch_device="cpu")
         freeze_parts(trainer.model, family, config.freeze)
     return trainer
 

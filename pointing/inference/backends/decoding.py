@@ -12,8 +12,7 @@ import torch
 from PIL import Image
 
 from pointing.console import warn
-from pointing.devices import is_out_of_memory
-from pointing.errors import UserError
+from pointing.devices import explain_out_of_memory, is_out_of_memory
 from pointing.inference.backends import Alternatives, Completion, KeepFrom, Request
 from pointing.inference.backends.kv_cache import KVCachePool, PrefillCache
 from pointing.models.chat import Chat, pad_sequences
@@ -157,16 +156,20 @@ class _ContinuousBatch:
                     pool.move(len(active), slot, last.length)
                     active[slot] = last
 
-    def shrink(self) -> bool:
-        """Halve the batch, with all keys and values moved to main memory. Returns False if it is already one."""
-        in_use = min(self.size, len(self.active) + len(self._waiting) + len(self._prompts))
-        if in_use <= 1:
-            return False
+    @property
+    def in_use(self) -> int:
+        """The number of slots that there is work for."""
+        return min(self.size, len(self.active) + len(self._waiting) + len(self._prompts))
+
+    def shrink(self) -> None:
+        """Halve the batch, with all keys and values moved to main memory."""
+        self.size = self.in_use // 2
         evicted = [(row, self._pool.read(slot, row.length)) for slot, row in enumerate(self.active)]
-        self._waiting = deque((row, states.cpu()) for row, states in [*evicted, *self._waiting])
-        self.size, self.active = in_use // 2, []
-        self._pool = KVCachePool(self.size)
-        return True
+        # A layer at a time, because a device first makes its own contiguous copy of what it sends.
+        self._waiting = deque(
+            (row, torch.stack([layer.cpu() for layer in states])) for row, states in [*evicted, *self._waiting]
+        )
+        self.active, self._pool = [], KVCachePool(self.size)
 
     def _prefill_next(self) -> bool:
         self._prompts = self._prompts or _next_prompts(self._requests, self.size, self._rules.chat)
@@ -181,18 +184,22 @@ def decode(
 ) -> Iterator[Completion]:
     """Yield completions in the order in which they finish. The model must have been through `Family.speed_up`."""
     batch, has_work = _ContinuousBatch(model, rules, requests, batch_size), True
+    advice = "lower --max-pixels or --max-new-tokens" if retry_out_of_memory else "lower --batch-size or --max-pixels"
+    device = model.device
     while has_work:
-        try:
-            batch.admit()
-            if has_work := bool(batch.active):
-                batch.step()
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            if not (retry_out_of_memory and batch.shrink()):
-                advice = "--max-pixels or --max-new-tokens" if retry_out_of_memory else "--batch-size or --max-pixels"
-                raise UserError(f"{model.device} ran out of memory; lower {advice}") from None
-            warn(f"{model.device} ran out of memory, so the batch size is now {batch.size}")
+        with explain_out_of_memory(device, advice):
+            ran_out = False
+            try:
+                batch.admit()
+                if has_work := bool(batch.active):
+                    batch.step()
+            except RuntimeError as error:
+                if not (ran_out := retry_out_of_memory and is_out_of_memory(error) and batch.in_use > 1):
+                    raise
+            # Not in the handler, where the exception still holds the tensors of the pass that failed.
+            if ran_out:
+                batch.shrink()
+                warn(f"{device} ran out of memory, so the batch size is now {batch.size}")
         while batch.finished:
             yield batch.finished.popleft().completion()
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, StoppingCriteria
 
-from pointing.devices import announce_device, available_device
+from pointing.devices import announce_device, available_device, explain_out_of_memory
 from pointing.example import Size
 from pointing.inference.backends import Backend, Completion, KeepFrom, Request
 from pointing.inference.backends.decoding import DecodingRules, Generation, decode, stop_token_ids, top_tokens
@@ -57,7 +57,8 @@ class LocalBackend(Backend):
         """The transformers model."""
         network = load_weights(self.model, self.dtype, attention="sdpa", use_kernels=self._use_kernels)
         announce_device(self.device, str(network.dtype).removeprefix("torch."), "the CPU was asked for")
-        network = network.to(self.device).eval()
+        with explain_out_of_memory(self.device, "use --dtype bfloat16, --device cpu or a smaller model"):
+            network = network.to(self.device).eval()
         if self.fast_path:
             self.chat.family.speed_up(network)
         return network
