@@ -161,7 +161,7 @@ class Pointer:
         trained_bands = info.training_data.source.get("bands") if info else None
         self.image_reader = ImageReader(parse_bands(trained_bands if bands is None else bands))
         self.crops = info.crops if info else None
-        self.tiling = choose_tiling(self.crops, tile, views, min_confidence, self.format.has_points)
+        self.tiling = choose_tiling(info, tile, views, min_confidence, self.format.has_points)
         """None if every image is shown whole."""
         self.min_confidence = min_confidence
         if window is None and as_trained and as_trained.window:

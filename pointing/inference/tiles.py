@@ -11,7 +11,7 @@ from PIL import Image
 from pointing.config.run import MAX_VIEWS, MIN_TILE, Flips
 from pointing.errors import UserError
 from pointing.example import Size
-from pointing.runs.checkpoint import CropSettings
+from pointing.runs.checkpoint import CheckpointInfo
 from pointing.transforms import Warp, mirror_axes, shrink
 
 OVERLAP = 0.25
@@ -44,6 +44,8 @@ class Tiling:
     overlap: float = OVERLAP
     """With 0, the tiles of a view partition the photo, so that their totals can be added up. They are then
     stretched or squeezed to fit it, because a model that cannot point miscounts tiles that are mostly padding."""
+    padding: str | None = None
+    """The colour of a tile beyond the photo's edge. None is that of training crops."""
 
     @property
     def scale(self) -> float:
@@ -79,7 +81,7 @@ class Tiling:
         smaller = shrink(image, self.scale)
         size = self.picture_size(image.size)
         warps = (Warp.around(tile.centre, size, np.divide(size, tile.extent), mirror=tile.mirror) for tile in tiles)
-        return (warp.image(smaller, image.size) for warp in warps)
+        return (warp.image(smaller, image.size, self.padding) for warp in warps)
 
     def picture_size(self, size: Size) -> Size:
         """The size of what `cut` makes of each tile of a photo of `size`."""
@@ -112,12 +114,13 @@ class Tiling:
 
 
 def choose_tiling(
-    crops: CropSettings | None, tile: int | str | None, views: int | None, min_confidence: float | None, points: bool
+    info: CheckpointInfo | None, tile: int | str | None, views: int | None, min_confidence: float | None, points: bool
 ) -> Tiling | None:
     """The tiling that the settings ask for, or None if they leave each image whole and its reply as it is.
 
-    `crops` are the checkpoint's, and `points` says whether its trace format has any.
+    `info` is the checkpoint's, and `points` says whether its trace format has any.
     """
+    crops = info.crops if info else None
     word = str("auto" if tile is None else tile).lower()
     if word not in ("auto", "off") and not (word.isdecimal() and int(word) >= MIN_TILE):
         raise UserError(f"tile must be auto, off or a whole number of pixels from {MIN_TILE} up, not {tile}")
@@ -130,4 +133,7 @@ def choose_tiling(
     if side is None and views == 1 and min_confidence is None:
         return None
     resolution = crops.crop_size if crops and side else None
-    return Tiling(side, resolution, views, crops.flips if crops else "horizontal", OVERLAP if points else 0)
+    # A model that was trained on whole scenes has never seen padding, and would point at its edge.
+    padding = info.training_data.background if info and not crops else None
+    flips = crops.flips if crops else "horizontal"
+    return Tiling(side, resolution, views, flips, OVERLAP if points else 0, padding)

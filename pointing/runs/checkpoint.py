@@ -55,6 +55,14 @@ class TrainingData(Settings):
             **dataset.card.splits[split].model_dump(),
         )
 
+    @property
+    def background(self) -> str | None:
+        """The background as `#rrggbb`, if it is one colour in all training images."""
+        colors = np.reshape(self.backdrop, (-1, 3))
+        if not len(colors) or np.ptp(colors, axis=0).max() > _COLOR_TOLERANCE:
+            return None
+        return "#{:02x}{:02x}{:02x}".format(*np.median(colors, axis=0).astype(int))
+
     def differences(self, image: Image.Image) -> list[str]:
         """The ways in which an image is unlike the training scenes, as phrases. Empty if none shows."""
         found = []

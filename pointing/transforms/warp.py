@@ -10,7 +10,7 @@ from PIL import Image
 from pointing.example import Box, SceneObject, Size
 
 PADDING = (124, 116, 104)
-"""The colour of whatever lies outside the source image: the mean colour of ImageNet's photos."""
+"""The default colour of whatever lies outside the source image: the mean colour of ImageNet's photos."""
 _STRIP_PIXELS = 30_000_000
 
 
@@ -52,12 +52,12 @@ class Warp:
             for index, (x, y) in zip(inside.tolist(), centres[inside].tolist(), strict=True)
         )
 
-    def image(self, source: Image.Image, source_size: Size) -> Image.Image:
+    def image(self, source: Image.Image, source_size: Size, padding: str | None = None) -> Image.Image:
         """Resample `source`, which may be a resized copy of the image of `source_size` that positions refer to."""
         inverse = np.linalg.inv(self.matrix) * (np.array(source.size) / source_size)[:, None]
         coefficients = np.column_stack([inverse, -inverse @ self.offset]).ravel().tolist()
         return source.transform(
-            self.size, Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC, fillcolor=PADDING
+            self.size, Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC, fillcolor=padding or PADDING
         )
 
     def _box(self, box: Box | None) -> Box | None:

@@ -14,8 +14,9 @@ from pointing.dataset import Dataset
 from pointing.inference.backends import Completion
 from pointing.inference.confidence import with_confidences
 from pointing.inference.merging import combine_replies, merge_points, merging_radius
-from pointing.inference.tiles import Tile, Tiling
+from pointing.inference.tiles import Tile, Tiling, choose_tiling
 from pointing.traces import Canvas, trace_format
+from pointing.transforms.warp import PADDING
 from tests.tiny_models import SEEING, save_tiny_model
 
 
@@ -72,6 +73,15 @@ def test_the_number_of_tiles_grows_with_the_area():
     assert large / small == pytest.approx(4, rel=0.1)
     with pytest.raises(UserError, match="raise --tile"):
         Tiling(8, 64).tiles((8000, 8000))
+
+
+@pytest.mark.parametrize(("darkest", "corner"), [(250, (255, 255, 255)), (100, PADDING)])
+def test_shifted_views_are_padded_with_a_plain_training_background(darkest, corner, trained_run):
+    info, image = Pointer(trained_run).info, Image.new("RGB", (200, 200), "red")
+    data = info.training_data.model_copy(update={"backdrop": ([darkest] * 3 + [255] * 9, [255] * 12)})
+    tiling = choose_tiling(info.model_copy(update={"training_data": data}), 100, 2, None, points=True)
+    shifted = [tile for tile in tiling.tiles(image.size) if tile.view == 1]
+    assert next(tiling.cut(image, shifted)).getpixel((0, 0)) == corner
 
 
 def views_of(*found):
