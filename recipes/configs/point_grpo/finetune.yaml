@@ -9,5 +9,6 @@ per_device_eval_batch_size: 16
 learning_rate: 1.0e-6
 lr_scheduler_type: constant_with_warmup
 warmup_steps: 10
+max_pixels: 409600
 logging_steps: 10
 save_steps: 100
