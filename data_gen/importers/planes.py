@@ -1,6 +1,6 @@
 """Refusing objects that were marked in several planes of a stack, as they cannot all be seen in one image."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,5 +16,9 @@ def check_one_plane(image: LabelledImage, slices: Collection[int]) -> None:
     channels = 1
     with suppress(UserError):
         channels = ImageFile(image.file, "").header().channels if isinstance(image.file, Path) else 1
-    if len({(number - 1) // channels for number in slices}) > 1:
-        raise UserError(f"{image.origin}: the objects lie in several planes; give each plane its own image")
+    refuse_several_planes({(number - 1) // channels for number in slices}, image.origin)
+
+
+def refuse_several_planes(planes: Set[object], where: object) -> None:
+    if len(planes) > 1:
+        raise UserError(f"{where}: the objects lie in several planes; give each plane its own image")

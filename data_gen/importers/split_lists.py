@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from data_gen.importers.annotations import LabelledImage
 from data_gen.importers.files import files_in, files_under, normalize_key, read_json
+from data_gen.importers.formats.point_table_columns import SPLIT_HEADERS
 from data_gen.importers.formats.point_table_parsing import read_table
 from data_gen.importers.image_finder import common_prefix_length, normalize_file_name
 from data_gen.importers.source import ImportSource
@@ -24,7 +25,6 @@ _LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 _LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".xml", ".csv", ".tsv", ".txt", ".json")
 _SEPARATOR = re.compile(r"[,;\t]|(?:(?<=\.[a-z]{3})|(?<=\.[a-z]{4})) +| +(?=[-\d. ]+$)")
 _SPLITS = {**SPLIT_ALIASES, "trainval": "trainval"}
-_SPLIT_COLUMNS = {"split", "subset", "set"}
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,9 @@ def _read_all_splits(file: Path) -> Iterator[Listing]:
             if key.lower() in _SPLITS and isinstance(names, list):
                 yield from (Listing(_SPLITS[key.lower()], str(name), file, n) for n, name in enumerate(names, 1))
     elif file.suffix.lower() in _LIST_SUFFIXES and (
-        table := read_table(file, lambda cells: bool(_SPLIT_COLUMNS & set(map(normalize_key, cells))))
+        table := read_table(file, lambda cells: any(normalize_key(cell) in SPLIT_HEADERS for cell in cells))
     ):
-        column = next(index for index, name in enumerate(table.header) if normalize_key(name) in _SPLIT_COLUMNS)
+        column = next(index for index, name in enumerate(table.header) if normalize_key(name) in SPLIT_HEADERS)
         for line, row in table.rows.items():
             if split := _SPLITS.get(row[column].lower()):
                 cells = (cell for index, cell in enumerate(row) if index != column and table.header[index])

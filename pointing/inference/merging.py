@@ -15,7 +15,7 @@ from pointing.example import Size
 from pointing.inference.tiles import OVERLAP, Tile, Tiling
 from pointing.runs.checkpoint import CropSettings
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.traces.reply import CountedBy, Reply
+from pointing.traces.reply import FAILED, CountedBy, Reply
 
 MAX_FAILED_SHARE = 0.2
 """If more of a photo's tiles than this are malformed or truncated, the photo has no answer."""
@@ -50,7 +50,7 @@ def combine_replies(
     that failed fails the whole photo, so that it is asked again.
     """
     if any(reply.status == "failed" for _, reply in replies):
-        return Reply("", "failed")
+        return FAILED
     answered = [(tile, reply) for tile, reply in replies if reply.status == "ok"]
     failed = [reply for _, reply in replies if reply.status != "ok"]
     counted_by: CountedBy = "points" if trace_format.has_points else "tile totals"

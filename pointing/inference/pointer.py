@@ -29,7 +29,7 @@ from pointing.plugins import is_plugin
 from pointing.prompts import check_prompt, fill_prompt
 from pointing.runs.checkpoint import read_info, resolve_checkpoint
 from pointing.traces import Canvas, trace_format
-from pointing.traces.reply import Reply, parse_reply
+from pointing.traces.reply import FAILED, Reply, parse_reply
 from pointing.traces.window import SlidingWindow
 
 Key = TypeVar("Key")
@@ -262,7 +262,7 @@ class Pointer:
         for completion in self.backend.generate(requests(), self.max_new_tokens, window.keep_from if window else None):
             key, canvas = pending.pop(completion.index)
             if completion.failed:
-                yield key, Reply("", "failed")
+                yield key, FAILED
                 continue
             reply = parse_reply(completion.text, completion.truncated, self.format, canvas)
             points = with_confidences(reply.points, completion, self.format, canvas)

@@ -38,10 +38,10 @@ _CONCLUSIONS = _compile(
     rf"\b(?:(?:so|therefore|thus|hence|overall),? there (?:are|is)|making|that makes) \**{_NUMBER}",
     rf"(?<![0-9]){_LEFT_SIDE}{_NUMBER}",
 )
-_LEADING_VERDICT = _compile(rf"^\W*+(?P<value>{_VERDICT})")
+_LEADING_VERDICT = re.compile(rf"^\W*+(?P<value>{_VERDICT})", _FLAGS)
 _FIRST_CHOICES = [
     _compile(rf"(?P<value>{_DIGITS})", rf"\bthere are \**(?P<value>{_WORD})"),
-    _LEADING_VERDICT,
+    [_LEADING_VERDICT],
     _compile(rf"(?P<value>{_WORD}|\bnone\b|\bno [a-z]+|(?:\b(?:is|are)n't|\bdon't see) (?:any|one)\b)"),
 ]
 """Without a total or a conclusion, the answer is the earliest match of the first of these groups that has one."""
@@ -93,8 +93,7 @@ class Plain(TraceFormat):
         return None
 
     def parse_verdict(self, text: str) -> bool | None:
-        [pattern] = _LEADING_VERDICT
-        match = pattern.match(without_thinking(text))
+        match = _LEADING_VERDICT.match(without_thinking(text))
         return bool(_as_answer(match["value"])) if match else None
 
 

@@ -23,7 +23,7 @@ from data_gen.importers.annotations import (
 from data_gen.importers.files import files_in
 from data_gen.importers.formats import point_table
 from data_gen.importers.image_finder import per_image_annotations
-from data_gen.importers.planes import check_one_plane
+from data_gen.importers.planes import check_one_plane, refuse_several_planes
 from data_gen.importers.source import ImportSource
 from pointing.console import warn
 from pointing.errors import UserError, import_extra
@@ -116,8 +116,8 @@ def _stated_label(roi: Any) -> str | None:
 
 def _read_objects(file: Path, selections: list[Any], labels: dict[int, str], source: ImportSource) -> list[SceneObject]:
     """A selection's name is its position, so its label is its `label` property, or else that of its group."""
-    if any(len({getattr(roi, axis) for roi in selections} - {0}) > 1 for axis in ("z_position", "t_position")):
-        raise UserError(f"{file}: the objects lie in several planes; give each plane its own image")
+    for axis in ("z_position", "t_position"):
+        refuse_several_planes({getattr(roi, axis) for roi in selections} - {0}, file)
     only_label = next(iter(labels.values())) if len(set(labels.values())) == 1 else None
     objects = []
     for roi in selections:

@@ -38,6 +38,7 @@ LABEL_HEADERS = (
     "labels", "classes", "categories", "labelname", "categoryname", "classlabel", "classification", "name",
 )
 # fmt: on
+SPLIT_HEADERS = ("split", "subset", "set")
 _PLANE_HEADERS = ("z", "slice", "frame", "t", "plane")
 _AXIS = re.compile(r"(axis|centroid)\d")
 _TITLE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(:.*| - .*)?", re.IGNORECASE)
@@ -132,7 +133,7 @@ def find_columns(table: Table) -> Columns:
         for column, key in enumerate(keys)
         if column not in (x, y) and (key in _PLANE_HEADERS or _AXIS.fullmatch(key))
     ]
-    split = _find_column(keys, ("split", "subset", "set"))
+    split = _find_column(keys, SPLIT_HEADERS)
     other_columns = [
         column
         for column in range(len(keys))

@@ -18,6 +18,7 @@ from data_gen.importers.annotations import (
 from data_gen.importers.files import JsonRecord, has_keys, read_json
 from data_gen.importers.formats import point_table
 from data_gen.importers.image_finder import per_image_annotations
+from data_gen.importers.planes import refuse_several_planes
 from data_gen.importers.source import ImportSource
 from pointing.config import validate_as
 from pointing.errors import UserError
@@ -96,8 +97,8 @@ def _read_file(file: Path, document: Any, source: ImportSource) -> list[SceneObj
     features = [
         validate_as(_Feature, values, f"{file}, feature {number}") for number, values in enumerate(listed or (), 1)
     ]
-    if len({((one.geometry.plane or {}).get("z", 0), (one.geometry.plane or {}).get("t", 0)) for one in features}) > 1:
-        raise UserError(f"{file}: the objects lie in several planes; give each plane its own image")
+    planes = (feature.geometry.plane or {} for feature in features)
+    refuse_several_planes({(plane.get("z", 0), plane.get("t", 0)) for plane in planes}, file)
     has_detections = any("cell" in feature.kind or "detection" in feature.kind for feature in features)
     places = [f"{file}, feature {number}" for number in range(1, len(features) + 1)]
     outlines = list(map(_read_rings, features, places))
