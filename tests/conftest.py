@@ -5,16 +5,11 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Tolerances and seeded results must not depend on the CPU, so bfloat16 is hidden from this process and from every
+# process that it starts. Tests of bfloat16 ask for it.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def float32_on_every_cpu():
-    """Tolerances and seeded results must not depend on the CPU. Tests of bfloat16 ask for it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pointing.devices.cpu_has_bf16", lambda: False)
-        yield
 
 
 @pytest.fixture(scope="session")

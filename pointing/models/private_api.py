@@ -43,8 +43,11 @@ def attention_implementation(config: Any) -> str:
 
 
 def cpu_has_bf16() -> bool:
-    """Whether the CPU has AVX-512's bfloat16 instructions, as all that have AMX do."""
-    return torch.cpu._is_avx512_bf16_supported()
+    """Whether the CPU has AVX-512's bfloat16 instructions, as all that have AMX do, and oneDNN may use them.
+
+    `ONEDNN_MAX_CPU_ISA=AVX2` forbids that.
+    """
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def use_one_gpu(training_arguments: Any) -> None:

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import subprocess
+import sys
 import weakref
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,6 +41,12 @@ def test_a_config_still_records_its_attention_implementation(pretrained):
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux")
 def test_the_cpus_bfloat16_instructions_can_still_be_detected():
     assert torch.cpu._is_avx512_bf16_supported() == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
+
+
+def test_bfloat16_is_hidden_from_the_tests_and_from_the_processes_that_they_start():
+    script = "from pointing.models.private_api import cpu_has_bf16; raise SystemExit(cpu_has_bf16())"
+    assert not private_api.cpu_has_bf16()
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_number_of_gpus_can_still_be_limited(tmp_path):
