@@ -11,8 +11,8 @@ from PIL import Image
 from transformers import DynamicCache
 
 from analysis.taps import Rows, Tap
+from analysis.taps.tap import require_fast_path
 from pointing.console import progress
-from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import decode_image
 from pointing.inference.backends.decoding import prompt_inputs
@@ -95,8 +95,7 @@ def generate_replies(
     pointer: Pointer, examples: Sequence[Example], progress_title: str | None = "generate"
 ) -> list[Transcript]:
     """Generate the model's reply to each example. A tap identifies an example by its index in `examples`."""
-    if not pointer.local.fast_path:
-        raise UserError("analyses need the fast path, because taps cannot identify examples without it")
+    require_fast_path(pointer)
     transcripts = [Transcript.from_example(pointer, example) for example in examples]
     stream = pointer.stream(
         (index, transcript.image, transcript.prompt, transcript.example.size)

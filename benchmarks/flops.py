@@ -13,7 +13,7 @@ from pointing.training.data.training_set import TokenizedExample
 def training_flops(model: Any, family: Family, examples: Sequence[TokenizedExample]) -> float:
     """For Qwen2-VL: six for each weight and each token or patch that passes it. Attention's own are left out."""
     decoder = sum(weight.numel() for weight in family.decoder(model).layers.parameters())
-    tower = model.get_submodule(family.vision_path)
+    tower = family.tower(model)
     tokens = sum(len(example.ids) for example in examples)
     supervised = tokens - sum(example.prompt_length for example in examples)
     image_tokens = sum(int((example.ids == family.image_token_id).sum()) for example in examples)

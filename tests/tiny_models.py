@@ -9,12 +9,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from pointing.models import FAMILIES
+from pointing.models import FAMILIES, LanguageModel, family_of
 from pointing.models.compact import CompactConfig, CompactTowerConfig
 from pointing.models.coordinates import coordinate_pieces
 from pointing.models.toy import ToyVLMConfig
 
-SEEING = [name for name, family in FAMILIES.items() if family.vision_path]
+SEEING = [name for name, family in FAMILIES.items() if family is not LanguageModel]
 TEXT_ONLY = [name for name in FAMILIES if name not in SEEING]
 
 _CHAT_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -26,7 +26,7 @@ def save_tiny_model(model_type, folder):
     processor.save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        FAMILIES[model_type].model_class.from_config(config).save_pretrained(folder)
+        family_of(model_type).model_class.from_config(config).save_pretrained(folder)
     return folder
 
 

@@ -90,6 +90,15 @@ class SelectedQueries:
         return weights.gather(-1, columns[:, None].expand_as(weights))
 
 
+def require_fast_path(pointer: Pointer) -> None:
+    """Taps tell examples apart by the rows of Pointing's own decoding loop."""
+    family = pointer.chat.family
+    if not family.has_fast_path:
+        raise UserError(f"analyses need to know a model's layers and positions, which are not known for {family.name}")
+    if not pointer.local.fast_path:
+        raise UserError("analyses need the fast path, because taps cannot identify examples without it")
+
+
 class Tap:
     """A context manager that records or edits activations in every forward pass through a model's decoder.
 
@@ -115,6 +124,7 @@ class Tap:
     """
 
     def __init__(self, pointer: Pointer) -> None:
+        require_fast_path(pointer)
         self._backend, self._network = pointer.local, pointer.network
         self._decoder = pointer.chat.family.decoder(self._network)
         self._use_attention = partial(pointer.chat.family.use_attention, self._network)

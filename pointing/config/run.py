@@ -22,7 +22,7 @@ from pointing.prompts import check_prompt
 Mode = Literal["point", "direct"]
 Part = Literal["vision", "projector", "decoder"]
 Flips = Literal["none", "horizontal", "vertical", "both"]
-PointOrder = Literal["xy", "raster", "columns", "shuffled"]
+PointOrder = Literal["xy", "raster", "columns", "rows", "shuffled"]
 Prompt = Annotated[str, AfterValidator(check_prompt)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -104,6 +104,8 @@ class RunConfig(Settings):
     """When splitting by count, the largest count to test on."""
     ood_dataset: str | None = None
     """When splitting by count, a second dataset that supplies test images with higher counts."""
+    train_limit: PositiveInt | None = None
+    """Train on only this many examples, the first of the split."""
 
     # Prompts and traces
     modes: list[Mode] = Field(default=list(MODES), min_length=1)
@@ -113,7 +115,7 @@ class RunConfig(Settings):
     direct_trace: str = "direct"
     """The answer format of the direct model: a trace format without points."""
     point_order: PointOrder = "xy"
-    """The order of the points in a training trace: xy, raster, columns or shuffled."""
+    """The order of the points in a training trace: xy, raster, shuffled, or by columns or rows of image tokens."""
     window: NonNegativeInt = 0
     """A sliding window over the trace: the most points that the context holds in decoding. 0 turns it off."""
     prompt: Prompt | None = None
@@ -154,12 +156,26 @@ class RunConfig(Settings):
     """With --counting_on, the maximum number of filler tokens in the prompt for each object already counted."""
     curriculum: dict[str, CurriculumStage] | None = None
     """Named early stages that train on examples with few objects."""
+
+    # Aids that teach any model to point
+    coordinate_tokens: Annotated[int, Field(ge=0, le=500)] | None = None
+    """Add a token for each of this many bins on each axis. 0 writes digits. By default, the model keeps its own."""
     coordinate_smoothing: Annotated[float, Field(ge=0, le=2)] = 0.0
-    """For the compact model, the standard deviation of label smoothing over coordinate bins."""
+    """With coordinate tokens, the standard deviation of label smoothing, in bins."""
     image_token_labels: Annotated[float, Field(ge=0, le=100)] = 0.0
-    """For the compact model, the weight of an auxiliary loss that predicts the object under each image token."""
+    """With coordinate tokens, the weight of an auxiliary loss that predicts the object under each image token."""
     image_token_dropout: Fraction = 0.0
     """With --image_token_labels, each example loses a random share of its empty image tokens, up to this one."""
+    attention_loss: Annotated[float, Field(ge=0, le=100)] = 0.0
+    """The weight of an auxiliary loss that makes a few heads attend to the image token of the point being written."""
+    shallow_layers: NonNegativeInt = 0
+    """Run only this many of the decoder's first layers, which is faster, until the last --full_depth_steps."""
+    full_depth_steps: PositiveFloat = 0.05
+    """With --shallow_layers, the last steps that run every layer. Below 1, it is a fraction of the run."""
+    align_projector: bool = False
+    """Before training, add a heat map of the labelled objects to the image tokens, fitted by ridge regression."""
+    shift_patches: bool = False
+    """Shift each image cyclically by a random number of patches. A frozen tower still runs once for each image."""
 
     # Optimisation
     global_batch_size: PositiveInt = 8
@@ -325,6 +341,10 @@ class RunConfig(Settings):
             "coordinate_smoothing": self.coordinate_smoothing,
             "image_token_labels": self.image_token_labels,
             "image_token_dropout": self.image_token_dropout,
+            "attention_loss": self.attention_loss,
+            "shallow_layers": self.shallow_layers,
+            "align_projector": float(self.align_projector),
+            "shift_patches": float(self.shift_patches),
             "curriculum": round(sum(stage.share for stage in self.curriculum_stages), 6),
         }
         return {name: strength for name, strength in strengths.items() if strength}
@@ -389,6 +409,10 @@ class RunConfig(Settings):
             raise ValueError(
                 "architecture describes a model built from scratch, so it cannot go with model_name_or_path"
             )
+        if self.coordinate_tokens == 1:
+            raise ValueError("coordinate_tokens must be at least 2, or 0 to write digits")
+        if self.coordinate_tokens == 0 and self.architecture and self.architecture.family == "compact":
+            raise ValueError("the compact model always has coordinate tokens, so coordinate_tokens cannot be 0")
         if self.use_peft and not self.model_name_or_path:
             raise ValueError("LoRA adapts a pretrained model: give --model_name_or_path")
         if self.max_steps == 0 or (self.max_steps < 0 and self.num_train_epochs <= 0):

@@ -1,7 +1,11 @@
-"""Model families. To add one, write its file and list it here under its `model_type`."""
+"""Model families. Any other vision-language model is `Generic`; a family's own file adds speed and geometry.
+
+To add one, write its file and list it here under its `model_type`.
+"""
 
 from pointing.models.compact import Compact
 from pointing.models.family import Family
+from pointing.models.generic import Generic
 from pointing.models.idefics3 import Idefics3
 from pointing.models.internvl import InternVL
 from pointing.models.language import LanguageModel
@@ -25,3 +29,7 @@ FAMILIES: dict[str, type[Family]] = {
     "qwen2": LanguageModel,
     "qwen3": LanguageModel,
 }
+
+
+def family_of(model_type: str) -> type[Family]:
+    return FAMILIES.get(model_type, Generic)

@@ -50,6 +50,17 @@ class Blocks:
         return self._boundaries[device]
 
 
+@dataclass
+class AttentionProbe:
+    """Passed to a model as `attention_probe`, it receives the queries and the keys of one decoder layer."""
+
+    layer: int
+    queries: torch.Tensor = field(init=False)
+    keys: torch.Tensor = field(init=False)
+    """Both are (batch, heads, tokens, width), after the rotary step."""
+    scale: float = field(init=False)
+
+
 # Compiling would start again for every new layout of blocks.
 @torch.compiler.disable
 def block_attention(
@@ -61,12 +72,15 @@ def block_attention(
     text_blocks: Blocks | None = None,
     vision_blocks: Blocks | None = None,
     hidden_patches: torch.Tensor | None = None,
+    attention_probe: AttentionProbe | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
     """(1, heads, tokens, width) in, (1, tokens, heads, width) out. With no blocks it is transformers' own SDPA.
 
     No patch of the vision tower attends to those that `hidden_patches` marks.
     """
+    if attention_probe and module.is_causal and module.layer_idx == attention_probe.layer:
+        attention_probe.queries, attention_probe.keys, attention_probe.scale = query, key, kwargs["scaling"]
     blocks = text_blocks if module.is_causal else vision_blocks
     with sdpa_kernel(_ANY_SHAPE_KERNELS) if query.is_cuda else nullcontext():
         if blocks is None:

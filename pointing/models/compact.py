@@ -133,10 +133,9 @@ class CompactForConditionalGeneration(LlavaForConditionalGeneration):
 
 class Compact(Family):
     name = "compact"
-    vision_path = "model.vision_tower"
-    projector_paths = ("model.multi_modal_projector",)
-    decoder_path = "model.language_model"
     caches_tower = True
+    drops_image_tokens = True
+    has_informed_image_tokens = True
 
     @property
     def image_size(self) -> int:
@@ -147,7 +146,7 @@ class Compact(Family):
         return self.image_size // self.config.vision_config.patch_size
 
     @cached_property
-    def coordinate_tokens(self) -> CoordinateTokens:  # type: ignore[override]
+    def coordinate_tokens(self) -> CoordinateTokens:
         return CoordinateTokens.of(self.tokenizer, self.config.coordinate_bins, self.config.coordinate_suffixes)
 
     def limit_pixels(self, max_pixels: int) -> None:
@@ -174,7 +173,7 @@ class Compact(Family):
     def speed_up(self, model: Any) -> None:
         super().speed_up(model)
         if self.config.vision_config.backbone:
-            model.get_submodule(self.vision_path).to(memory_format=torch.channels_last)
+            self.tower(model).to(memory_format=torch.channels_last)
 
     def fast_image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         # The processor's own resampling, without its copies of each full-size image, which take three times as long.
@@ -186,10 +185,10 @@ class Compact(Family):
 
     def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
         pixels = self.fast_image_inputs(images)["pixel_values"].to(model.device)
-        return list(model.get_submodule(self.vision_path)(pixels).last_hidden_state.split(1))
+        return list(self.tower(model)(pixels).last_hidden_state.split(1))
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
-        return BaseModelOutputWithPooling(pooler_output=list(model.get_submodule(self.projector_paths[0])(features)))
+        return BaseModelOutputWithPooling(pooler_output=list(self.projector(model)(features)))
 
 
 AutoConfig.register(CompactTowerConfig.model_type, CompactTowerConfig)

@@ -3,6 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,13 +17,14 @@ from pointing.config.run import Part
 from pointing.example import Size
 from pointing.models.attention import BLOCK_ATTENTION
 from pointing.models.coordinates import CoordinateTokens
+from pointing.models.layout import Layout, model_without_weights
 from pointing.models.private_api import list_as_image_model
 
 
 class Family(ABC):
     """An architecture, with one checkpoint's config and processor. It holds no weights.
 
-    Sizes are (width, height) of the original image. Module paths start at the whole transformers model.
+    Sizes are (width, height) of the original image.
     """
 
     name: ClassVar[str]
@@ -30,11 +32,8 @@ class Family(ABC):
     """The trace format for a model that Pointing did not train: its native one, if it already points."""
     model_class: ClassVar[Any] = AutoModelForImageTextToText
     processor_class: ClassVar[Any] = AutoProcessor
-    vision_path: ClassVar[str | None]
-    """The module path of the vision tower, or None for a language model."""
-    projector_paths: ClassVar[tuple[str, ...]]
-    """The module paths of the projector, which may be inside the vision tower."""
-    decoder_path: ClassVar[str]
+    has_fast_path: ClassVar[bool] = True
+    """Whether Pointing's collator and decoding loop can run the model. If not, the processor and `generate` do."""
     packs: ClassVar[bool] = True
     """Whether the decoder's attention is purely causal, so that examples can be packed into one sequence."""
     takes_system_prompt: ClassVar[bool] = True
@@ -45,8 +44,10 @@ class Family(ABC):
     """Whether `tower_features` and `project` are implemented."""
     loads_sharded: ClassVar[bool] = True
     """Whether transformers can shard the weights for ZeRO-3 as it loads them. If not, each rank loads them whole."""
-    coordinate_tokens: CoordinateTokens | None = None
-    """Set if the vocabulary has one token for each coordinate, so that points must be snapped to those."""
+    drops_image_tokens: ClassVar[bool] = False
+    """Whether the model can take fewer image tokens than its projector makes."""
+    has_informed_image_tokens: ClassVar[bool] = False
+    """Whether an image token follows the prompt and holds its own position, so that it need not be taught either."""
 
     def __init__(self, config: Any, processor: Any) -> None:
         self.config = config
@@ -54,6 +55,10 @@ class Family(ABC):
         self.tokenizer = processor.tokenizer
 
     # Images
+
+    @property
+    def sees_images(self) -> bool:
+        return hasattr(self.processor, "image_processor")
 
     @abstractmethod
     def limit_pixels(self, max_pixels: int) -> None:
@@ -78,9 +83,22 @@ class Family(ABC):
         boxes = self.token_boxes(size)
         return float(np.quantile(boxes[:, 2] - boxes[:, 0], 0.25))
 
+    def token_height(self, size: Size) -> float:
+        boxes = self.token_boxes(size)
+        return float(np.quantile(boxes[:, 3] - boxes[:, 1], 0.25))
+
     def resized(self, size: Size) -> Size | None:
         """The size at which the model sees the image, if it sees it as one picture."""
         return None
+
+    @property
+    def patches_across(self) -> int | None:
+        """The side of the grid of `tower_features`, if each image is one square before a linear projector."""
+        return None
+
+    def for_processor(self, image: Image.Image) -> Image.Image:
+        """The image, scaled down to the pixel budget if the processor has no setting that does so."""
+        return image
 
     def image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         """The model's image arguments, for images in the order of their tokens."""
@@ -97,6 +115,11 @@ class Family(ABC):
     def image_token_id(self) -> int:
         """The id of the token that is replaced by an image feature."""
         return self.config.image_token_id
+
+    @cached_property
+    def coordinate_tokens(self) -> CoordinateTokens | None:
+        """Set if the vocabulary has one token for each coordinate, so that points must be snapped to those."""
+        return CoordinateTokens.added_to(self.tokenizer)
 
     def chat_text(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
         """A conversation as the text that the processor tokenises."""
@@ -117,14 +140,24 @@ class Family(ABC):
 
     # Weights
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(model_without_weights(self.model_class, self.config))
+
     @property
     def freezes_vision(self) -> bool:
         """Whether the vision tower stays frozen unless it is given a learning rate of its own."""
         return False
 
+    def tower(self, model: Any) -> Any:
+        return model.get_submodule(self.layout.vision)
+
+    def projector(self, model: nn.Module) -> Any:
+        return model.get_submodule(self.layout.projectors[0])
+
     def decoder(self, model: nn.Module) -> Any:
         """The language model without its head."""
-        return model.get_submodule(self.decoder_path)
+        return model.get_submodule(self.layout.decoder)
 
     def encoder_layers(self, model: nn.Module) -> Sequence[nn.Module]:
         """The vision tower's layers, if `patches_to_tokens` can tell which token each of their patches becomes."""
@@ -134,13 +167,14 @@ class Family(ABC):
         """An encoder layer's output for a batch, as (image tokens, width): the mean over each token's patches."""
         raise NotImplementedError
 
-    @classmethod
-    def part_of(cls, name: str) -> Part:
-        """The part that a parameter or module belongs to, also inside a PEFT wrapper."""
-        path = name.removeprefix("base_model.model.") + "."
-        if path.startswith(tuple(f"{projector}." for projector in cls.projector_paths)):
-            return "projector"
-        return "vision" if path.startswith(f"{cls.vision_path}.") else "decoder"
+    def part_of(self, name: str) -> Part:
+        return self.layout.part_of(name)
+
+    def fit_vocabulary(self, model: Any) -> None:
+        """Give the embeddings and the head a row for each of the tokenizer's tokens. Some have spare rows already."""
+        if len(self.tokenizer) > len(model.get_output_embeddings().weight):
+            rows = max(len(self.tokenizer), len(model.get_input_embeddings().weight))
+            model.resize_token_embeddings(rows, mean_resizing=False)
 
     def speed_up(self, model: Any) -> None:
         """Switch a loaded model to faster modules that compute the same values from the same weights."""

@@ -16,10 +16,8 @@ from pointing.models.family import Family, grid_boxes
 
 class Idefics3(Family):
     name = "SmolVLM (Idefics3)"
-    vision_path = "model.vision_model"
-    projector_paths = ("model.connector",)
-    decoder_path = "model.text_model"
     caches_tower = True
+    drops_image_tokens = True
 
     def limit_pixels(self, max_pixels: int) -> None:
         images = self.processor.image_processor
@@ -44,22 +42,27 @@ class Idefics3(Family):
         views = [*grid_boxes(whole, *self.tiles(size)).tolist(), whole]
         return np.concatenate([grid_boxes(view, side, side) for view in views])
 
+    @property
+    def patches_across(self) -> int | None:
+        is_one_view = not self.processor.image_processor.do_image_splitting
+        return math.isqrt(self.processor.image_seq_len) * self.config.scale_factor if is_one_view else None
+
     def image_inputs(self, images: Sequence[Image.Image]) -> dict[str, Any]:
         # As one sample, so that images with fewer tiles are not padded.
         return dict(self.processor.image_processor([list(images)], return_tensors="pt"))
 
     def encoder_layers(self, model: Any) -> Sequence[torch.nn.Module]:
-        return model.get_submodule(self.vision_path).encoder.layers
+        return self.tower(model).encoder.layers
 
     def patches_to_tokens(self, patches: torch.Tensor) -> torch.Tensor:
         side, pool = math.isqrt(self.processor.image_seq_len), self.config.scale_factor
         return patches.unflatten(1, (side, pool, side, pool)).mean((2, 4)).flatten(0, 2)
 
     def tower_features(self, model: Any, images: Sequence[Image.Image]) -> list[torch.Tensor]:
-        tower = model.get_submodule(self.vision_path)
+        tower = self.tower(model)
         views = (self.image_inputs([image])["pixel_values"][0] for image in images)
         return [tower(pixels.to(model.device, model.dtype)).last_hidden_state for pixels in views]
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
-        tokens = model.get_submodule(self.projector_paths[0])(features)
+        tokens = self.projector(model)(features)
         return BaseModelOutputWithPooling(pooler_output=[tokens.flatten(0, 1)])

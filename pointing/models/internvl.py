@@ -16,9 +16,6 @@ from pointing.models.private_api import get_optimal_tiled_canvas
 
 class InternVL(Family):
     name = "InternVL"
-    vision_path = "model.vision_tower"
-    projector_paths = ("model.multi_modal_projector",)
-    decoder_path = "model.language_model"
 
     def limit_pixels(self, max_pixels: int) -> None:
         images = self.processor.image_processor
@@ -47,7 +44,7 @@ class InternVL(Family):
         return {"pixel_values": inputs["pixel_values"]}
 
     def encoder_layers(self, model: Any) -> Sequence[torch.nn.Module]:
-        return model.get_submodule(self.vision_path).encoder.layer
+        return self.tower(model).encoder.layer
 
     def patches_to_tokens(self, patches: torch.Tensor) -> torch.Tensor:
         side, pool = math.isqrt(self.processor.image_seq_length), round(1 / self.config.downsample_ratio)

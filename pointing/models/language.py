@@ -18,9 +18,6 @@ class LanguageModel(Family):
     default_trace = "plain"
     model_class = AutoModelForCausalLM
     processor_class = AutoTokenizer
-    vision_path = None
-    projector_paths = ()
-    decoder_path = "model"
 
     def __init__(self, config: Any, processor: Any) -> None:
         self.config, self.processor, self.tokenizer = config, processor, processor

@@ -12,14 +12,14 @@ import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import CONFIG_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, PreTrainedConfig
 from transformers.utils import logging
 
 from pointing.atomic import atomic_output, refuse_existing
 from pointing.config import read_json
 from pointing.console import is_verbose, warn
 from pointing.errors import UserError, did_you_mean
-from pointing.models import FAMILIES, Family
+from pointing.models import FAMILIES, Family, LanguageModel, family_of
 from pointing.models.private_api import without_zero3_loading
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
@@ -39,7 +39,7 @@ def without_progress_bars() -> Iterator[None]:
 
 
 def load_config(model: str | Path, revision: str | None = None) -> Any:
-    """The transformers config of a model that belongs to a supported family."""
+    """The transformers config of a model that Pointing can use."""
     base, revision = base_of(model, revision)
     if not Path(base).is_dir() and (Path(base).exists() or base.startswith((".", "/", "~")) or base.count("/") > 1):
         raise UserError(f"{base}: no such checkpoint folder")
@@ -47,10 +47,18 @@ def load_config(model: str | Path, revision: str | None = None) -> Any:
         model_type = PreTrainedConfig.get_config_dict(base, revision=revision)[0].get("model_type")
         if model_type is None:
             raise UserError(f"{base} is not a checkpoint: it has no config.json that names a model type")
-        if model_type not in FAMILIES:
-            supported = ", ".join(dict.fromkeys(family.name for family in FAMILIES.values()))
-            raise UserError(f"{model} is a {model_type} model; the supported families are {supported}")
+        if model_type not in FAMILIES and not _is_decoder_only_vlm(model_type):
+            languages = ", ".join(name for name, family in FAMILIES.items() if family is LanguageModel)
+            raise UserError(
+                f"{model} is a {model_type} model. Pointing takes the decoder-only vision-language models that "
+                f"transformers defines, and the language models {languages}"
+            )
         return AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
+
+
+def _is_decoder_only_vlm(model_type: str) -> bool:
+    config = CONFIG_MAPPING[model_type] if model_type in CONFIG_MAPPING else None  # noqa: SIM401
+    return config in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not getattr(config, "is_encoder_decoder", False)
 
 
 def load_family(model: str | Path, max_pixels: int | None = None, revision: str | None = None) -> Family:
@@ -58,7 +66,7 @@ def load_family(model: str | Path, max_pixels: int | None = None, revision: str 
     config, adapter = load_config(model, revision), adapter_folder(model, revision)
     has_processor = adapter and (adapter / "tokenizer_config.json").is_file()
     source, revision = (str(adapter), None) if has_processor else base_of(model, revision)
-    kind = FAMILIES[config.model_type]
+    kind = family_of(config.model_type)
     with _loading(source):
         processor = kind.processor_class.from_pretrained(source, revision=revision, trust_remote_code=False)
     family = kind(config, processor)
@@ -89,7 +97,7 @@ def load_weights(
             small update, so its layers stay separate unless this is set.
     """
     base, base_revision = base_of(model, revision)
-    kind, adapter = FAMILIES[load_config(model, revision).model_type], adapter_folder(model, revision)
+    kind, adapter = family_of(load_config(model, revision).model_type), adapter_folder(model, revision)
     # An adapter cannot be merged into shards. DeepSpeed shards a whole model when training starts.
     with _loading(base), without_zero3_loading() if adapter or not kind.loads_sharded else nullcontext():
         network, loading = kind.model_class.from_pretrained(

@@ -17,9 +17,6 @@ from pointing.models.private_api import compute_crop_geometry
 class Molmo2(Family):
     name = "Molmo 2"
     default_trace = "molmo2"
-    vision_path = "model.vision_tower"
-    projector_paths = ("model.multi_modal_projector",)
-    decoder_path = "model.language_model"
     # Image tokens attend to each other in both directions.
     packs = False
     takes_system_prompt = False
@@ -58,6 +55,14 @@ class Molmo2(Family):
     @property
     def verbatim_processor(self) -> Callable[..., Any]:
         return functools.partial(ProcessorMixin.__call__, self.processor)
+
+    def fit_vocabulary(self, model: Any) -> None:
+        # The head has no rows for the image tokens, which new tokens come after. They get rows that never win.
+        head = model.get_output_embeddings().weight
+        known, mean = len(head), head.mean(0)
+        super().fit_vocabulary(model)
+        model.config.text_config.additional_vocab_size = 0
+        model.get_output_embeddings().weight.data[known:] = mean
 
     def token_inputs(self, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"mm_token_type_ids": torch.tensor(self.processor.create_mm_token_type_ids(input_ids))}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,9 +22,6 @@ DEFAULT_IMAGE_TOKENS = 1280
 
 class Qwen2VL(Family):
     name = "Qwen2-VL"
-    vision_path = "model.visual"
-    projector_paths: ClassVar[tuple[str, ...]] = ("model.visual.merger",)
-    decoder_path = "model.language_model"
     caches_tower = True
     batches_vision = True
 
@@ -34,17 +31,10 @@ class Qwen2VL(Family):
         return self.processor.image_processor.patch_size * self.processor.image_processor.merge_size
 
     def limit_pixels(self, max_pixels: int) -> None:
-        if max_pixels < self.token_pixels**2:
-            raise UserError(f"max_pixels is {max_pixels}, less than one image token ({self.token_pixels**2})")
-        size = self.processor.image_processor.size
-        # Small images are enlarged to the lower limit and rounded up, which must stay under the upper one.
-        size.shortest_edge = min(size.shortest_edge, max_pixels // 4)
-        size.longest_edge = max_pixels
+        limit_native_resolution(self.processor.image_processor, max_pixels)
 
     def use_default_budget(self, trained_pixels: int) -> None:
-        budget = DEFAULT_IMAGE_TOKENS * self.token_pixels**2
-        if trained_pixels <= budget < self.processor.image_processor.size.longest_edge:
-            self.limit_pixels(budget)
+        use_default_native_resolution(self.processor.image_processor, trained_pixels)
 
     def resized(self, size: Size) -> Size:
         limits = self.processor.image_processor.size
@@ -73,18 +63,18 @@ class Qwen2VL(Family):
 
     def encoder_layers(self, model: Any) -> Sequence[nn.Module]:
         # A tower that attends within windows keeps its patches in another order.
-        return model.get_submodule(self.vision_path).get_submodule("blocks") if self.batches_vision else ()
+        return self.tower(model).blocks if self.batches_vision else ()
 
     def patches_to_tokens(self, patches: torch.Tensor) -> torch.Tensor:
         return patches.unflatten(0, (-1, self.processor.image_processor.merge_size**2)).mean(1)
 
     def speed_up(self, model: Any) -> None:
         super().speed_up(model)
-        projection = model.get_submodule(self.vision_path).patch_embed.proj
+        projection = self.tower(model).patch_embed.proj
         # An adapter that is not merged wraps the layer.
         getattr(projection, "base_layer", projection).__class__ = PatchProjection
         model.set_attn_implementation({"vision_config": BLOCK_ATTENTION})
-        for index, layer in enumerate(model.get_submodule(self.vision_path).blocks):
+        for index, layer in enumerate(self.tower(model).blocks):
             hook = partial(_attend_in_one_call, self.blocks_name(index))
             layer.attn.register_forward_pre_hook(hook, with_kwargs=True)
 
@@ -109,7 +99,24 @@ class Qwen2VL(Family):
         return list(features.split(inputs["image_grid_thw"].prod(1).tolist()))
 
     def project(self, model: Any, features: torch.Tensor) -> BaseModelOutputWithPooling:
-        return BaseModelOutputWithPooling(pooler_output=[model.get_submodule(self.projector_paths[0])(features)])
+        return BaseModelOutputWithPooling(pooler_output=[self.projector(model)(features)])
+
+
+def limit_native_resolution(image_processor: Any, max_pixels: int) -> None:
+    """`Family.limit_pixels` for an image processor whose `size` holds the least and the largest area."""
+    size, token = image_processor.size, (image_processor.patch_size * image_processor.merge_size) ** 2
+    if max_pixels < token:
+        raise UserError(f"max_pixels is {max_pixels}, less than one image token ({token})")
+    # Small images are enlarged to the lower limit and rounded up, which must stay under the upper one.
+    size.shortest_edge = min(size.shortest_edge, max_pixels // 4)
+    size.longest_edge = max_pixels
+
+
+def use_default_native_resolution(image_processor: Any, trained_pixels: int) -> None:
+    """`Family.use_default_budget` for such a processor."""
+    budget = DEFAULT_IMAGE_TOKENS * (image_processor.patch_size * image_processor.merge_size) ** 2
+    if trained_pixels <= budget < image_processor.size.longest_edge:
+        limit_native_resolution(image_processor, budget)
 
 
 def _attend_in_one_call(name: str, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,6 +6,5 @@ from pointing.models.qwen2_vl import Qwen2VL
 class Qwen3VL(Qwen2VL):
     name = "Qwen3-VL"
     default_trace = "qwen3-vl"
-    projector_paths = ("model.visual.merger", "model.visual.deepstack_merger_list")
     # The DeepStack mergers need more than the tower's last layer.
     caches_tower = False

@@ -20,7 +20,7 @@ from pointing.config.run import Architecture
 from pointing.console import warn
 from pointing.errors import UserError
 from pointing.models.compact import TOWER_STRIDE, CompactConfig, CompactForConditionalGeneration, CompactTowerConfig
-from pointing.models.coordinates import CoordinateTokens, coordinate_pieces
+from pointing.models.coordinates import CoordinateTokens, fourier_features, trace_pieces
 from pointing.models.scratch import build_tokenizer
 from pointing.traces import TraceFormat
 
@@ -43,6 +43,7 @@ def save_untrained_compact(
     folder: Path,
     size: Architecture,
     image_size: int,
+    bins: int | None,
     trace: TraceFormat,
     count_to: int,
     corpus: Iterable[str],
@@ -55,6 +56,7 @@ def save_untrained_compact(
         folder: Where the checkpoint is saved.
         size: The decoder's size, the token size and the backbone.
         image_size: The side of the model's input, in pixels.
+        bins: The coordinate tokens for each axis. By default, one for every `BIN_PIXELS`.
         trace: The format whose coordinates and running indices are to be tokens.
         count_to: Running indices and totals up to this, and at least to 64, are tokens.
         corpus: Sample prompts and answers, whose pieces join the vocabulary. All their coordinates must be 0.
@@ -63,15 +65,15 @@ def save_untrained_compact(
     """
     if image_size % size.patch_size:
         raise UserError(f"the compact model's input of {image_size} px must be a multiple of {size.patch_size} px")
-    bins = image_size // BIN_PIXELS
-    numbers, suffixes = range(max(count_to, _MIN_COUNT_TO) + 1), trace.coordinate_suffixes
+    bins, suffixes = bins or image_size // BIN_PIXELS, trace.coordinate_suffixes
+    coordinates, (first_index, *_) = trace_pieces(trace, bins, 0)
+    numbers = range(max(count_to, _MIN_COUNT_TO) + 1)
     numerals = [piece for number in numbers for piece in (*trace.index_pieces(number), f"[{number}]")]
-    x_pieces, y_pieces = coordinate_pieces(bins, suffixes)
     # A piece of the corpus that started inside a coordinate token would compete with it.
     after_coordinate = re.compile("|".join(f"(?<={re.escape(f'0.0{suffix}')})" for suffix in suffixes))
     tokenizer = build_tokenizer(
         (part for text in corpus for part in after_coordinate.split(text)),
-        always=[*x_pieces, *y_pieces, trace.index_pieces(1)[0].removeprefix(", "), ". ", *numerals, *words],
+        always=[*coordinates, first_index, ". ", *numerals, *words],
     )
     tower, weights, normalisation = _tower(size, image_size)
     images = SiglipImageProcessor(size={"height": image_size, "width": image_size}, **normalisation)
@@ -170,17 +172,12 @@ def _align_positions(model: Any, coordinates: CoordinateTokens) -> None:
     embeddings, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     positions = model.model.multi_modal_projector.positions
     width, side = embeddings.shape[1], math.isqrt(len(positions))
-    frequencies = math.pi * torch.logspace(-1, math.log2(coordinates.bins / 4), width // 4, base=2)
-
-    def fourier_features(count: int) -> torch.Tensor:
-        angles = (torch.arange(count)[:, None] + 0.5) / count * frequencies
-        return torch.cat([angles.sin(), angles.cos()], dim=1)
-
+    features = partial(fourier_features, frequencies=width // 4, half_cycles=coordinates.bins / 4)
     embeddings.normal_(std=0.5)
     for axis, ids in enumerate(coordinates.ids):
         # A shared random part tells the tokens of one axis from all others.
         rows = (0.25 * torch.randn(width)).repeat(coordinates.bins, 1)
-        rows.view(-1, 2, width // 2)[:, axis] += fourier_features(coordinates.bins)
+        rows.view(-1, 2, width // 2)[:, axis] += features(coordinates.bins)
         embeddings[ids], head[ids] = rows, 0.15 * rows
-    cells = fourier_features(side)
+    cells = features(side)
     positions.copy_(torch.cat([cells.repeat(side, 1), cells.repeat_interleave(side, dim=0)], dim=1))

@@ -79,7 +79,7 @@ class TraceFormat(ABC):
     supports_window: bool = False
     """Whether a trace can be continued from one point alone. If so, the format must implement `point_spans`."""
     coordinate_suffixes: tuple[str, str] = ", ", ")"
-    """The text that follows a point's x, and its y. The compact model makes each one token with its coordinate."""
+    """The text that follows a point's x, and its y. A coordinate token includes it."""
 
     @abstractmethod
     def render(self, trace: Trace, canvas: Canvas) -> str: ...
@@ -93,11 +93,11 @@ class TraceFormat(ABC):
         return None
 
     def index_pieces(self, index: int) -> list[str]:
-        """The texts in a point that hold its running index. The compact model makes each one token."""
+        """The texts in a point that hold its running index. With coordinate tokens, each is one token."""
         return [f", {index}:("]
 
     def attribute_pieces(self, shape: str | None, color: str | None) -> list[str]:
-        """The texts in a point that describe its object. The compact model's image tokens are labelled with them."""
+        """The texts in a point that describe its object. Image tokens are labelled with them."""
         return []
 
     def point_spans(self, text: str) -> list[tuple[int, int]]:
@@ -120,16 +120,16 @@ def without_thinking(text: str) -> str:
     return answer.rjust(len(text)) if is_thinking else text
 
 
-def sort_points(
-    points: Sequence[Point], order: PointOrder, rng: np.random.Generator, column_width: float = 1.0
-) -> list[Point]:
+def sort_points(points: Sequence[Point], order: PointOrder, rng: np.random.Generator, band: float = 1.0) -> list[Point]:
     """Sort points. `xy` is by x and then y, as in the binding paper. `raster` is by y and then x.
 
-    `columns` goes down each column of `column_width` pixels in turn. Unlike `xy`, it does not swap two distant points
-    when one of them moves by a pixel, unless that crosses into another column.
+    `columns` goes down each column of `band` pixels in turn, and `rows` along each row. Unlike `xy` and `raster`, they
+    do not swap two distant points when one of them moves by a pixel, unless that crosses into another band.
     """
     if order == "shuffled":
         return [points[index] for index in rng.permutation(len(points))]
     if order == "columns":
-        return sorted(points, key=lambda point: (point.x // column_width, point.y, point.x))
+        return sorted(points, key=lambda point: (point.x // band, point.y, point.x))
+    if order == "rows":
+        return sorted(points, key=lambda point: (point.y // band, point.x, point.y))
     return sorted(points, key=lambda point: (point.x, point.y) if order == "xy" else (point.y, point.x))

@@ -60,7 +60,8 @@ def build_trl_config(config: RunConfig, **overrides: Any) -> Any:
     """TRL's `SFTConfig` or `GRPOConfig`, from the given settings, those that Pointing derives, and `overrides`."""
     batch_size, accumulation = config.micro_batch(distributed.world_size())
     device, kind = training_device(config), getattr(trl, config.trl_config)
-    defaults = worker_settings(config, device)
+    # Layers that a shallow step skips get no gradient.
+    defaults = worker_settings(config, device) | ({"ddp_find_unused_parameters": True} if config.shallow_layers else {})
     derived = {
         "per_device_train_batch_size": batch_size,
         "gradient_accumulation_steps": accumulation,

@@ -16,7 +16,8 @@ from pointing.config.run import RunConfig
 from pointing.console import note
 from pointing.devices import explain_out_of_memory
 from pointing.errors import UserError
-from pointing.models.loading import adapter_folder, base_of, load_weights, without_progress_bars
+from pointing.inference.backends.local import greedy_generation_config
+from pointing.models.loading import adapter_folder, base_of, load_weights, merge_adapter, without_progress_bars
 from pointing.models.private_api import drop_weight_conversions
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import LOG_NAME, CheckpointInfo, read_info
@@ -32,7 +33,6 @@ from pointing.training.checkpoints import (
 from pointing.training.compiling import compile_layers, should_compile
 from pointing.training.data.collators import Collator, PackedCollator, StockCollator
 from pointing.training.data.conversations import PromptStyle
-from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
 from pointing.training.grpo import PointingGrpoTrainer, choose_rewards, sampling_settings
@@ -71,7 +71,7 @@ def fit(prepared: PreparedData, mode: str, start: Path | None = None) -> None:
         trainer.add_callback(ProgressBar(f"train {mode}"))
         trainer.train(resume_from_checkpoint=str(resume) if resume else None)
         if not callback.interrupted:
-            _save_finished(trainer, info, validator, config.folder / mode)
+            _save_finished(trainer, info, validator, config.folder / mode, config.use_peft and prepared.is_adapted)
             distributed.on_rank_zero(lambda: remove_resume_state(folder, config.keep_checkpoints))
         [interrupted] = distributed.on_any_rank(sigterm.is_set())
     if interrupted:
@@ -98,7 +98,7 @@ def build_trainer(
     args = build_trl_config(
         config,
         output_dir=str(folder),
-        torch_compile=compiles and not config.packs,
+        torch_compile=compiles and not prepared.packs,
         activation_checkpointing=should_checkpoint_activations(config, family, prepared.longest(mode)),
         run_name=f"{config.run_name or config.folder.name}-{mode}",
         **_step_settings(config, prepared.schedule, validates=validator is not None),
@@ -119,12 +119,13 @@ def build_trainer(
         use_kernels=config.use_kernels,
         always_merge=True,
     )
+    model.generation_config = greedy_generation_config(model, prepared.chat)
     if zero.stage(args) == 3:
         drop_weight_conversions(model)
     freeze_parts(model, family, frozen_parts(config, family))
-    if compiles and config.packs:
+    if compiles and prepared.packs:
         compile_layers(model, family)
-    peft_config = continued_lora_config(adapter, config) if adapter else lora_config(model, type(family), config)
+    peft_config = continued_lora_config(adapter, config) if adapter else lora_config(model, config)
     shared = {"learning_rates": config.part_learning_rates, "muon": config.muon, "validator": validator}
     trainer: RunTrainer
     if isinstance(config, GrpoRunConfig):
@@ -134,7 +135,9 @@ def build_trainer(
     else:
         # The tower's features cannot be cached before an adapter that may change them is loaded.
         collator = _build_collator(prepared, prepared.training_set(mode), model, args, order, may_cache=not adapter)
-        trainer = PointingTrainer(model, args, collator, order, peft_config=peft_config, **shared)
+        shallow_steps = len(order) - in_steps(config.full_depth_steps, len(order))
+        aids = config.attention_loss, config.shallow_layers, shallow_steps
+        trainer = PointingTrainer(model, args, collator, order, *aids, peft_config=peft_config, **shared)
     if adapter:
         trainer.model.load_adapter(str(adapter), trainer.model.active_adapter, is_trainable=True, torch_device="cpu")
         freeze_parts(trainer.model, family, config.freeze)
@@ -160,8 +163,8 @@ def _build_collator(
     prepared: PreparedData, examples: TrainingSet, model: Any, args: Any, order: np.ndarray, may_cache: bool
 ) -> Collator:
     config, family = prepared.config, prepared.chat.family
-    always_an_image = bool(family.vision_path) and (args.deepspeed_plugin is not None or args.world_size > 1)
-    if not config.packs:
+    always_an_image = family.sees_images and (args.deepspeed_plugin is not None or args.world_size > 1)
+    if not prepared.packs:
         return StockCollator(examples, always_an_image)
     # Under ZeRO-3 no rank holds the tower, so it cannot run apart from the training step.
     tower_is_fixed = "vision" in frozen_parts(config, family) and family.caches_tower and zero.stage(args) < 3
@@ -174,22 +177,24 @@ def _build_collator(
         return PackedCollator(examples, always_an_image)
 
     def load_image(key: int) -> Image.Image:
-        example = examples.blank() if key == BLANK_KEY else examples.get(index_of[key])
+        example = examples.blank() if key == BLANK_KEY else examples.conversations.source[index_of[key]]
         assert example.load_image
         return example.load_image()
 
     # The blank is cached too: under ZeRO, gradients must arrive in the same order on every rank.
-    cache, keys = (
-        FeatureCache(prepared.folder / "features"),
-        sorted(index_of) + ([BLANK_KEY] if always_an_image else []),
-    )
+    cache, keys = prepared.features, sorted(index_of) + ([BLANK_KEY] if always_an_image else [])
     with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
         filled = cache.fill(model.to(args.device), family, keys, load_image)
     return PackedCollator(examples, always_an_image, cache if filled else None)
 
 
-def _save_finished(trainer: RunTrainer, info: CheckpointInfo, validator: Validator | None, target: Path) -> None:
-    """Write the best weights if some were selected, and else the last ones."""
+def _save_finished(
+    trainer: RunTrainer, info: CheckpointInfo, validator: Validator | None, target: Path, merges: bool
+) -> None:
+    """Write the best weights if some were selected, and else the last ones.
+
+    An adapter is merged if `merges`, which is for one whose base model exists only while the run lasts.
+    """
     draft = Path(trainer.args.output_dir, "finished")
     distributed.on_rank_zero(lambda: remove(draft))
     best = distributed.on_rank_zero(validator.best_checkpoint) if validator else None
@@ -206,7 +211,11 @@ def _save_finished(trainer: RunTrainer, info: CheckpointInfo, validator: Validat
         write_json(draft / LOG_NAME, trainer.state.log_history)
         write_model_card(draft)
         remove(draft / TRAINING_ARGUMENTS)
-        draft.replace(target)
+        if merges:
+            merge_adapter(draft, target)
+            remove(draft)
+        else:
+            draft.replace(target)
 
     distributed.on_rank_zero(publish)
 
@@ -234,7 +243,7 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
         batch_size=config.per_device_eval_batch_size,
         max_new_tokens=config.max_new_tokens or budget,
         seed=config.seed,
-        base_model=prepared.initial_model(mode) if config.model_name_or_path else None,
+        base_model=prepared.given_model(mode) if config.model_name_or_path else None,
         aids=config.auxiliary_signals,
         training_data=summary.training_data,
         crops=prepared.crops,

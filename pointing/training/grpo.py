@@ -59,7 +59,7 @@ def sampling_settings(config: GrpoRunConfig, prepared: PreparedData) -> dict[str
     settings: dict[str, Any] = {"max_completion_length": config.max_completion_length or longest}
     if config.use_vllm:
         import_extra("vllm", "vllm", "--use_vllm")
-    elif chat.family.vision_path and chat.family.image_token_id is not None:
+    elif chat.family.sees_images and chat.family.image_token_id is not None:
         # A sampled image token would have no image feature to stand for.
         suppressed = {"suppress_tokens": [chat.family.image_token_id]}
         settings["generation_kwargs"] = suppressed | (given.get("generation_kwargs") or {})

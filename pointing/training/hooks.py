@@ -47,7 +47,7 @@ def accept_packed_batches(model: Any, family: Family) -> None:
 
     decoder = family.decoder(model)
     model.base_model.register_forward_pre_hook(before_backbone, with_kwargs=True)
-    for path in family.projector_paths[:1]:
+    for path in family.layout.projectors[:1]:
         model.get_submodule(path).register_forward_hook(after_projector)
     decoder.layers[-1].mlp.register_forward_pre_hook(before_mlp)
     decoder.layers[-1].mlp.register_forward_hook(after_mlp)

@@ -12,7 +12,8 @@ from PIL import Image
 
 from pointing import distributed
 from pointing.config.run import RunConfig
-from pointing.models import FAMILIES, Family
+from pointing.models import Family, family_of
+from pointing.models.layout import Layout, model_without_weights
 from pointing.training.arguments import deepspeed_settings, precision, training_device, uses_bf16
 from pointing.training.data.training_set import TokenizedExample
 from pointing.training.weights import lora_config
@@ -40,16 +41,15 @@ class MemoryEstimate:
 
     @classmethod
     def of(cls, config: RunConfig, model_config: Any) -> "MemoryEstimate":
-        family = FAMILIES[model_config.model_type]
-        with torch.device("meta"):
-            model = family.model_class.from_config(model_config)
+        model = model_without_weights(family_of(model_config.model_type).model_class, model_config)
+        layout = Layout.of(model)
         parameters = model.num_parameters()
-        if lora := lora_config(model, family, config):
+        if lora := lora_config(model, config):
             matrices = [model.get_submodule(name).weight for name in lora.target_modules]
             trainable = sum(lora.r * (len(matrix) + matrix[0].numel()) for matrix in matrices)
         else:
             named = model.named_parameters()
-            trainable = sum(weight.numel() for name, weight in named if family.part_of(name) not in config.freeze)
+            trainable = sum(weight.numel() for name, weight in named if layout.part_of(name) not in config.freeze)
         zero = (deepspeed_settings(config) or {}).get("zero_optimization", {})
         half = (uses_bf16(config) or config.fp16) if deepspeed_settings(config) else config.dtype != "float32"
         offloads = (zero.get(key, {}).get("device", "none") != "none" for key in ("offload_optimizer", "offload_param"))

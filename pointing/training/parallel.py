@@ -84,7 +84,8 @@ def _main() -> None:
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(job["threads"])
-    config, split = RunConfig.model_validate(job["config"]), TrainingSplit(Dataset(job["dataset"]))
+    config = RunConfig.model_validate(job["config"])
+    split = TrainingSplit(Dataset(job["dataset"]), limit=config.train_limit)
     fit(PreparedData(config, Path(job["prepared"]), split), job["mode"])
 
 

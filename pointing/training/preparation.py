@@ -20,9 +20,11 @@ from pointing.models.loading import load_family
 from pointing.prompts import PROMPT_KEYS, fill_prompt
 from pointing.runs.checkpoint import CropSettings, TrainingData, find_checkpoints, resolve_checkpoint
 from pointing.traces import trace_format
+from pointing.training.adapting import check_aids, needs_adapting, save_adapted_processor, save_adapted_weights
 from pointing.training.data.auxiliary import AuxiliarySignals
 from pointing.training.data.conversations import Conversations, PromptStyle
 from pointing.training.data.crops import choose_crops
+from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.data.schedule import Schedule, epoch_numbers
 from pointing.training.data.sources import GeneratedSource, Sampler, Source, StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
@@ -31,7 +33,7 @@ from pointing.training.integrity import MANIFEST_NAME, damaged_file, write_manif
 from pointing.training.untrained import build_untrained_model
 from pointing.transforms import Augmentation
 
-_SUMMARY, _CROPS, _UNTRAINED = "summary.json", "crops.json", "untrained"
+_SUMMARY, _CROPS, _UNTRAINED, _ADAPTED = "summary.json", "crops.json", "untrained", "adapted"
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,11 @@ class TrainingSplit:
     dataset: Dataset
     name: str = "train"
     sampler: Sampler | None = None
+    limit: int | None = None
+    """How many of a stored split's examples are used."""
 
     def __len__(self) -> int:
-        return (self.sampler or self.dataset).rows(self.name)
+        return self.sampler.rows(self.name) if self.sampler else self.dataset.rows(self.name, self.limit)
 
 
 class Summary(Settings):
@@ -62,15 +66,36 @@ class PreparedData:
     folder: Path
     split: TrainingSplit
 
-    def initial_model(self, mode: str = "point") -> str:
-        """The model that a mode starts from. If the config names a run, each mode continues its own checkpoint."""
+    def given_model(self, mode: str = "point") -> str:
+        """The model that the config names or describes. If it names a run, each mode continues its own checkpoint."""
         if (name := self.config.model_name_or_path) is None:
             return str(self.folder / _UNTRAINED)
         return str(Path(name, mode) if Path(name, mode) in find_checkpoints(name) else resolve_checkpoint(name))
 
+    def initial_model(self, mode: str = "point") -> str:
+        """The model that a mode starts from: the given one, with any coordinate tokens and its projector aligned."""
+        return str(self.adapted_folder(mode)) if self.is_adapted else self.given_model(mode)
+
+    @property
+    def is_adapted(self) -> bool:
+        return (self.folder / _ADAPTED).exists()
+
+    def adapted_folder(self, mode: str) -> Path:
+        """Modes that are given the same model share one."""
+        return self.folder / _ADAPTED / ("point" if self.given_model(mode) == self.given_model() else mode)
+
+    @property
+    def features(self) -> FeatureCache:
+        return FeatureCache(self.folder / "features")
+
     @cached_property
     def chat(self) -> Chat:
         return Chat(load_family(self.initial_model(), self.config.max_pixels, self.config.model_revision))
+
+    @property
+    def packs(self) -> bool:
+        """Whether batches take the fast path."""
+        return self.config.packs and self.chat.family.has_fast_path
 
     @cached_property
     def summary(self) -> Summary:
@@ -98,7 +123,12 @@ class PreparedData:
             self._source(TEXT_SPLIT) if TEXT_SPLIT in dataset.splits else None,
             config.seed,
             AuxiliarySignals(
-                config.counting_on, config.count_to, config.fillers, config.window, config.image_token_dropout
+                config.counting_on,
+                config.count_to,
+                config.fillers,
+                config.window,
+                config.image_token_dropout,
+                config.shift_patches,
             ),
             augmentation,
             config.point_order,
@@ -129,7 +159,9 @@ class PreparedData:
                 self.chat, config.coordinate_smoothing, config.image_token_labels, trace, is_search
             )
         style = PromptStyle.from_config(config, mode)
-        return TrainingSet(self.conversations, style, self.chat, config.max_length or 2**31, soft_targets)
+        supervises_attention = bool(config.attention_loss) and style.format.has_points
+        limit = config.max_length or 2**31
+        return TrainingSet(self.conversations, style, self.chat, limit, soft_targets, supervises_attention)
 
     def longest(self, mode: str) -> TokenizedExample:
         return self.training_set(mode).get(*self.summary.lengths[mode].longest)
@@ -143,7 +175,8 @@ class PreparedData:
         if self.split.sampler:
             return GeneratedSource(self.split.sampler, split)
         crops = None if split == TEXT_SPLIT else self.crops
-        return StoredSource(self.folder / f"{split}.sqlite", crops, bool(self.config.image_token_labels))
+        with_other_objects = bool(self.config.image_token_labels or self.config.align_projector)
+        return StoredSource(self.folder / f"{split}.sqlite", crops, with_other_objects)
 
 
 def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> None:
@@ -181,11 +214,23 @@ def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> Non
             main = PreparedData(main_config or config, folder, replace(split, name="train"))
             build_untrained_model(folder / _UNTRAINED, main.config, main.conversations_without_model)
             main.close()
+        check_aids(config, draft.chat.family)
+        adapted = {}
+        if needs_adapting(config, draft.chat.family):
+            adapted = {draft.adapted_folder(mode): draft.given_model(mode) for mode in ("point", *config.modes)}
+            for target, model in adapted.items():
+                save_adapted_processor(model, target, config, draft.conversations.count_to)
+            draft.close()
+            draft = replace(draft)
         lengths = _check_training_examples(draft)
         _check_test_examples(draft)
+        for target, model in () if config.dry_run else adapted.items():
+            save_adapted_weights(model, target, config, draft.conversations.source, draft.features)
         training_data = TrainingData.of(dataset, labels, split.name)
-        if split.sampler:
-            training_data = training_data.model_copy(update={"rows": len(split), "images": len(split)})
+        if split.sampler or config.train_limit:
+            rows = dataset.examples(split.name, len(split), images=False)
+            images = len(split) if split.sampler else len({row.image_id for row in rows})
+            training_data = training_data.model_copy(update={"rows": len(split), "images": images})
         summary = Summary(training_data=training_data, lengths=lengths)
         (folder / _SUMMARY).write_text(summary.model_dump_json(), encoding="utf-8")
         draft.close()
@@ -197,7 +242,8 @@ def prepare(prepared: PreparedData, main_config: RunConfig | None = None) -> Non
 def _write_stores(prepared: PreparedData) -> None:
     dataset = prepared.split.dataset
     for name in {"train", TEXT_SPLIT} & set(dataset.splits):
-        examples = progress(dataset.examples(name), f"index {name}", total=dataset.rows(name), unit="examples")
+        rows = dataset.rows(name, prepared.config.train_limit)
+        examples = progress(dataset.examples(name, rows), f"index {name}", total=rows, unit="examples")
         crops = None if name == TEXT_SPLIT else prepared.crops
         write_store(prepared.folder / f"{name}.sqlite", examples, crops, dataset.card.source.get("mixture", ()))
 

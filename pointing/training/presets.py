@@ -51,6 +51,7 @@ REPLACES = {
     "dataset": "dataset_weights",
 }
 _MAPPING_KEYS = (*NESTED_KEYS, "curriculum")
+_FIRST_RUN_ONLY = ("align_projector", "shallow_layers")
 _TINY_SETTINGS = ("dataset", "scenes", "architecture", "trace", "text_replay", "counting_on", "fillers", "curriculum")
 
 
@@ -83,6 +84,9 @@ def resolve_config(recipe: str, config_class: type[Config], values: Mapping[str,
     inherited = Layer(inherited_settings(checkpoints, from_user))
     merged = {"output_dir": folder} | _merge([*preset_layers, inherited, *user_layers])
     merged.pop("base", None)
+    if checkpoints:
+        # A model that points already has its projector aligned, and needs all of its layers.
+        merged = {key: value for key, value in merged.items() if key not in _FIRST_RUN_ONLY or key in from_user}
     merged = _with_saved_precision(merged, Run(Path(folder).expanduser()).config)
     merged = _with_usable_optimizer(_with_deepspeed_settings(_with_global_batch(merged)), from_user)
     config = validate_as(config_class, _with_absolute_folders(merged), "")

@@ -156,7 +156,9 @@ class TrainingRun:
             distributed.on_rank_zero(lambda: calibrate(self._pointer(mode), self.dataset))
 
     def remove_prepared_data(self) -> None:
-        if not self.config.dry_run:
+        config = self.config
+        # Kept adapters need the adapted model that they were trained on.
+        if not (config.dry_run or (config.keep_checkpoints and config.use_peft and self.prepared.is_adapted)):
             distributed.on_rank_zero(lambda: remove(self.prepared.folder))
 
     def evaluate(self, baselines: Baselines | None = None) -> None:
@@ -222,7 +224,7 @@ def open_run(
                 folder = config.folder
                 stack.enter_context(lock_run_folder(folder, config.to_values() | {"dataset_hash": dataset_hash}))
             dataset = assemble_dataset(config, datasets, write_dataset, folder / "data")
-            split = TrainingSplit(dataset, sampler=sampler)
+            split = TrainingSplit(dataset, sampler=sampler, limit=config.train_limit)
             _check_against_data(config, split)
             if config.dry_run:
                 prepare(prepared := PreparedData(with_dataset_prompts(config, dataset), folder / "prepared", split))
@@ -231,7 +233,9 @@ def open_run(
             return dataset
 
         dataset = distributed.on_rank_zero(start)
-        yield TrainingRun(with_dataset_prompts(config, dataset), TrainingSplit(dataset, sampler=sampler))
+        yield TrainingRun(
+            with_dataset_prompts(config, dataset), TrainingSplit(dataset, sampler=sampler, limit=config.train_limit)
+        )
 
 
 def _check_settings(config: RunConfig) -> None:
@@ -282,6 +286,8 @@ def _model_config(name: str, revision: str | None) -> Any:
 
 def _check_against_data(config: RunConfig, split: TrainingSplit) -> None:
     evaluation_splits(config, split.dataset)
+    if config.train_limit and split.sampler:
+        raise UserError("train_limit needs a stored dataset, and these scenes are generated as they are drawn")
     if config.tile and not config.uses_crops:
         first = next(split.dataset.examples(split.name, 1, images=False))
         if max(first.size) > config.tile:

@@ -1,4 +1,4 @@
-"""TRL's `SFTTrainer`, adapted to packed batches. Its loss is unchanged unless a batch has soft targets."""
+"""TRL's `SFTTrainer`, adapted to packed batches. Its loss is unchanged unless the run has auxiliary losses."""
 
 from typing import Any
 
@@ -6,12 +6,15 @@ import numpy as np
 import torch
 from trl import SFTTrainer
 
+from pointing.models.attention import AttentionProbe
+from pointing.training.attention_loss import attention_loss, supervised_layer
 from pointing.training.data.collators import Collator, PackedCollator
 from pointing.training.data.targets import IGNORED
 from pointing.training.hooks import accept_packed_batches
 from pointing.training.run_trainer import RunTrainer, draws_of
+from pointing.training.shallow import ShallowPass
 
-_TARGETS = "labels", "shift_labels", "target_ids", "target_weights"
+_TARGETS = "labels", "shift_labels", "target_ids", "target_weights", "attention_targets"
 
 
 class PointingTrainer(RunTrainer, SFTTrainer):
@@ -22,13 +25,29 @@ class PointingTrainer(RunTrainer, SFTTrainer):
         args: TRL's `SFTConfig`.
         collator: Turns (index, epoch) pairs into a batch.
         order: The (steps, global batch) indices of the examples.
+        attention_weight: The weight of the loss on a batch's `attention_targets`.
+        shallow_layers: The decoder layers that run in the first `shallow_steps`.
+        shallow_steps: See `shallow_layers`.
         **kwargs: Arguments of `RunTrainer` and of `SFTTrainer`.
     """
 
-    def __init__(self, model: Any, args: Any, collator: Collator, order: np.ndarray, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        model: Any,
+        args: Any,
+        collator: Collator,
+        order: np.ndarray,
+        attention_weight: float = 0.0,
+        shallow_layers: int = 0,
+        shallow_steps: int = 0,
+        **kwargs: Any,
+    ) -> None:
         family = collator.examples.chat.family
         self._metric_sums: list[torch.Tensor] = []
         self._tokens = 0
+        self._attention_weight, self._shallow_steps = attention_weight, shallow_steps
+        self._attention_layer = supervised_layer(family.config.get_text_config().num_hidden_layers, shallow_layers)
+        self._shallow = ShallowPass(model, family, shallow_layers) if shallow_layers else None
         if isinstance(collator, PackedCollator):
             family.speed_up(model)
             accept_packed_batches(model, family)
@@ -40,21 +59,31 @@ class PointingTrainer(RunTrainer, SFTTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        has_soft_targets = "target_ids" in inputs
-        if not has_soft_targets and ("supervised" not in inputs or self.args.loss_type == "dft"):
+        has_aids = self._shallow or "target_ids" in inputs or "attention_targets" in inputs
+        if not has_aids and ("supervised" not in inputs or self.args.loss_type == "dft"):
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        loss = self._soft_loss(model, inputs) if has_soft_targets else self._packed_loss(model, inputs)
+        loss = self._aided_loss(model, inputs) if has_aids else self._packed_loss(model, inputs)
         if num_items_in_batch is None:
             return loss / (inputs["labels"] != IGNORED).sum().clamp(min=1)
         # As in TRL: the count is of every rank's tokens, and gradients are then averaged over the ranks.
         ranks = self.accelerator.num_processes if self.args.average_tokens_across_devices else 1
         return loss * ranks / torch.as_tensor(num_items_in_batch).clamp(min=1)
 
-    def _soft_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
-        # Soft targets come with a vocabulary of a few hundred tokens, whose logits are cheap to hold.
+    def _aided_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+        """The cross-entropy with soft targets, if the batch has them, and the attention loss."""
+        labels = inputs["labels"][..., None]
+        ids, weights = inputs.get("target_ids", labels.clamp(min=0)), inputs.get("target_weights", labels != IGNORED)
+        if self._shallow:
+            is_shallow = self.state.global_step < self._shallow_steps
+            self._shallow.vocabulary, ids = ids.unique(return_inverse=True) if is_shallow else (None, ids)
         arguments = {name: value for name, value in inputs.items() if name not in _TARGETS}
+        if "attention_targets" in inputs:
+            arguments["attention_probe"] = AttentionProbe(self._attention_layer)
         log_probs = model(**arguments, use_cache=False).logits.float().log_softmax(-1)
-        return -(log_probs.gather(-1, inputs["target_ids"]) * inputs["target_weights"]).sum()
+        loss = -(log_probs.gather(-1, ids) * weights).sum()
+        if probe := arguments.get("attention_probe"):
+            loss = loss + self._attention_weight * attention_loss(probe, inputs["attention_targets"])
+        return loss
 
     def _packed_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
         """TRL's loss and metrics. TRL reads the metrics after every batch, which makes the host wait for the GPU."""

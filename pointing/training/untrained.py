@@ -34,7 +34,8 @@ def build_untrained_model(folder: Path, config: RunConfig, conversations: Conver
         count_to = conversations.count_to if config.window or config.counting_on else 0
         image_size = conversations.augmentation.crop_size or architecture.image_size
         trace = trace_format(config.trace)
-        save_untrained_compact(folder, architecture, image_size, trace, count_to, corpus, words, config.seed)
+        bins = config.coordinate_tokens
+        save_untrained_compact(folder, architecture, image_size, bins, trace, count_to, corpus, words, config.seed)
     else:
         corpus = [text for item in sample for style in styles for text in item.render(style)]
         loaders = (

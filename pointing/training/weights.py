@@ -11,6 +11,7 @@ from pointing.config.run import PARTS, Part, RunConfig
 from pointing.console import note
 from pointing.errors import UserError
 from pointing.models import Family
+from pointing.models.layout import Layout
 from pointing.training.arguments import build_model_config
 
 _ADAPTER_SHAPE = {"lora_r": "r", "lora_alpha": "lora_alpha", "use_rslora": "use_rslora", "use_dora": "use_dora"}
@@ -28,7 +29,7 @@ def freeze_parts(model: Any, family: Family, parts: list[Part]) -> None:
             weight.requires_grad_(False)
 
 
-def lora_config(model: Any, family: type[Family], config: RunConfig) -> Any:
+def lora_config(model: Any, config: RunConfig) -> Any:
     """TRL's LoRA settings, or None. Adapters go on every linear layer but the head, and never on a frozen part."""
     lora = get_peft_config(build_model_config(config))
     if lora is None:
@@ -40,10 +41,11 @@ def lora_config(model: Any, family: type[Family], config: RunConfig) -> Any:
             return isinstance(module, nn.Linear) and module is not model.get_output_embeddings()
         return bool(check_target_module_exists(lora, name))
 
+    layout = Layout.of(model)
     targets = [
         name
         for name, module in model.named_modules()
-        if is_target(name, module) and family.part_of(name) not in config.freeze
+        if is_target(name, module) and layout.part_of(name) not in config.freeze
     ]
     if not targets:
         raise UserError(f"lora_target_modules {lora.target_modules} match no module outside the frozen parts")

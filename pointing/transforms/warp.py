@@ -82,3 +82,10 @@ def shrink(image: Image.Image, scale: float) -> Image.Image:
         box = 0, top * step, image.width, min(bottom * step, image.height)
         smaller.paste(image.resize((size[0], bottom - top), Image.Resampling.BICUBIC, box, reducing_gap=3), (0, top))
     return smaller
+
+
+def within_pixels(image: Image.Image, max_pixels: int | None) -> Image.Image:
+    """A copy of at most `max_pixels` with the same shape, or `image` itself if it is small enough."""
+    if not max_pixels or (scale := math.sqrt(max_pixels / math.prod(image.size))) >= 1:
+        return image
+    return image.resize((max(1, int(image.width * scale)), max(1, int(image.height * scale))), Image.Resampling.BICUBIC)

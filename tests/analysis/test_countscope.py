@@ -60,7 +60,7 @@ def llama(scope_of):
 
 
 def stimuli_of(scope):
-    return [scope.lists, scope.images] if scope.pointer.chat.family.vision_path else [scope.lists]
+    return [scope.lists, scope.images] if scope.pointer.chat.family.sees_images else [scope.lists]
 
 
 def close(ours, theirs):

@@ -69,7 +69,7 @@ def test_labels_that_share_an_image_share_its_pass_through_the_tower(family, tmp
     save_tiny_model(family, tmp_path)
     pointer, rows = Pointer(tmp_path, max_new_tokens=6), [dotted("a"), dotted("b", (60, 130))]
     seen = []
-    tower = pointer.network.get_submodule(pointer.chat.family.vision_path)
+    tower = pointer.chat.family.tower(pointer.network)
     tower.register_forward_hook(lambda module, args, output: seen.append(output.last_hidden_state.numel()))
     questions = [(0, "dots"), (0, "cats"), (1, "dots"), (1, "cats")]
     apart = dict(

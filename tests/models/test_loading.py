@@ -159,7 +159,7 @@ def test_each_familys_published_chat_template(family, template, header, answer, 
     model = load_family(save_tiny_model(family, tmp_path))
     if template:
         model.processor.chat_template = (files("trl") / "chat_templates" / f"{template}.jinja").read_text()
-    chat, sees = Chat(model), model.vision_path is not None
+    chat, sees = Chat(model), model.sees_images
     assert chat.prompt_text("How many?", sees).endswith(header)
     assert chat.prompt_text("How many?", sees).count("How many?") == 1
     assert not sees or chat.prompt_text("How many?", True).count(model.image_token) == 1

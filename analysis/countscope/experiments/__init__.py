@@ -89,7 +89,7 @@ def run_experiments(
         >>> results = run_experiments(pointer, experiments=("total", "per-item"), samples=3)
         >>> results["experiments"]["total"][0]["accuracy"]
     """
-    has_vision = bool(pointer.chat.family.vision_path)
+    has_vision = pointer.chat.family.sees_images
     modality = modality or ("image" if has_vision else "text")
     if modality == "image" and not has_vision:
         raise UserError(f"{pointer.model} is a language model, which cannot see an image")

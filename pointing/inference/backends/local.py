@@ -44,8 +44,9 @@ class LocalBackend(Backend):
         fast_path: bool,
         use_kernels: bool,
     ) -> None:
-        self.model, self.batch_size, self.max_pixels, self.fast_path = model, batch_size, max_pixels, fast_path
+        self.model, self.batch_size, self.max_pixels = model, batch_size, max_pixels
         self.chat = Chat(load_family(model, max_pixels))
+        self.fast_path = fast_path and self.chat.family.has_fast_path
         self.device = available_device(device)
         self.dtype = dtype or ("float32" if self.device.type == "cpu" else accelerator_dtype)
         self._requested_dtype, self._use_kernels = dtype, use_kernels
@@ -55,7 +56,12 @@ class LocalBackend(Backend):
     @cached_property
     def network(self) -> Any:
         """The transformers model."""
-        network = load_weights(self.model, self.dtype, attention="sdpa", use_kernels=self._use_kernels)
+        network = load_weights(
+            self.model,
+            self.dtype,
+            attention="sdpa" if self.chat.family.has_fast_path else None,
+            use_kernels=self._use_kernels,
+        )
         announce_device(self.device, str(network.dtype).removeprefix("torch."), "the CPU was asked for")
         with explain_out_of_memory(self.device, "use --dtype bfloat16, --device cpu or a smaller model"):
             network = network.to(self.device).eval()
@@ -97,6 +103,12 @@ class LocalBackend(Backend):
         self.max_pixels, self.chat = max_pixels, Chat(self.chat.family)
 
 
+def greedy_generation_config(model: Any, chat: Chat) -> GenerationConfig:
+    """Settings under which `generate` and servers decode as Pointing does: no sampling, and no penalty."""
+    stop_ids = sorted(stop_token_ids(model, chat))
+    return GenerationConfig(do_sample=False, eos_token_id=stop_ids, pad_token_id=chat.end_of_turn_id)
+
+
 class _Recorder(StoppingCriteria):
     """Adds each step of `generate` to the generations, and stops a row when it is done or its context is cut."""
 
@@ -119,13 +131,11 @@ def decode_with_generate(
     """Greedy decoding through the processor and `generate`, which the fast path is tested against."""
     chat = rules.chat
     # Replaced, not passed: `generate` fills gaps from the checkpoint's own sampling settings and penalties.
-    model.generation_config = GenerationConfig(
-        do_sample=False, eos_token_id=sorted(rules.stop_ids), pad_token_id=chat.end_of_turn_id
-    )
+    model.generation_config = greedy_generation_config(model, chat)
     waiting = ((request, Generation(index, rules)) for index, request in enumerate(requests))
     batch: list[tuple[Request, Generation]] = []
     while batch := batch + list(itertools.islice(waiting, batch_size - len(batch))):
-        images = [[] if request.image is None else [request.image] for request, _ in batch]
+        images = [[] if request.image is None else [chat.family.for_processor(request.image)] for request, _ in batch]
         inputs = chat.family.processor(
             text=[
                 chat.prompt_text(request.prompt, request.image is not None) + chat.verbatim(generation.context)

@@ -23,11 +23,17 @@ from pointing.errors import UserError, import_extra
 from pointing.example import Size
 from pointing.images import encode_png
 from pointing.inference.backends import Alternatives, Backend, Completion, KeepFrom, Request
+from pointing.transforms import within_pixels
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 DEFAULT_TIMEOUT = 600.0
 MAX_RETRIES = 3
-_OPTIONAL_PARAMETERS = {"temperature": {"temperature": 0}, "logprobs": {"logprobs": True, "top_logprobs": 5}}
+_OPTIONAL_PARAMETERS: dict[str, dict[str, Any]] = {
+    "temperature": {"temperature": 0},
+    "logprobs": {"logprobs": True, "top_logprobs": 5},
+    # vLLM and SGLang otherwise take it from the model's generation config, and a trace is repetitive.
+    "repetition_penalty": {"extra_body": {"repetition_penalty": 1.0}},
+}
 """What some servers refuse, by the word that their error then contains."""
 _MAX_WARNINGS = 3
 UNANSWERED_REASONS = ("content_filter", "abort", "error")
@@ -193,10 +199,7 @@ def _explanation(body: Any) -> str:
 
 def _data_url(image: Image.Image, max_pixels: int | None) -> str:
     """The image as a PNG, so that the server sees the pixels that a local model would."""
-    if max_pixels and (scale := math.sqrt(max_pixels / math.prod(image.size))) < 1:
-        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        image = image.resize(size, Image.Resampling.BICUBIC)
-    return "data:image/png;base64," + base64.b64encode(encode_png(image)).decode()
+    return "data:image/png;base64," + base64.b64encode(encode_png(within_pixels(image, max_pixels))).decode()
 
 
 def _read_response(response: Any) -> dict[str, Any]:

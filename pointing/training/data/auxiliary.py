@@ -27,6 +27,7 @@ class AuxiliarySignals:
     fillers: float
     window: int
     image_token_dropout: float
+    shift_patches: bool
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class StockCollator(Collator):
         if example.context_length:
             prompt += chat.verbatim(example.ids[split - example.context_length : split].tolist())
             completion = chat.verbatim(example.ids[split:].tolist())
-        images = [example.load_image()] if example.load_image else []
+        images = [chat.family.for_processor(example.load_image())] if example.load_image else []
         return {"prompt": prompt, "completion": completion, "images": images}
 
 
@@ -109,12 +109,27 @@ class PackedCollator(Collator):
         if soft_targets := self.examples.soft_targets:
             inputs |= soft_targets.inputs(targets, inputs["input_ids"].flatten()[None, inputs["supervised"]])
 
-        loaders = [(example.image_key, example.load_image) for example in batch if example.load_image]
-        if loaders and self.features:
-            inputs["tower_features"] = self.features.read([key for key, _ in loaders])
-        elif loaders:
-            inputs |= family.fast_image_inputs([load_image() for _, load_image in loaders])
+        if any(example.attended is not None for example in batch):
+            inputs["attention_targets"] = _attention_targets(batch, blocks)
+
+        seeing = [example for example in batch if example.load_image]
+        if seeing and self.features:
+            shifts = [example.patch_shift for example in seeing]
+            inputs["tower_features"] = self.features.read([example.image_key for example in seeing], shifts)
+        elif seeing:
+            inputs |= family.fast_image_inputs([example.load_image() for example in batch if example.load_image])
         return inputs
+
+
+def _attention_targets(batch: list[TokenizedExample], blocks: list[tuple[int, int]]) -> torch.Tensor:
+    """(targets, 3) indices of the flattened tokens: an example's first, one that attends, and the one it attends to."""
+    starts = np.cumsum([0, *(length for count, length in blocks for _ in range(count))])
+    rows = []
+    for start, example in zip(starts, batch, strict=False):
+        attended = np.empty(0, int) if example.attended is None else example.attended[example.read + 1]
+        queries = np.flatnonzero(np.isin(attended, example.read))
+        rows.append(start + np.stack([0 * queries, queries, np.searchsorted(example.read, attended[queries])], axis=1))
+    return torch.from_numpy(np.concatenate(rows))
 
 
 def _kept_image_tokens(batch: list[TokenizedExample], image_token_id: int) -> torch.Tensor:

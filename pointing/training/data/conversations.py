@@ -23,7 +23,7 @@ from pointing.transforms import Augmentation
 
 _PLACES_FROM = 1000
 # Each kind of draw has its own random stream, so that changing one setting leaves the other draws as they were.
-_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER, _WINDOW, _TOKEN_DROPOUT = range(1, 7)
+_COUNTING_ON, _TEXT_REPLAY, _AUGMENTATION, _ORDER, _WINDOW, _TOKEN_DROPOUT, _SHIFT = range(1, 8)
 WINDOW_SHARE = 0.5
 """With a sliding window, the share of training traces that start from a given point."""
 
@@ -60,6 +60,8 @@ class Conversation:
     """Set if a trace is to start at this one of its points, as it does after a sliding window has moved."""
     token_dropout: np.ndarray | None = None
     """For each image token, whether it is dropped if its cell is empty."""
+    patch_shift: tuple[int, int] = (0, 0)
+    """How many patches the image was shifted by, across and down."""
 
     def render(self, style: PromptStyle) -> tuple[str, str]:
         """The prompt and the answer."""
@@ -104,6 +106,11 @@ class Conversations:
         try:
             if self.augmentation.is_active and item.load_image:
                 item = self._augmented(item, item.load_image, rng(_AUGMENTATION))
+            if self.signals.shift_patches and self.family and item.load_image and not item.example.text:
+                patches = self.family.patches_across or 1
+                across, down = rng(_SHIFT).integers(patches, size=2).tolist()
+                item = item.shifted(across / patches, down / patches)
+                return replace(self._conversation(item, rng), patch_shift=(across, down))
             return self._conversation(item, rng)
         except UserError as error:
             raise UserError(f"row {item.example.id}: {error}") from None
@@ -135,15 +142,17 @@ class Conversations:
                 raise UserError(
                     "a search, and a list that is given as text, have their own order; set --point_order xy"
                 )
-            width = family.token_width(example.size) if family and self.order == "columns" else 1.0
-            trace = replace(trace, points=tuple(sort_points(trace.points, self.order, rng(_ORDER), width)))
+            band = 1.0
+            if family and self.order in ("columns", "rows"):
+                band = (family.token_width if self.order == "columns" else family.token_height)(example.size)
+            trace = replace(trace, points=tuple(sort_points(trace.points, self.order, rng(_ORDER), band)))
         counting_on, given_point = self._starting_state(example, trace, rng) if item.load_image else (None, None)
         question = partial(fill_prompt, label=example.query, text=example.text)
         canvas = Canvas(example.size, family.resized(example.size) if family else None)
         trace = counting_on.trace(trace) if counting_on else trace
         dropout = None
         if family and self.signals.image_token_dropout:
-            draws, tokens = rng(_TOKEN_DROPOUT), round(example.width / family.token_width(example.size)) ** 2
+            draws, tokens = rng(_TOKEN_DROPOUT), len(family.token_boxes(example.size))
             dropout = draws.random(tokens) < draws.uniform(0, self.signals.image_token_dropout)
         return Conversation(example.id, trace, canvas, item, question, counting_on, given_point, dropout)
 

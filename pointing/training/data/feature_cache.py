@@ -1,5 +1,6 @@
 """An on-disk cache of a frozen vision tower's features for each training image."""
 
+import math
 import shutil
 import zlib
 from collections.abc import Callable, Sequence
@@ -22,26 +23,36 @@ from pointing.models import Family
 class FeatureCache:
     folder: Path
 
-    def read(self, images: Sequence[int]) -> torch.Tensor:
-        return torch.cat([load_file(self._path(image))["features"] for image in images])
+    def read(self, images: Sequence[int], shifts: Sequence[tuple[int, int]] = ()) -> torch.Tensor:
+        """The images' features, joined. `shifts` move a square grid of patches cyclically, across and down."""
+        features = torch.cat([load_file(self._path(image))["features"] for image in images])
+        for patches, (across, down) in zip(features, shifts if any(map(any, shifts)) else (), strict=False):
+            grid = patches.unflatten(0, (math.isqrt(len(patches)), -1))
+            grid.copy_(grid.roll((down, across), (0, 1)))
+        return features
 
-    @torch.no_grad()
     def fill(self, model: Any, family: Family, images: Sequence[int], load: Callable[[int], Image.Image]) -> bool:
         """Compute missing and damaged features, shared between the ranks. Returns False if the disk lacks room."""
-        self.folder.mkdir(parents=True, exist_ok=True)
         missing = distributed.on_rank_zero(lambda: [image for image in images if not self._is_whole(image)])
-        share, full = missing[distributed.rank() :: distributed.world_size()], False
-        model.eval()
-        for done, image in enumerate(progress(share, "cache vision features", unit="images") if share else ()):
-            features = family.tower_features(model, [load(image)])[0].cpu().contiguous()
-            still_needed = features.nbytes * (len(share) - done) * distributed.world_size()
-            if full := still_needed > shutil.disk_usage(self.folder).free / 2:
-                break
-            with atomic_output(self._path(image)) as draft:
-                save_file({"features": features}, draft, {"crc32": _checksum(features)})
-        if distributed.on_any_rank(full)[0]:
+        share = missing[distributed.rank() :: distributed.world_size()]
+        if distributed.on_any_rank(not self.write(model, family, share, load, distributed.world_size()))[0]:
             warn("vision features would take over half of the free disk, so the tower runs at every step")
             return False
+        return True
+
+    @torch.no_grad()
+    def write(
+        self, model: Any, family: Family, images: Sequence[int], load: Callable[[int], Image.Image], writers: int = 1
+    ) -> bool:
+        """Compute these features in this process, unless `writers` like it would take over half of the free disk."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        model.eval()
+        for done, image in enumerate(progress(images, "cache vision features", unit="images") if images else ()):
+            features = family.tower_features(model, [load(image)])[0].cpu().contiguous()
+            if features.nbytes * (len(images) - done) * writers > shutil.disk_usage(self.folder).free / 2:
+                return False
+            with atomic_output(self._path(image)) as draft:
+                save_file({"features": features}, draft, {"crc32": _checksum(features)})
         return True
 
     def _is_whole(self, image: int) -> bool:

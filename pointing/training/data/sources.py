@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from pointing.errors import UserError
 from pointing.example import Example, SceneObject
@@ -37,6 +37,24 @@ class SourceExample:
     """None for a text-only example. The image may be a smaller copy: positions always refer to `example.size`."""
     other_objects: tuple[SceneObject, ...] = ()
     """The objects that other rows ask about in the same image, each labelled with that row's query."""
+
+    def shifted(self, across: float, down: float) -> "SourceExample":
+        """The image moved by these shares of its sides. What leaves it on one side comes back on the other."""
+        (width, height), load_image = self.example.size, self.load_image
+        assert load_image
+
+        def moved(objects: Iterable[SceneObject]) -> tuple[SceneObject, ...]:
+            return tuple(
+                replace(item, x=(item.x + across * width) % width, y=(item.y + down * height) % height, box=None)
+                for item in objects
+            )
+
+        def load_shifted() -> Image.Image:
+            image = load_image()
+            return ImageChops.offset(image, round(across * image.width), round(down * image.height))
+
+        example = replace(self.example, image=None, objects=self.example.objects and moved(self.example.objects))
+        return SourceExample(example, load_shifted, moved(self.other_objects))
 
 
 class Source(Protocol):

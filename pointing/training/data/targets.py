@@ -1,10 +1,13 @@
-"""Soft targets that teach positions to a model from scratch: smoothed coordinates, and labels on image tokens."""
+"""Soft targets that teach positions: smoothed coordinates, and labels on image tokens."""
+
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 
 from pointing.errors import UserError
-from pointing.example import Example
+from pointing.example import Example, Size
 from pointing.models.chat import Chat
 from pointing.traces import TraceFormat
 from pointing.training.data.sources import SourceExample
@@ -31,12 +34,15 @@ class SoftTargets:
     def __init__(self, chat: Chat, smoothing: float, image_weight: float, trace: TraceFormat, is_search: bool) -> None:
         if chat.family.coordinate_tokens is None:
             raise UserError(
-                f"coordinate_smoothing and image_token_labels need a token for each coordinate, which "
-                f"{chat.family.name} lacks; they are for the compact model"
+                f"coordinate_smoothing and image_token_labels need a token for each coordinate, which this "
+                f"{chat.family.name} model lacks; add them with --coordinate_tokens N"
             )
         self._chat, self._coordinates = chat, chat.family.coordinate_tokens
         self._image_weight, self._trace = image_weight, trace
-        self._query_words = 2 if is_search else 0
+        self._arguments = chat, smoothing, image_weight, trace, is_search
+        self._is_informed = chat.family.has_informed_image_tokens
+        self._query_words = 2 if is_search and self._is_informed else 0
+        self._token_bins = lru_cache(maxsize=256)(self._bins_of_tokens)
         self.alternatives = 2 + (len(trace.attribute_pieces(None, None)) or 1) + self._query_words
         """Each position has this many equally weighted targets. In an answer they are all the same token."""
         self._encoded: dict[str, list[int]] = {}
@@ -51,34 +57,46 @@ class SoftTargets:
             self._ids[ids] = torch.from_numpy(ids[neighbours.clip(0, bins - 1)])
             self._weights[ids] = torch.from_numpy(weights / weights.sum(1, keepdims=True)).float()
 
-    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, augmented: SourceExample) -> np.ndarray | None:
-        """Write each image token's labels into `targets`. An object that is not asked about has no x or y.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SoftTargets, self._arguments
 
-        In a search, an object is also labelled with the words that it shares with the query, and an empty cell with
-        the whole query. Without that, a new model never starts to compare the two.
+    def label_image_tokens(self, targets: np.ndarray, ids: np.ndarray, augmented: SourceExample) -> np.ndarray | None:
+        """Write each image token's labels into `targets`.
+
+        If image tokens follow the prompt and hold their position, only an object that is asked about has an x and a y.
+        In a search, an object is then also labelled with the words that it shares with the query, and an empty cell
+        with the whole query. Without that, a new model never starts to compare the two.
+
+        A pretrained model's image tokens come before the prompt, and hardly know where they are. Every object has its
+        x and y, and an empty cell has those of its centre.
 
         Returns:
             For each image token, whether its cell holds no object. None if the tokens were left unlabelled.
         """
         if not self._image_weight or augmented.example.objects is None:
             return None
-        family, example = self._chat.family, augmented.example
-        first = int((ids == family.image_token_id).argmax()) + 1
-        side = round(example.width / family.token_width(example.size))
-        cells, is_empty = targets[first : first + side**2], np.ones(side**2, bool)
+        example, (x_ids, y_ids) = augmented.example, self._coordinates.ids
+        left, top, right, bottom = self._token_bins(example.size)
         query = list(self._query_tokens(example))
-        cells[:] = [self._empty] * (self.alternatives - len(query)) + query
-        x_ids, y_ids = self._coordinates.ids
+        cells = np.tile([self._empty] * (self.alternatives - len(query)) + query, (len(left), 1))
+        if not self._is_informed:
+            last = self._coordinates.bins - 1
+            cells[:, 0], cells[:, 1] = (
+                x_ids[((left + right) // 2).clip(0, last)],
+                y_ids[((top + bottom) // 2).clip(0, last)],
+            )
+        is_empty = np.ones(len(cells), bool)
         asked = [(item, True) for item in example.objects or ()]
         for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
-            cell = y * side // self._coordinates.bins * side + x * side // self._coordinates.bins
+            holds = (left <= x) & (x < right) & (top <= y) & (y < bottom)
             label = (example.query if is_asked and not example.is_search else item.label) or " "
             names = self._trace.attribute_pieces(item.shape, item.color) or [label]
-            position = (x_ids[x], y_ids[y]) if is_asked else (self._empty, self._empty)
+            position = (x_ids[x], y_ids[y]) if is_asked or not self._is_informed else (self._empty, self._empty)
             shared = (word if word in self._encode(label) else self._empty for word in query)
-            cells[cell] = *position, *(self._encode(name)[0] for name in names), *shared
-            is_empty[cell] = False
+            cells[holds] = *position, *(self._name_token(name) for name in names), *shared
+            is_empty &= ~holds
+        targets[np.flatnonzero(ids == self._chat.family.image_token_id) + 1] = cells
         return is_empty
 
     def label_points(self, targets: np.ndarray, ids: np.ndarray, example: Example) -> None:
@@ -111,6 +129,16 @@ class SoftTargets:
         shares = shares * (targets[..., 0] != IGNORED) / self.alternatives
         weights = self._weights[tokens].flatten(2) * shares[..., None]
         return {"target_ids": self._ids[tokens].flatten(2), "target_weights": weights}
+
+    def _bins_of_tokens(self, size: Size) -> np.ndarray:
+        """(4, image tokens): each one's box in bins. It holds the bins whose centres it covers."""
+        boxes = self._chat.family.token_boxes(size) / np.tile(size, 2)
+        return np.ceil(boxes.T * self._coordinates.bins - 0.5).astype(int)
+
+    def _name_token(self, name: str) -> int:
+        """A name's first token or, for a piece of the trace such as `, "shape": "star"`, that of its value."""
+        tokens = self._encode(name)
+        return tokens[0] if len(tokens) == 1 or '"' not in name else self._encode(name.rsplit('"', 2)[-2])[0]
 
     def _query_tokens(self, example: Example) -> np.ndarray:
         """A search's colour and shape. A count has none."""

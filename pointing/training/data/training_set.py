@@ -16,6 +16,7 @@ from pointing.errors import UserError
 from pointing.example import Size
 from pointing.models.chat import Chat
 from pointing.plugins import load_plugins, plugin_files
+from pointing.traces import Canvas
 from pointing.training.data.conversations import Conversation, Conversations, PromptStyle
 from pointing.training.data.targets import IGNORED, SoftTargets
 
@@ -42,6 +43,9 @@ class TokenizedExample:
     """How many of the tokens before `prompt_length` are a given point, which replaces the start of `answer`."""
     dropped: np.ndarray | None = None
     """The indices of image tokens that the model does not see."""
+    attended: np.ndarray | None = None
+    """For each token of a point, the index of the image token that holds the point. Elsewhere it is -1."""
+    patch_shift: tuple[int, int] = (0, 0)
 
     @property
     def read(self) -> np.ndarray:
@@ -59,6 +63,7 @@ class TrainingSet:
     chat: Chat
     max_length: int
     soft_targets: SoftTargets | None = None
+    supervises_attention: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is spawned must load a user's task or trace format before it can unpickle one.
@@ -93,8 +98,12 @@ class TrainingSet:
             if conversation.token_dropout is not None and is_empty is not None:
                 dropped = np.flatnonzero(ids == self.chat.family.image_token_id)[is_empty & conversation.token_dropout]
                 targets[dropped + 1] = IGNORED
-        parts = ids, prompt_length, targets, size, load_image, image_key, end - start, dropped
-        return TokenizedExample(conversation.id, prompt, answer, *parts)
+        attended = None
+        if self.supervises_attention and load_image:
+            attended = np.full(len(ids), -1)
+            attended[prompt_length:] = self._attended_tokens(prompt_ids, answer_ids, conversation.canvas)[end:]
+        parts = ids, prompt_length, targets, size, load_image, image_key, end - start, dropped, attended
+        return TokenizedExample(conversation.id, prompt, answer, *parts, conversation.patch_shift)
 
     def blank(self) -> TokenizedExample:
         """A white image with nothing to learn."""
@@ -112,6 +121,18 @@ class TrainingSet:
             return 0, 0
         start, end = self.style.format.point_spans("".join(map(self.chat.piece, answer_ids)))[point]
         return self.chat.token_at(answer_ids, start), self.chat.token_at(answer_ids, end - 1) + 1
+
+    def _attended_tokens(self, prompt_ids: np.ndarray, answer_ids: np.ndarray, canvas: Canvas) -> np.ndarray:
+        """For each answer token that begins inside a point, the prompt's image token with the nearest centre."""
+        answer, family = answer_ids[:-1].tolist(), self.chat.family
+        trace, starts = self.style.format.parse(self.chat.decode(answer), canvas), self.chat.token_offsets(answer)
+        centres = family.token_boxes(canvas.size).reshape(-1, 2, 2).mean(1)
+        image_tokens, attended = np.flatnonzero(prompt_ids == family.image_token_id), np.full(len(answer_ids), -1)
+        for point in trace.points if trace else ():
+            if point.span:
+                nearest = np.square(centres - (point.x, point.y)).sum(1).argmin()
+                attended[(point.span[0] < starts) & (starts < point.span[1])] = image_tokens[nearest]
+        return attended
 
     def _targets(self, ids: np.ndarray, prompt_length: int) -> np.ndarray:
         targets = np.full((len(ids), self.soft_targets.alternatives if self.soft_targets else 1), IGNORED)

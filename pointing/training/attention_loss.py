@@ -1,0 +1,30 @@
+"""An auxiliary loss that tells a few attention heads which image token to look at.
+
+The loss on the trace teaches this only once a head copies positions, and copying pays only once a head looks at the
+right token, so a model is slow to start either.
+"""
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from pointing.models.attention import AttentionProbe
+
+
+def supervised_layer(layers: int, shallow_layers: int) -> int:
+    """The last layer that always runs or, if all do, one that leaves a third of them to write what it found."""
+    return shallow_layers - 1 if shallow_layers else 2 * layers // 3
+
+
+def attention_loss(probe: AttentionProbe, targets: torch.Tensor) -> torch.Tensor:
+    """The cross-entropy of attention, summed over `targets` and averaged over the heads that share the first keys.
+
+    `targets` is (targets, 3) indices of the flattened tokens: an example's first, the query, and the key to attend to.
+    """
+    first, query, key = targets.T
+    heads = probe.queries.shape[1] // probe.keys.shape[1]
+    queries, keys = probe.queries[:, :heads].transpose(1, 2).flatten(0, 1), probe.keys[:, 0].flatten(0, 1)
+    scores = probe.scale * (queries[query].float() @ keys.float().T).mT
+    positions = torch.arange(len(keys), device=keys.device)
+    is_hidden = (positions < first[:, None]) | (positions > query[:, None])
+    scores = scores.float().masked_fill(is_hidden[..., None], -torch.inf)
+    return cross_entropy(scores, key[:, None].expand(-1, heads), reduction="sum") / heads

@@ -1,0 +1,51 @@
+# SmolVLM-256M on the paper's scenes, on a CPU.
+base: null
+model_name_or_path: HuggingFaceTB/SmolVLM-256M-Instruct
+scenes:
+  base: paper
+  splits:
+    train: {counts: 6-10, per_count: 24}
+    test_id: {counts: 6-10, per_count: 12}
+    test_ood: {counts: 11-15, per_count: 12}
+# One view of each image. The frozen tower runs once for each, and shifts make a thousand examples of it.
+max_pixels: 262144
+freeze: [vision, projector]
+align_projector: true
+shift_patches: true
+
+trace: numbered
+point_order: rows
+# Every token costs time at every step.
+prompt: Point.
+direct_prompt: Count.
+coordinate_tokens: 32
+coordinate_smoothing: 0.5
+image_token_labels: 1
+image_token_dropout: 0.7
+attention_loss: 1.3
+# It slides only in a trace that is longer than any in training.
+window: 11
+
+shallow_layers: 4
+full_depth_steps: 0.04
+use_peft: true
+lora_r: 32
+lora_alpha: 128
+lora_dropout: 0
+# With the MLP's other two matrices as well, its output grows until it drowns the image.
+lora_target_modules: [q_proj, k_proj, v_proj, o_proj, down_proj]
+
+seed: 0
+max_steps: 2000
+global_batch_size: 8
+per_device_train_batch_size: 8
+per_device_eval_batch_size: 30
+muon: true
+learning_rate: 5.0e-3
+warmup_steps: 10
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: {num_decay_steps: 0.7, decay_type: linear}
+parallel_modes: true
+activation_checkpointing: false
+logging_steps: 20
+save_steps: 200
