@@ -4,6 +4,8 @@ The loss on the trace teaches this only once a head copies positions, and copyin
 right token, so a model is slow to start either.
 """
 
+from typing import Any
+
 import torch
 from torch.nn.functional import cross_entropy
 
@@ -13,6 +15,24 @@ from pointing.models.attention import AttentionProbe
 def supervised_layer(layers: int, shallow_layers: int) -> int:
     """The last layer that always runs or, if all do, one that leaves a third of them to write what it found."""
     return shallow_layers - 1 if shallow_layers else 2 * layers // 3
+
+
+class EarlyImageLabels:
+    """Makes the head read image tokens as they enter `layer`, so that their labels are there for its heads to copy.
+
+    It acts on the tokens that `is_image` marks, which is set for each batch.
+    """
+
+    def __init__(self, decoder: Any, layer: int) -> None:
+        self.is_image: torch.Tensor | None = None
+        decoder.layers[layer].register_forward_pre_hook(self._keep)
+        decoder.norm.register_forward_pre_hook(self._substitute, prepend=True)
+
+    def _keep(self, layer: Any, args: tuple[torch.Tensor, ...]) -> None:
+        self._early = args[0]
+
+    def _substitute(self, norm: Any, args: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+        return args if self.is_image is None else (torch.where(self.is_image[..., None], self._early, args[0]),)
 
 
 def attention_loss(probe: AttentionProbe, targets: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ import torch
 from trl import SFTTrainer
 
 from pointing.models.attention import AttentionProbe
-from pointing.training.attention_loss import attention_loss, supervised_layer
+from pointing.training.attention_loss import EarlyImageLabels, attention_loss, supervised_layer
 from pointing.training.data.collators import Collator, PackedCollator
 from pointing.training.data.targets import IGNORED
 from pointing.training.hooks import accept_packed_batches
@@ -47,6 +47,7 @@ class PointingTrainer(RunTrainer, SFTTrainer):
         self._tokens = 0
         self._attention_weight, self._shallow_steps = attention_weight, shallow_steps
         self._attention_layer = supervised_layer(family.config.get_text_config().num_hidden_layers, shallow_layers)
+        self._early = EarlyImageLabels(family.decoder(model), self._attention_layer) if attention_weight else None
         self._shallow = ShallowPass(model, family, shallow_layers) if shallow_layers else None
         if isinstance(collator, PackedCollator):
             family.speed_up(model)
@@ -76,6 +77,8 @@ class PointingTrainer(RunTrainer, SFTTrainer):
         if self._shallow:
             is_shallow = self.state.global_step < self._shallow_steps
             self._shallow.vocabulary, ids = ids.unique(return_inverse=True) if is_shallow else (None, ids)
+        if self._early:
+            self._early.is_image = inputs["input_ids"] == self.family.image_token_id
         arguments = {name: value for name, value in inputs.items() if name not in _TARGETS}
         if "attention_targets" in inputs:
             arguments["attention_probe"] = AttentionProbe(self._attention_layer)

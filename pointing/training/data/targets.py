@@ -68,7 +68,7 @@ class SoftTargets:
         with the whole query. Without that, a new model never starts to compare the two.
 
         A pretrained model's image tokens come before the prompt, and hardly know where they are. Every object has its
-        x and y, and an empty cell has those of its centre.
+        x and y, and an empty cell has those of a random place in it.
 
         Returns:
             For each image token, whether its cell holds no object. None if the tokens were left unlabelled.
@@ -80,11 +80,10 @@ class SoftTargets:
         query = list(self._query_tokens(example))
         cells = np.tile([self._empty] * (self.alternatives - len(query)) + query, (len(left), 1))
         if not self._is_informed:
-            last = self._coordinates.bins - 1
-            cells[:, 0], cells[:, 1] = (
-                x_ids[((left + right) // 2).clip(0, last)],
-                y_ids[((top + bottom) // 2).clip(0, last)],
-            )
+            starts, ends = np.array([[left, top], [right, bottom]])
+            inside = starts + np.random.default_rng(ids).random(starts.shape) * (ends - starts)
+            x_bins, y_bins = inside.astype(int).clip(0, self._coordinates.bins - 1)
+            cells[:, 0], cells[:, 1] = x_ids[x_bins], y_ids[y_bins]
         is_empty = np.ones(len(cells), bool)
         asked = [(item, True) for item in example.objects or ()]
         for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:

@@ -5,8 +5,8 @@ scenes:
   base: paper
   splits:
     train: {counts: 6-10, per_count: 24}
-    test_id: {counts: 6-10, per_count: 12}
-    test_ood: {counts: 11-15, per_count: 12}
+    test_id: {counts: 6-10, per_count: 20}
+    test_ood: {counts: 11-15, per_count: 20}
 # One view of each image. The frozen tower runs once for each, and shifts make a thousand examples of it.
 max_pixels: 262144
 freeze: [vision, projector]
@@ -27,7 +27,7 @@ attention_loss: 1.3
 window: 11
 
 shallow_layers: 4
-full_depth_steps: 0.04
+full_depth_steps: 50
 use_peft: true
 lora_r: 32
 lora_alpha: 128
@@ -39,13 +39,13 @@ seed: 0
 max_steps: 2000
 global_batch_size: 8
 per_device_train_batch_size: 8
-per_device_eval_batch_size: 30
+per_device_eval_batch_size: 25
 muon: true
 learning_rate: 5.0e-3
 warmup_steps: 10
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 0.7, decay_type: linear}
+lr_scheduler_kwargs: {num_decay_steps: 0.7, decay_type: linear, min_lr_ratio: 0.08}
 parallel_modes: true
 activation_checkpointing: false
 logging_steps: 20
-save_steps: 200
+save_steps: 325
