@@ -4,13 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 from benchmarks import evaluation, training
 from benchmarks.real_size import save_qwen2_vl_2b
 from data_gen import generate_dataset, load_task
 from pointing.cli import run_command
 from pointing.devices import best_device, describe_device
 from pointing.errors import UserError
-from pointing.training.memory import device_memory
 
 _FLOAT32_WEIGHTS_NEED = 70e9
 """Bytes of GPU memory. A smaller GPU holds the weights and AdamW's state in bfloat16, for every contender."""
@@ -21,9 +22,9 @@ def main(argv: list[str]) -> None:
     device = best_device()
     has_gpu = device.type == "cuda"
     print(f"{describe_device(device)}{'' if has_gpu else ', so the model has a tiny size'}")
-    if has_gpu and device_memory(device) < _BFLOAT16_WEIGHTS_NEED:
+    if has_gpu and torch.cuda.get_device_properties(device).total_memory < _BFLOAT16_WEIGHTS_NEED:
         raise UserError("training Qwen2-VL-2B needs a GPU of 24 GB, so the benchmark cannot run on this one")
-    is_large = has_gpu and device_memory(device) > _FLOAT32_WEIGHTS_NEED
+    is_large = has_gpu and torch.cuda.get_device_properties(device).total_memory > _FLOAT32_WEIGHTS_NEED
     batch, steps, test_scenes, new_tokens = (4 if is_large else 1, 24, 8, 128) if has_gpu else (2, 4, 1, 8)
     scenes = {"canvas": 448, "diversity": "random"}
     with tempfile.TemporaryDirectory() as name:

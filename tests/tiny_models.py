@@ -5,6 +5,8 @@ For speed, SmolVLM's tiles are 128 pixels wide (not 512), and Molmo 2's crops 12
 (not 378 and 4), and InternVL's tiles 112 (not 448). Text is one token a byte.
 """
 
+from importlib.resources import files
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -16,6 +18,7 @@ from pointing.models.toy import ToyVLMConfig
 
 SEEING = [name for name, family in FAMILIES.items() if family is not LanguageModel]
 TEXT_ONLY = [name for name in FAMILIES if name not in SEEING]
+GENERIC = ["gemma3", "llava_onevision", "lfm2_vl", "qwen3_5", "qwen3_vl_moe"]
 
 _CHAT_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _QWEN_IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
@@ -26,7 +29,11 @@ def save_tiny_model(model_type, folder):
     processor.save_pretrained(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        family_of(model_type).model_class.from_config(config).save_pretrained(folder)
+        model = family_of(model_type).model_class.from_config(config)
+        if model_type == "gemma3":
+            # It starts at zero, which would hide the image.
+            model.model.multi_modal_projector.mm_input_projection_weight.data.normal_()
+        model.save_pretrained(folder)
     return folder
 
 
@@ -121,6 +128,100 @@ def _qwen3_vl():
     vision = {"hidden_size": 16, "intermediate_size": 32, "out_hidden_size": 64, "deepstack_visual_indexes": [0]}
     text, rope = {"head_dim": 16}, {"mrope_section": [4, 2, 2], "mrope_interleaved": True}
     return _qwen(*classes, patch=16, pixels=(65536, 16777216), system=False, vision=vision, text=text, rope=rope)
+
+
+def _qwen3_vl_moe():
+    classes = transformers.Qwen3VLMoeConfig, transformers.Qwen3VLProcessor, transformers.Qwen3VLVideoProcessor
+    vision = {"hidden_size": 16, "intermediate_size": 32, "out_hidden_size": 64, "deepstack_visual_indexes": [0]}
+    text = {"head_dim": 16, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    rope = {"mrope_section": [4, 2, 2], "mrope_interleaved": True}
+    return _qwen(*classes, patch=16, pixels=(4096, 16777216), system=False, vision=vision, text=text, rope=rope)
+
+
+def _qwen3_5():
+    classes = transformers.Qwen3_5Config, transformers.Qwen3VLProcessor, transformers.Qwen3VLVideoProcessor
+    vision = {"hidden_size": 16, "intermediate_size": 32, "out_hidden_size": 64}
+    text = {"head_dim": 16, "layer_types": ["linear_attention", "full_attention"]}
+    text |= {
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    }
+    rope = {"mrope_section": [2, 1, 1], "mrope_interleaved": True, "partial_rotary_factor": 0.5}
+    config, processor = _qwen(
+        *classes, patch=16, pixels=(4096, 16777216), system=False, vision=vision, text=text, rope=rope
+    )
+    processor.chat_template = _published_template("qwen3_5_think")
+    return config, processor
+
+
+def _published_template(name):
+    return (files("trl") / "chat_templates" / f"{name}.jinja").read_text()
+
+
+_SIGLIP = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+_SIGLIP |= {"initializer_range": 0.2, "vision_use_head": False}
+
+
+def _gemma3():
+    roles = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    tokenizer = _tokenizer(
+        ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>", *roles.values()],
+        pad_token="<pad>",
+        eos_token="<eos>",
+        bos_token="<bos>",
+        extra_special_tokens=roles,
+    )
+    images = transformers.Gemma3ImageProcessor(size={"height": 112, "width": 112})
+    processor = transformers.Gemma3Processor(images, tokenizer, _published_template("gemma3"), image_seq_length=16)
+    layers = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
+    config = transformers.Gemma3Config(
+        text_config=_decoder(tokenizer, head_dim=16, query_pre_attn_scalar=16, **layers),
+        vision_config=_SIGLIP | {"image_size": 112, "patch_size": 14},
+        mm_tokens_per_image=16,
+        boi_token_index=tokenizer.boi_token_id,
+        eoi_token_index=tokenizer.eoi_token_id,
+        image_token_index=tokenizer.image_token_id,
+    )
+    return config, processor
+
+
+def _llava_onevision():
+    tokenizer = _tokenizer([*_CHAT_TOKENS, "<image>", "<video>"], pad_token="<|endoftext|>", eos_token="<|im_end|>")
+    size, grids = {"height": 56, "width": 56}, [[56, 56], [56, 112], [112, 56], [112, 112]]
+    processor = transformers.LlavaOnevisionProcessor(
+        transformers.LlavaOnevisionImageProcessor(size=size, image_grid_pinpoints=grids),
+        tokenizer,
+        transformers.LlavaOnevisionVideoProcessor(size=size),
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=_chat_ml(_content("<image>\n")),
+    )
+    config = transformers.LlavaOnevisionConfig(
+        text_config=_decoder(tokenizer, model_type="qwen2"),
+        vision_config=_SIGLIP | {"model_type": "siglip_vision_model", "image_size": 56, "patch_size": 14},
+        image_token_index=processor.image_token_id,
+        video_token_index=processor.video_token_id,
+        image_grid_pinpoints=grids,
+    )
+    return config, processor
+
+
+def _lfm2_vl():
+    tiles = [f"<|img_row_{row}_col_{column}|>" for row in range(1, 5) for column in range(1, 5)]
+    image_tokens = ["<image>", "<|image_start|>", "<|image_end|>", "<|img_thumbnail|>", *tiles]
+    roles = {"pad_token": "<|endoftext|>", "eos_token": "<|im_end|>", "bos_token": "<|startoftext|>"}
+    tokenizer = _tokenizer([*_CHAT_TOKENS, "<|startoftext|>", *image_tokens], **roles)
+    images = transformers.Lfm2VlImageProcessor(tile_size=128, max_tiles=4, min_image_tokens=4, max_image_tokens=16)
+    processor = transformers.Lfm2VlProcessor(images, tokenizer, _published_template("lfm2_2_5_vl"))
+    config = transformers.Lfm2VlConfig(
+        text_config=_decoder(tokenizer, layer_types=["conv", "full_attention"], block_auto_adjust_ff_dim=False),
+        vision_config=_SIGLIP | {"model_type": "siglip2_vision_model", "num_patches": 64},
+        image_token_id=processor.image_token_id,
+        projector_hidden_size=32,
+    )
+    return config, processor
 
 
 def _idefics3(name="Idefics3"):
@@ -253,6 +354,11 @@ _BUILDERS = {
     "internvl": _internvl,
     "toy_vlm": _toy_vlm,
     "compact": _compact,
+    "gemma3": _gemma3,
+    "llava_onevision": _llava_onevision,
+    "lfm2_vl": _lfm2_vl,
+    "qwen3_5": _qwen3_5,
+    "qwen3_vl_moe": _qwen3_vl_moe,
     "llama": lambda: _language_model("llama"),
     "qwen2": lambda: _language_model("qwen2"),
     "qwen3": lambda: _language_model("qwen3", chats=False),

@@ -28,7 +28,7 @@ class GrpoRunConfig(SceneRunConfig):
     beta: NonNegativeFloat = 0.0
     """The weight of the KL penalty that keeps the model near its starting point."""
     use_vllm: bool = False
-    """Sample with vLLM. TRL's vllm_* settings apply."""
+    """Sample from a vLLM server. TRL's vllm_server_* settings apply."""
 
     @property
     def examples_per_step(self) -> int:
@@ -46,6 +46,11 @@ class GrpoRunConfig(SceneRunConfig):
             raise ValueError("GRPO trains the pointing model only")
         if self.global_batch_size % self.num_generations:
             raise ValueError(f"global_batch_size must be a multiple of num_generations, {self.num_generations}")
+        if self.use_vllm and getattr(self, "vllm_mode", "server") != "server":
+            raise ValueError(
+                "in colocate mode, TRL hands vLLM image tokens that vLLM expands a second time, so replies would be "
+                "sampled for another prompt than they are trained on; use --vllm_mode server"
+            )
         if self.rewards and len(set(self.rewards)) < len(self.rewards):
             raise ValueError("rewards must name each reward once")
         if self.reward_weights and len(self.reward_weights) != len(self.rewards or ()):

@@ -214,6 +214,8 @@ class RunConfig(Settings):
     """Refuse a run whose estimated memory exceeds the device's. With false, only warn."""
     dry_run: bool = False
     """Check the settings and the data, and estimate memory, without loading weights."""
+    gpu_memory: PositiveFloat | None = None
+    """With --dry_run, estimate for a GPU with this many GB and bfloat16, in place of this machine."""
 
     # Settings of TRL
     model_name_or_path: str | None = None
@@ -413,6 +415,8 @@ class RunConfig(Settings):
             raise ValueError("coordinate_tokens must be at least 2, or 0 to write digits")
         if self.coordinate_tokens == 0 and self.architecture and self.architecture.family == "compact":
             raise ValueError("the compact model always has coordinate tokens, so coordinate_tokens cannot be 0")
+        if self.gpu_memory and not self.dry_run:
+            raise ValueError("gpu_memory describes a GPU to plan for, so it needs --dry_run")
         if self.use_peft and not self.model_name_or_path:
             raise ValueError("LoRA adapts a pretrained model: give --model_name_or_path")
         if self.max_steps == 0 or (self.max_steps < 0 and self.num_train_epochs <= 0):

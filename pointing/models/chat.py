@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
+from transformers import GenerationConfig
 
 from pointing.errors import UserError
 from pointing.example import Size
@@ -92,6 +93,15 @@ class Chat:
     def token_at(self, ids: Sequence[int], offset: int) -> int:
         """The index of the token whose `piece` holds the character at `offset` of all the pieces joined."""
         return bisect.bisect_right(list(itertools.accumulate(len(self.piece(token)) for token in ids)), offset)
+
+    def stop_ids(self, model: Any) -> set[int]:
+        declared = model.generation_config.eos_token_id
+        return {self.end_of_turn_id, *(declared if isinstance(declared, list) else [declared])} - {None}
+
+    def greedy_config(self, model: Any) -> GenerationConfig:
+        """Settings under which `generate` and servers decode as Pointing does: no sampling, and no penalty."""
+        stop_ids = sorted(self.stop_ids(model))
+        return GenerationConfig(do_sample=False, eos_token_id=stop_ids, pad_token_id=self.end_of_turn_id)
 
     def token_budget(self, trace_format: TraceFormat, max_objects: int) -> int:
         """The default `max_new_tokens`: enough for a trace of twice `max_objects` points, and of at least 50."""

@@ -20,6 +20,7 @@ from pointing.config import read_json
 from pointing.console import is_verbose, warn
 from pointing.errors import UserError, did_you_mean
 from pointing.models import FAMILIES, Family, LanguageModel, family_of
+from pointing.models.chat import Chat
 from pointing.models.private_api import without_zero3_loading
 from pointing.reports.model_card import write_model_card
 from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, CheckpointInfo, read_info
@@ -196,8 +197,10 @@ def merge_adapter(adapter: Path, folder: Path) -> None:
         raise UserError(f"{adapter} is not a LoRA checkpoint: it has no {ADAPTER_CONFIG}")
     refuse_existing(folder)
     with atomic_output(folder) as draft:
-        load_family(adapter).processor.save_pretrained(draft)
-        load_weights(adapter, "float32").save_pretrained(draft)
+        family, network = load_family(adapter), load_weights(adapter, "float32")
+        network.generation_config = Chat(family).greedy_config(network)
+        family.processor.save_pretrained(draft)
+        network.save_pretrained(draft)
         if (source / LOG_NAME).is_file():
             shutil.copy(source / LOG_NAME, draft)
         if info := read_info(source):

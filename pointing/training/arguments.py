@@ -37,7 +37,7 @@ def uses_bf16(config: RunConfig) -> bool:
     """As the config says or, by default, wherever the GPU or the CPU has instructions for it."""
     if config.bf16 is not None:
         return config.bf16
-    return not config.fp16 and supports_bf16(training_device(config))
+    return not config.fp16 and (bool(config.gpu_memory) or supports_bf16(training_device(config)))
 
 
 def precision(config: RunConfig) -> str:
@@ -62,11 +62,12 @@ def build_trl_config(config: RunConfig, **overrides: Any) -> Any:
     device, kind = training_device(config), getattr(trl, config.trl_config)
     # Layers that a shallow step skips get no gradient.
     defaults = worker_settings(config, device) | ({"ddp_find_unused_parameters": True} if config.shallow_layers else {})
+    defaults |= {"vllm_mode": "server"} if config.trl_config == "GRPOConfig" else {}
     derived = {
         "per_device_train_batch_size": batch_size,
         "gradient_accumulation_steps": accumulation,
         "use_cpu": device.type == "cpu",
-        "bf16": uses_bf16(config),
+        "bf16": uses_bf16(config) and not config.gpu_memory,
         "remove_unused_columns": False,
         # It waits for the GPU after every batch, and `CheckpointCallback` stops a run whose loss is not finite.
         "logging_nan_inf_filter": False,

@@ -9,10 +9,11 @@ import numpy as np
 from pointing import distributed
 from pointing.console import format_table, progress
 from pointing.models.chat import Chat
-from pointing.training.arguments import in_steps, training_device
+from pointing.training.arguments import in_steps
 from pointing.training.data.training_set import TokenizedExample
 from pointing.training.memory import (
     GB,
+    USABLE_MEMORY_SHARE,
     MemoryEstimate,
     activation_bytes,
     device_memory,
@@ -73,6 +74,8 @@ def _resource_estimates(prepared: PreparedData, chat: Chat, longest: TokenizedEx
                 *(f"{size / GB:.2f}" for size in (state, transient, state + transient, estimate.on_host(count))),
             ]
         )
+    fits = estimate.on_device(distributed.world_size()) + transient <= USABLE_MEMORY_SHARE * device_memory(config)
+    verdict = "It should fit." if fits else "It may not fit: lower --per_device_train_batch_size or --max_pixels."
     kept = config.save_total_limit
     finished = len(config.modes) * estimate.finished_bytes
     if config.keep_checkpoints:
@@ -82,8 +85,8 @@ def _resource_estimates(prepared: PreparedData, chat: Chat, longest: TokenizedEx
     return (
         f"{estimate.parameters:,} parameters, of which {estimate.trainable:,} train. "
         f"Activation checkpointing is {'on' if checkpointed else 'off'}.\n"
-        f"Estimated memory ({device_memory(training_device(config)) / GB:.0f} GB a device here):\n"
-        f"{format_table(rows, words=0)}\n\n"
+        f"Estimated memory ({device_memory(config) / GB:.0f} GB a device{'' if config.gpu_memory else ' here'}):\n"
+        f"{format_table(rows, words=0)}\n{verdict}\n\n"
         f"Estimated disk: {estimate.checkpoint_bytes / GB:.2f} GB for a resumable checkpoint and "
         f"{finished / GB:.2f} GB for the finished models{peak}."
     )

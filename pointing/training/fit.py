@@ -16,7 +16,6 @@ from pointing.config.run import RunConfig
 from pointing.console import note
 from pointing.devices import explain_out_of_memory
 from pointing.errors import UserError
-from pointing.inference.backends.local import greedy_generation_config
 from pointing.models.loading import adapter_folder, base_of, load_weights, merge_adapter, without_progress_bars
 from pointing.models.private_api import drop_weight_conversions
 from pointing.reports.model_card import write_model_card
@@ -119,7 +118,7 @@ def build_trainer(
         use_kernels=config.use_kernels,
         always_merge=True,
     )
-    model.generation_config = greedy_generation_config(model, prepared.chat)
+    model.generation_config = prepared.chat.greedy_config(model)
     if zero.stage(args) == 3:
         drop_weight_conversions(model)
     freeze_parts(model, family, frozen_parts(config, family))

@@ -11,6 +11,7 @@ from pointing.config.grpo import GrpoRunConfig
 from pointing.dataset import Dataset
 from pointing.dataset.rows import to_row
 from pointing.errors import UserError, import_extra
+from pointing.models.loading import load_family
 from pointing.scoring.matching import HitRule
 from pointing.scoring.rewards import REWARDS
 from pointing.training.data.training_set import TrainingSet
@@ -19,6 +20,7 @@ from pointing.training.run_trainer import RunTrainer, draws_of
 from pointing.training.signals import leave_sigterm_to_parent
 
 _REWARD_COLUMNS = "width", "height", "query", "answer", "objects"
+_PROBED_SIZES = (4000, 3000), (20, 20)
 
 
 class PointingGrpoTrainer(RunTrainer, GRPOTrainer):
@@ -39,7 +41,18 @@ class PointingGrpoTrainer(RunTrainer, GRPOTrainer):
         prompts = draws_of(prepared.order).with_transform(partial(_prompt_rows, examples))
         # TRL loads the reference model by this name. After a resume it would be the resumed checkpoint.
         model.config.name_or_path = model.config.name_or_path if config.use_peft else prepared.initial_model()
+        model.generate = partial(_generate_in_eval_mode, model, model.generate)
         super().__init__(examples.chat.family, prompts, model=model, args=args, reward_funcs=rewards, **kwargs)
+
+
+def _generate_in_eval_mode(model: Any, generate: Any, *args: Any, **kwargs: Any) -> Any:
+    """TRL samples in training mode, in which Molmo 2 demands inputs that a decoding step does not have."""
+    was_training = model.training
+    model.eval()
+    try:
+        return generate(*args, **kwargs)
+    finally:
+        model.train(was_training)
 
 
 def choose_rewards(config: GrpoRunConfig, dataset: Dataset) -> Sequence[str]:
@@ -58,6 +71,7 @@ def sampling_settings(config: GrpoRunConfig, prepared: PreparedData) -> dict[str
         longest = 2 * max(prepared.summary.lengths["point"].answers) + text_format.free_tokens
     settings: dict[str, Any] = {"max_completion_length": config.max_completion_length or longest}
     if config.use_vllm:
+        _check_served_images(prepared)
         import_extra("vllm", "vllm", "--use_vllm")
     elif chat.family.sees_images and chat.family.image_token_id is not None:
         # A sampled image token would have no image feature to stand for.
@@ -67,6 +81,17 @@ def sampling_settings(config: GrpoRunConfig, prepared: PreparedData) -> dict[str
         safely = {"use_safetensors": True, "use_kernels": config.use_kernels}
         settings["model_init_kwargs"] = safely | {"dtype": config.dtype or "auto"}
     return settings
+
+
+def _check_served_images(prepared: PreparedData) -> None:
+    """The server prepares images with the model's saved processor, and the trainer must see the same tokens."""
+    config, family = prepared.config, prepared.chat.family
+    saved = load_family(prepared.initial_model(), revision=config.model_revision)
+    if any(saved.image_text(size) != family.image_text(size) for size in _PROBED_SIZES if family.sees_images):
+        raise UserError(
+            f"a vLLM server would not keep to the pixel budget of {config.max_pixels}; set --max_pixels null, or "
+            "continue from a Pointing checkpoint that was trained with that budget"
+        )
 
 
 def _prompt_rows(examples: TrainingSet, draws: dict[str, list[int]]) -> dict[str, list[Any]]:
@@ -80,7 +105,7 @@ def _prompt_rows(examples: TrainingSet, draws: dict[str, list[int]]) -> dict[str
         stored = to_row(replace(item.example, image=None))
         rows[key] = {name: stored[name] for name in _REWARD_COLUMNS} | {
             "prompt": [{"role": "user", "content": conversation.question(examples.style.prompt)}],
-            "images": [item.load_image()] if item.load_image else [],
+            "images": [examples.chat.family.for_processor(item.load_image())] if item.load_image else [],
             "resized": conversation.canvas.resized,
         }
     return {name: [rows[key][name] for key in keys] for name in rows[keys[0]]}

@@ -15,7 +15,7 @@ from pointing.config.run import RunConfig
 from pointing.models import Family, family_of
 from pointing.models.layout import Layout, model_without_weights
 from pointing.training.arguments import deepspeed_settings, precision, training_device, uses_bf16
-from pointing.training.data.training_set import TokenizedExample
+from pointing.training.data.training_set import IGNORED, TokenizedExample
 from pointing.training.weights import lora_config
 
 GB = 1e9
@@ -24,6 +24,7 @@ USABLE_MEMORY_SHARE = 0.8
 
 _LOGIT_CHUNK = 32768
 _LORA_SHARE = 0.01
+_USUAL_PATCH = 16
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,11 @@ class MemoryEstimate:
 
     def _totals(self) -> tuple[int, int, int]:
         # ZeRO keeps a float32 copy of the weights beside AdamW's two moments, and steps on float32 gradients.
-        optimizer = 16 if self.stage else 2 * self.weight_bytes
-        return self.parameters * self.weight_bytes, self.trainable * self.weight_bytes, self.trainable * optimizer
+        # Without it, PEFT keeps adapters in float32 whatever the base model's dtype.
+        trained_bytes = 4 if self.adapter and not self.stage else self.weight_bytes
+        optimizer = 16 if self.stage else 2 * trained_bytes
+        weights = self.parameters * self.weight_bytes + self.trainable * trained_bytes * self.adapter
+        return weights, self.trainable * trained_bytes, self.trainable * optimizer
 
     def on_device(self, world_size: int) -> float:
         shares = [
@@ -81,8 +85,11 @@ class MemoryEstimate:
         return self.finished_bytes + self.trainable * (12 + self.weight_bytes if self.stage else 2 * self.weight_bytes)
 
 
-def device_memory(device: torch.device) -> float:
-    """The memory available to one rank, in bytes."""
+def device_memory(config: RunConfig) -> float:
+    """The memory available to one rank, in bytes: that of the GPU that the config states, or else of this machine."""
+    if config.gpu_memory:
+        return config.gpu_memory * GB
+    device = training_device(config)
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else _host_memory()
 
 
@@ -90,15 +97,15 @@ def _host_memory() -> float:
     return psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def insufficient_memory_message(estimate: MemoryEstimate, device: torch.device) -> str | None:
+def insufficient_memory_message(estimate: MemoryEstimate, config: RunConfig) -> str | None:
     """If the run cannot fit here even with no activations, a message that says what would fit."""
-    world_size, has_gpu = distributed.world_size(), device.type == "cuda"
+    world_size, has_gpu = distributed.world_size(), bool(config.gpu_memory) or training_device(config).type == "cuda"
 
     def fits(option: MemoryEstimate, share: float) -> bool:
         on_device, on_host = option.on_device(world_size), option.on_host(world_size)
         if not has_gpu:
             return on_device + on_host <= share * _host_memory()
-        return on_device <= share * device_memory(device) and on_host <= share * _host_memory()
+        return on_device <= share * device_memory(config) and on_host <= share * _host_memory()
 
     if fits(estimate, 1):
         return None
@@ -118,7 +125,7 @@ def insufficient_memory_message(estimate: MemoryEstimate, device: torch.device) 
     kind = "GPU" if has_gpu else "machine"
     return (
         f"training {estimate.parameters / 1e9:.1f}B parameters on {world_size} rank(s) needs at least "
-        f"{needed / GB:.0f} GB for each, and the {kind} here has {device_memory(device) / GB:.0f} GB. "
+        f"{needed / GB:.0f} GB for each, and the {kind} here has {device_memory(config) / GB:.0f} GB. "
         f"What would fit: {gpus} GPU(s) of 80 GB with --deepspeed zero3; or here, "
         + " or ".join([*here, "a smaller --model_name_or_path"])
     )
@@ -127,28 +134,37 @@ def insufficient_memory_message(estimate: MemoryEstimate, device: torch.device) 
 def activation_bytes(config: RunConfig, family: Family, longest: TokenizedExample, checkpointed: bool) -> float:
     """The activations kept for the backward pass, for a per-device batch of the longest example."""
     text = family.config.get_text_config()
-    towers = [
-        (len(longest.ids), text.num_hidden_layers, text.hidden_size, 12 * text.hidden_size + 4 * text.intermediate_size)
-    ]
+    mlp_width = getattr(text, "intermediate_size", 4 * text.hidden_size)
+    # An adapter keeps a float32 copy of each linear layer's input, and another after its dropout.
+    adapters = 4 * (6 * text.hidden_size + mlp_width) * config.use_peft
+    per_layer = 12 * text.hidden_size + 4 * mlp_width + adapters
+    towers = [(len(longest.ids), text.num_hidden_layers, text.hidden_size, per_layer)]
     if longest.size and "vision" not in config.freeze:
-        vision = family.config.vision_config
-        pixels = family.image_inputs([Image.new("RGB", longest.size)])["pixel_values"].numel()
+        vision, image = family.config.vision_config, family.for_processor(Image.new("RGB", longest.size))
+        pixels = family.image_inputs([image])["pixel_values"].numel()
         # InternVL gives a patch's height and width.
-        patches = pixels // (3 * np.max(vision.patch_size).item() ** 2 * getattr(vision, "temporal_patch_size", 1))
-        width = getattr(vision, "embed_dim", vision.hidden_size)
-        towers.append((patches, vision.num_hidden_layers, width, 22 * width))
+        patch = np.max(getattr(vision, "patch_size", _USUAL_PATCH)).item()
+        patches = pixels // (3 * patch**2 * getattr(vision, "temporal_patch_size", 1))
+        width = getattr(vision, "embed_dim", getattr(vision, "hidden_size", text.hidden_size))
+        layers = getattr(vision, "num_hidden_layers", text.num_hidden_layers)
+        towers.append((patches, layers, width, (22 + 4 * 7 * config.use_peft) * width))
     values = sum(
         tokens * (layers * width + per_layer if checkpointed else layers * per_layer)
         for tokens, layers, width, per_layer in towers
     )
-    logits = 3 * 4 * (len(longest.ids) - longest.prompt_length) * min(text.vocab_size, _LOGIT_CHUNK)
+    # TRL computes its own loss in chunks of the vocabulary. An auxiliary loss needs all logits at once.
+    is_aided = (
+        config.coordinate_smoothing or config.image_token_labels or config.attention_loss or config.shallow_layers
+    )
+    vocabulary = text.vocab_size if is_aided else min(text.vocab_size, _LOGIT_CHUNK)
+    logits = 3 * 4 * int((longest.targets[:, 0] != IGNORED).sum()) * vocabulary
     value_bytes = 2 if uses_bf16(config) or config.fp16 else 4
     return config.micro_batch(distributed.world_size())[0] * (values * value_bytes + logits)
 
 
 def validation_bytes(config: RunConfig, estimate: MemoryEstimate) -> int:
     """The whole copy of the weights that each rank loads to validate. A CPU predicts in float32."""
-    is_half = training_device(config).type != "cpu" and precision(config) != "float32"
+    is_half = (config.gpu_memory or training_device(config).type != "cpu") and precision(config) != "float32"
     return estimate.parameters * (2 if is_half else 4) if config.validates else 0
 
 
@@ -165,4 +181,4 @@ def should_checkpoint_activations(config: RunConfig, family: Family, longest: To
         + copy
         + activation_bytes(config, family, longest, checkpointed=False)
     )
-    return needed > USABLE_MEMORY_SHARE * device_memory(training_device(config))
+    return needed > USABLE_MEMORY_SHARE * device_memory(config)

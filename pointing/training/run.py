@@ -245,7 +245,7 @@ def _check_settings(config: RunConfig) -> None:
     finished = all((config.folder / mode).exists() for mode in config.modes)
     if (name := config.model_name_or_path) and not finished:
         estimate = MemoryEstimate.of(config, _model_config(name, config.model_revision))
-        if message := insufficient_memory_message(estimate, device):
+        if message := insufficient_memory_message(estimate, config):
             if config.check_memory and not config.dry_run:
                 raise UserError(f"{message}. To try anyway, set --check_memory false")
             warn(message)

@@ -14,7 +14,7 @@ from pointing import UserError
 from pointing.config.run import RunConfig
 from pointing.dataset import write_dataset
 from pointing.images import decode_image
-from pointing.inference.backends.decoding import DecodingRules, Request, decode, stop_token_ids
+from pointing.inference.backends.decoding import DecodingRules, Request, decode
 from pointing.inference.backends.local import decode_with_generate
 from pointing.inference.pointer import Pointer
 from pointing.models import FAMILIES
@@ -172,7 +172,7 @@ def test_fast_decoding_writes_what_generate_writes(checkpoint, chat):
     requests = [Request("How many?", size and noise(size)) for size in sizes]
 
     def texts(method, model, batch_size):
-        rules = DecodingRules(chat, stop_token_ids(model, chat), 8, None)
+        rules = DecodingRules(chat, chat.stop_ids(model), 8, None)
         return {done.index: done.text for done in method(model, rules, requests, batch_size)}
 
     model = load_weights(checkpoint, "float32", attention="sdpa")
@@ -280,8 +280,8 @@ def test_memory_estimates_follow_the_model(prepared, dataset, checkpoint, chat, 
     assert 0 < activation_bytes(frozen, chat.family, row, checkpointed=False) < everything
 
 
-def test_an_unsupported_model_is_told_the_supported_ones(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "llava"}')
-    with pytest.raises(UserError, match="is a llava model") as refusal:
+@pytest.mark.parametrize("model_type", ["bert", "florence2", "no_such_model"])
+def test_a_model_that_is_no_decoder_only_vlm_is_told_what_is_supported(model_type, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    with pytest.raises(UserError, match=f"is a {model_type} model. Pointing takes the decoder-only vision-language"):
         load_family(tmp_path)
-    assert all(family.name in str(refusal.value) for family in FAMILIES.values())

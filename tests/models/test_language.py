@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pointing import Pointer, UserError
-from pointing.inference.backends.decoding import DecodingRules, Request, decode, stop_token_ids
+from pointing.inference.backends.decoding import DecodingRules, Request, decode
 from pointing.inference.backends.local import decode_with_generate
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
@@ -32,7 +32,7 @@ def test_a_prompt_is_laid_out_by_the_template_or_else_plainly(checkpoint):
 
 def test_fast_decoding_writes_what_generate_writes(checkpoint):
     pointer, requests = Pointer(checkpoint, device="cpu"), [Request("a, " * count, None) for count in (1, 9, 4)]
-    rules = DecodingRules(pointer.chat, stop_token_ids(pointer.network, pointer.chat), 8, None)
+    rules = DecodingRules(pointer.chat, pointer.chat.stop_ids(pointer.network), 8, None)
     stock = decode_with_generate(load_weights(checkpoint, "float32"), rules, requests, 1)
     fast = decode(pointer.network, rules, requests, 2)
     assert {it.index: it.tokens for it in fast} == {it.index: it.tokens for it in stock}

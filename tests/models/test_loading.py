@@ -9,15 +9,16 @@ import peft
 import pytest
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageDraw
 from transformers.integrations import deepspeed as deepspeed_integration
 
 import pointing
 from pointing import Pointer, UserError, devices
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights, merge_adapter
+from pointing.models.published import published_config
 from pointing.training import memory
-from tests.samples import losses, weights
+from tests.samples import losses, refusal, run_recipe, weights
 from tests.tiny_models import save_tiny_model
 
 QUICK = {"max_steps": 2, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 8, "use_cpu": True}
@@ -179,13 +180,40 @@ def test_a_phone_photo_gets_a_default_pixel_budget(family, tmp_path):
 @pytest.mark.slow
 def test_smolvlm2_counts_and_trains(photos, tmp_path):
     name, settings = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", {"max_pixels": 512**2, "max_new_tokens": 12}
-    image = next(example.image for example in photos.examples("train") if example.answer == 2)
+    images = [Image.new("RGB", (512, 512), "white") for _ in range(3)]
+    for count, image in enumerate(images, 1):
+        for centre in [(110, 140), (390, 170), (240, 390)][:count]:
+            ImageDraw.Draw(image).circle(centre, 60, fill="red")
     replies = [
-        Pointer(name, trace="plain", fast_path=fast, **settings).predict(image, "red dots") for fast in (True, False)
+        Pointer(name, trace="plain", fast_path=fast, **settings).predict(images, "red circles")
+        for fast in (True, False)
     ]
-    assert replies[0] == replies[1]
-    # A model of this size miscounts, but it sees what is asked about, and its sentence is read.
-    assert replies[0][0].text == f"There are {replies[0][0].answer} red dots."
+    assert [reply.text for reply in replies[0]] == [reply.text for reply in replies[1]]
+    assert [reply.answer for reply in replies[0]] == [1, 2, 3]
     settings = QUICK | settings | {"freeze": ["vision"], "max_steps": 4, "global_batch_size": 2, "learning_rate": 1e-4}
     history = losses(pointing.train(photos, tmp_path, model_name_or_path=name, **settings).checkpoints["point"])
     assert history[-1] < history[0]
+
+
+def test_a_dry_run_plans_the_lora_preset_for_a_stated_gpu(pretrained, photos, hub_cache, tmp_path, capsys):
+    published_config("Qwen/Qwen2-VL-2B-Instruct").save_pretrained(model := shutil.copytree(pretrained, tmp_path / "2b"))
+    publish(model, "Qwen/Qwen2-VL-2B-Instruct", hub_cache)
+
+    def plan(**settings):
+        pointing.train(photos, tmp_path / "run", dry_run=True, **settings)
+        return "".join(capsys.readouterr())
+
+    lora = plan(config="lora", gpu_memory=24)
+    # 2.21 billion weights of 2 bytes, and 16 bytes for each weight of 28 layers of rank-16 adapters.
+    assert "of which 18,464,768 train" in lora
+    assert " 4.71 " in lora
+    assert "(24 GB a device)" in lora and "It should fit." in lora
+    assert "It may not fit" in plan(config="lora", gpu_memory=4)
+    assert "the GPU here has 24 GB" in plan(model_name_or_path="Qwen/Qwen2-VL-2B-Instruct", gpu_memory=24)
+
+
+@pytest.mark.parametrize("recipe", ["point_count", "real_count"])
+def test_with_no_network_the_laptop_preset_stops_and_names_its_model(recipe, photos, hub_cache, tmp_path, capsys):
+    data = {"dataset": photos.folder} if recipe == "real_count" else {}
+    assert "SmolVLM-256M-Instruct" in refusal(capsys, run_recipe, tmp_path / "run", recipe, config="laptop", **data)
+    assert not (tmp_path / "run").exists()

@@ -8,12 +8,14 @@ import pytest
 import torch
 
 from pointing import Dataset, Pointer, load_run, write_dataset
+from pointing.scoring.rewards import REWARDS
 from pointing.training.arguments import build_trl_config
 from pointing.training.grpo import PointingGrpoTrainer
 from recipes.arguments import read_arguments
 from recipes.point_grpo import Config
 from tests.launching import launch
 from tests.samples import COMPACT, as_flags, refusal, run_recipe, weights
+from tests.tiny_models import GENERIC, SEEING, save_tiny_model
 
 QUICK = {"max_steps": 4, "global_batch_size": 8, "num_generations": 4, "per_device_train_batch_size": 8}
 QUICK |= {"warmup_steps": 0, "learning_rate": 1e-3, "logging_steps": 1, "eval_limit": 4, "temperature": 1.5}
@@ -40,7 +42,7 @@ def test_counts_alone_raise_the_reward(trained_run, tmp_path):
     rows = [replace(row, objects=None) for row in Dataset(trained_run / "data").examples("train", 100)]
     data = write_dataset(tmp_path / "counts", {"train": rows[:96], "test": rows[96:]})
     # At this temperature, many of the model's samples are malformed at first.
-    settings = {"max_steps": 30, "global_batch_size": 64, "per_device_train_batch_size": 64, "num_generations": 16}
+    settings = {"max_steps": 50, "global_batch_size": 64, "per_device_train_batch_size": 64, "num_generations": 16}
     settings |= {"dataset": data.folder, "max_completion_length": 12}
 
     def final_reward(name, **overrides):
@@ -49,7 +51,7 @@ def test_counts_alone_raise_the_reward(trained_run, tmp_path):
         return statistics.mean([line["reward"] for line in log if "reward" in line][-15:])
 
     # The control sees the same scenes, whose difficulty varies from step to step.
-    assert final_reward("trained", learning_rate=3e-4) > final_reward("control", learning_rate=1e-12) + 0.02
+    assert final_reward("trained", learning_rate=3e-4) > final_reward("control", learning_rate=1e-12) + 0.05
 
 
 @pytest.mark.parametrize("options", [{"beta": 0.1}, {"use_peft": True}], ids=["reference model", "lora"])
@@ -77,8 +79,22 @@ def test_the_compact_model_continues_on_crops(photos, tmp_path):
     assert Pointer(tmp_path / "grpo").crops == Pointer(tmp_path / "sft").crops
 
 
+@pytest.mark.parametrize("family", [*SEEING, *GENERIC])
+def test_every_family_takes_a_step(family, photos, tmp_path, monkeypatch):
+    # A random model earns no reward, and equal rewards give no gradient.
+    monkeypatch.setitem(REWARDS, "format", varying_reward)
+    model = save_tiny_model(family, tmp_path / "model")
+    settings = {"dataset": photos.folder, "max_steps": 1, "max_pixels": 100_000, "eval_limit": 1, "max_new_tokens": 2}
+    log = grpo(tmp_path / "run", model, **settings, max_completion_length=4, rewards="format")
+    assert log[0]["grad_norm"] > 0
+
+
+def varying_reward(completions, **_):
+    return [float(index % 2) for index in range(len(completions))]
+
+
 def test_trls_vllm_settings_are_passed_on(trained_run):
-    flags = as_flags(model_name_or_path=trained_run, use_vllm=True, vllm_mode="server", vllm_server_port=8123)
+    flags = as_flags(model_name_or_path=trained_run, use_vllm=True, vllm_server_port=8123)
     arguments = build_trl_config(read_arguments("point_grpo", "", Config, flags))
     assert (arguments.use_vllm, arguments.vllm_mode, arguments.vllm_server_port) == (True, "server", 8123)
 
@@ -88,6 +104,8 @@ def test_what_grpo_cannot_do_is_refused(trained_run, tmp_path, capsys):
     assert "answers directly" in refusal(capsys, grpo, tmp_path, trained_run / "direct")
     assert "multiple of num_generations" in refusal(capsys, grpo, tmp_path, trained_run, num_generations=3)
     assert "no target text" in refusal(capsys, grpo, tmp_path, trained_run, counting_on=0.5)
+    assert "colocate" in refusal(capsys, grpo, tmp_path, trained_run, use_vllm=True, vllm_mode="colocate")
+    assert "pixel budget" in refusal(capsys, grpo, tmp_path, trained_run, use_vllm=True, max_pixels=5000)
 
 
 @pytest.mark.slow

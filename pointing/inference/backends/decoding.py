@@ -91,11 +91,6 @@ class _Sequence:
             self.cached = 0
 
 
-def stop_token_ids(model: Any, chat: Chat) -> set[int]:
-    declared = model.generation_config.eos_token_id
-    return {chat.end_of_turn_id, *(declared if isinstance(declared, list) else [declared])} - {None}
-
-
 def top_tokens(logits: torch.Tensor) -> list[Choices]:
     """For each row of (rows, vocabulary) logits, the greedy token and then the next most likely ones."""
     probabilities = logits.float().softmax(-1)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, StoppingCriteria
+from transformers import StoppingCriteria
 
 from pointing.devices import announce_device, available_device, explain_out_of_memory
 from pointing.example import Size
 from pointing.inference.backends import Backend, Completion, KeepFrom, Request
-from pointing.inference.backends.decoding import DecodingRules, Generation, decode, stop_token_ids, top_tokens
+from pointing.inference.backends.decoding import DecodingRules, Generation, decode, top_tokens
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
 
@@ -72,7 +72,7 @@ class LocalBackend(Backend):
     def generate(
         self, requests: Iterable[Request], max_new_tokens: int, keep_from: KeepFrom | None = None
     ) -> Iterator[Completion]:
-        rules = DecodingRules(self.chat, stop_token_ids(self.network, self.chat), max_new_tokens, keep_from)
+        rules = DecodingRules(self.chat, self.chat.stop_ids(self.network), max_new_tokens, keep_from)
         if not self.fast_path:
             return decode_with_generate(self.network, rules, requests, self.batch_size)
         return decode(self.network, rules, requests, self.batch_size, self.retries_out_of_memory)
@@ -103,12 +103,6 @@ class LocalBackend(Backend):
         self.max_pixels, self.chat = max_pixels, Chat(self.chat.family)
 
 
-def greedy_generation_config(model: Any, chat: Chat) -> GenerationConfig:
-    """Settings under which `generate` and servers decode as Pointing does: no sampling, and no penalty."""
-    stop_ids = sorted(stop_token_ids(model, chat))
-    return GenerationConfig(do_sample=False, eos_token_id=stop_ids, pad_token_id=chat.end_of_turn_id)
-
-
 class _Recorder(StoppingCriteria):
     """Adds each step of `generate` to the generations, and stops a row when it is done or its context is cut."""
 
@@ -131,7 +125,7 @@ def decode_with_generate(
     """Greedy decoding through the processor and `generate`, which the fast path is tested against."""
     chat = rules.chat
     # Replaced, not passed: `generate` fills gaps from the checkpoint's own sampling settings and penalties.
-    model.generation_config = greedy_generation_config(model, chat)
+    model.generation_config = chat.greedy_config(model)
     waiting = ((request, Generation(index, rules)) for index, request in enumerate(requests))
     batch: list[tuple[Request, Generation]] = []
     while batch := batch + list(itertools.islice(waiting, batch_size - len(batch))):

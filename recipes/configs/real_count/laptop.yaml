@@ -1,15 +1,45 @@
-# SmolVLM-256M on a few hundred photos, on a CPU. The vision tower is frozen, so it runs once for each image.
-base: finetune
+# SmolVLM-256M on whole photos, on a CPU.
+base: null
 model_name_or_path: HuggingFaceTB/SmolVLM-256M-Instruct
-freeze: [vision]
+modes: [point]
+train_limit: 200
+# One view of each image. The frozen tower runs once for each, and shifts make a thousand examples of it.
+max_pixels: 262144
+freeze: [vision, projector]
+align_projector: true
+shift_patches: true
+
+trace: numbered
+point_order: rows
 # Every token costs time at every step.
 prompt: Point to each {label}.
 direct_prompt: Count each {label}.
+coordinate_tokens: 32
+coordinate_smoothing: 0.5
+image_token_labels: 1
+image_token_dropout: 0.7
+attention_loss: 1.3
 
-num_train_epochs: 2
-global_batch_size: 4
-per_device_train_batch_size: 4
-per_device_eval_batch_size: 24
-learning_rate: 1.0e-4
+shallow_layers: 4
+full_depth_steps: 50
+use_peft: true
+lora_r: 32
+lora_alpha: 128
+lora_dropout: 0
+# With the MLP's other two matrices as well, its output grows until it drowns the image.
+lora_target_modules: [q_proj, k_proj, v_proj, o_proj, down_proj]
+
+seed: 0
+max_steps: 2000
+global_batch_size: 8
+per_device_train_batch_size: 8
+per_device_eval_batch_size: 25
+muon: true
+learning_rate: 5.0e-3
+warmup_steps: 10
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: {num_decay_steps: 0.7, decay_type: linear, min_lr_ratio: 0.08}
+parallel_modes: true
 activation_checkpointing: false
-logging_steps: 5
+logging_steps: 20
+save_steps: 325
