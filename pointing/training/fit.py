@@ -125,7 +125,7 @@ def build_trainer(
     if compiles and prepared.packs:
         compile_layers(model, family)
     peft_config = continued_lora_config(adapter, config) if adapter else lora_config(model, config)
-    shared = {"learning_rates": config.part_learning_rates, "muon": config.muon, "validator": validator}
+    shared: dict[str, Any] = {"learning_rates": config.part_learning_rates, "muon": config.muon, "validator": validator}
     trainer: RunTrainer
     if isinstance(config, GrpoRunConfig):
         if adapter and config.beta:
