@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,7 +21,13 @@ from pointing.inference.backends import Backend, Request
 from pointing.inference.backends.local import LocalBackend
 from pointing.inference.backends.server import DEFAULT_TIMEOUT, ServerBackend
 from pointing.inference.confidence import with_confidences
-from pointing.inference.distribution_shift import DistributionShiftCheck
+from pointing.inference.distribution_shift import (
+    DistributionShiftCheck,
+    describe_scale_shift,
+    describe_unknown_label,
+    is_from_scratch,
+    known_labels,
+)
 from pointing.inference.merging import combine_replies, merging_radius
 from pointing.inference.tiles import Tile, Tiling, choose_tiling
 from pointing.models.chat import Chat
@@ -75,7 +82,8 @@ class Pointer:
         max_pixels: Images are scaled down to at most this many pixels. If the checkpoint sets no limit, a Qwen model
             gets about a million.
         fast_path: False decodes with transformers' `generate`.
-        tile: A tile's side in pixels of the original image, `off`, or `auto` to tile as in training.
+        tile: A tile's side in pixels of the original image, `off`, or `auto` to tile as in training. None is
+            `auto`, except that an image at another scale than the training images is refused.
         views: The number of mirrored and shifted views that vote on each point.
         min_confidence: Points with a lower confidence are dropped.
         window: The most points that the context holds in decoding. 0 turns the sliding window off.
@@ -102,7 +110,7 @@ class Pointer:
         max_new_tokens: int | None = None,
         max_pixels: int | None = None,
         fast_path: bool = True,
-        tile: int | str | None = "auto",
+        tile: int | str | None = None,
         views: int | None = None,
         min_confidence: float | None = None,
         window: int | None = None,
@@ -163,6 +171,7 @@ class Pointer:
         self.crops = info.crops if info else None
         self.tiling = choose_tiling(info, tile, views, min_confidence, self.format.has_points)
         """None if every image is shown whole."""
+        self._tile_given = tile is not None
         self.min_confidence = min_confidence
         if window is None and as_trained and as_trained.window:
             if self.is_served:
@@ -195,7 +204,7 @@ class Pointer:
 
         Args:
             images: One image or several, as for `predict`.
-            labels: What to count. By default, every label that the model was trained on.
+            labels: What to count, subject to `resolve_labels`. By default, every label that the model was trained on.
 
         Returns:
             For each image, in order, a reply for each label.
@@ -205,15 +214,61 @@ class Pointer:
             >>> replies["RBC"].answer
         """
         labels = _as_labels(self.labels if labels is None else labels) or self.labels
+        self.resolve_labels(labels)
         shift_check = DistributionShiftCheck(self)
 
         def photos() -> Iterator[Photo[tuple[int, str]]]:
             for index, image in enumerate(map(self.image_reader.read, _as_batch(images))):
+                self.check_scale(image.size, f"image {index}")
                 shift_check.check(f"image {index}", image, labels)
                 yield Photo(image, image.size, [Question((index, label), label) for label in labels])
 
         replies = dict(self.answer(photos()))
         return [{label: replies[index, label] for label in labels} for index in range(len(replies) // len(labels))]
+
+    def resolve_labels(self, labels: Sequence[str] | None = None) -> list[str]:
+        """Spell labels as the training data did, and refuse those that the model cannot be asked about.
+
+        A label that differs from a trained one only in letter case means that one. Any other label needs a pretrained
+        model, and a prompt that passes the label on.
+
+        Args:
+            labels: By default, every label that the model was trained on.
+
+        Returns:
+            The labels in order, without repeats or blank ones.
+
+        Example:
+            >>> Pointer("runs/cells").resolve_labels(["rbc", "RBC", "wbc"])
+            ['RBC', 'WBC']
+        """
+        given = [label for label in _as_labels(() if labels is None else labels) if label.strip()] or self.labels
+        resolved = list(dict.fromkeys(self.trained_label(label) or label for label in given))
+        has_slot = "{label}" in self.prompt
+        for label in resolved:
+            if self.info and (unknown := describe_unknown_label(self, label)):
+                if is_from_scratch(self.info):
+                    raise UserError(f"{unknown}; it was trained from scratch, and knows no other")
+                if not has_slot and self.prompt == self.info.prompt:
+                    raise UserError(f"{unknown}; its prompt {self.prompt!r} has no {{label}} to ask about another")
+        if len(resolved) > 1 and self.prompt_given and not has_slot:
+            raise UserError(
+                f"the prompt {self.prompt!r} has no {{label}}, so every label would get the same count; "
+                "put {label} in --prompt, or name one --label"
+            )
+        return resolved
+
+    def trained_label(self, label: str) -> str | None:
+        """The trained label that is `label` or, failing that, the only one that differs from it in letter case."""
+        spellings = self._spellings.get(label.strip().casefold(), [])
+        return label if label in spellings else spellings[0] if len(spellings) == 1 else None
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for label in known_labels(self.info) if self.info else ():
+            spellings.setdefault(label.strip().casefold(), []).append(label)
+        return spellings
 
     def answer(self, photos: Iterable[Photo[Key]]) -> Iterator[tuple[Key, Reply]]:
         """Answer every question, in tiles if `tiling` is set. Each reply is yielded with its key when it is ready."""
@@ -227,8 +282,9 @@ class Pointer:
                 pictures = tiling.cut(photo.image, tiles) if tiling and photo.image else [photo.image]
                 prompts = {}
                 for question, number in zip(photo.questions, numbers, strict=False):
-                    pending[number] = question, photo.size, tiles, {}
-                    prompts[number] = self.question(question.label, question.text)
+                    label = self.trained_label(question.label) or question.label
+                    pending[number] = replace(question, label=label), photo.size, tiles, {}
+                    prompts[number] = self.question(label, question.text)
                 # Questions about one picture are adjacent, so that they share its pass through the vision tower.
                 for index, picture in enumerate(pictures):
                     for number, prompt in prompts.items():
@@ -299,6 +355,14 @@ class Pointer:
                 self.backend.input_size(size)
         except UserError as error:
             raise UserError(f"{source}: {error}") from None
+
+    def check_scale(self, size: Size, source: object) -> None:
+        """Raise `UserError` if the count of an image depends on a choice of `tile` that the user has not made.
+
+        An evaluation needs no such check, as it measures the error.
+        """
+        if not self._tile_given and (shift := describe_scale_shift(self, size)):
+            raise UserError(f"{source} is {shift}; set one of the two")
 
     def fingerprint(self) -> dict[str, Any]:
         """Everything that determines the replies."""
