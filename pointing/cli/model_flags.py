@@ -26,7 +26,8 @@ _PREDICTION_FLAGS: dict[str, dict[str, Any]] = {
     "min_confidence": {"type": float, "metavar": "P", "help": "drop points below this confidence, from 0 to 1"},
     "window": {"type": int, "metavar": "N", "help": "the most points that the context holds; 0: no sliding window"},
     "bands": {"metavar": "R,G,B", "help": "the bands of a TIFF to use, counted from 1 (default: as imported)"},
-    "base_url": {"metavar": "URL", "help": "an OpenAI-compatible API that serves MODEL; the key is OPENAI_API_KEY"},
+    "base_url": {"metavar": "URL", "help": "an OpenAI-compatible API that serves MODEL"},
+    "api_key_env": {"metavar": "NAME", "help": "the variable with that API's key (for OpenAI itself: OPENAI_API_KEY)"},
     "timeout": {"type": positive_number, "metavar": "SECONDS", "help": "with --base-url, the limit for each request"},
 }
 
@@ -38,9 +39,7 @@ def add_model_flags(parser: CommandParser, tiles: bool = True) -> None:
     for name, options in (_MODEL_FLAGS | _PREDICTION_FLAGS if tiles else _MODEL_FLAGS).items():
         group.add_argument("--" + name.replace("_", "-"), **options)
     if not tiles:
-        parser.set_defaults(
-            tile="off", views=None, min_confidence=None, window=0, bands=None, base_url=None, timeout=None
-        )
+        parser.set_defaults(**dict.fromkeys(_PREDICTION_FLAGS) | {"tile": "off", "window": 0})
 
 
 def model_settings(flags: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`Pointer`: from images to parsed replies. It fills in prompts, cuts tiles, calls a backend and merges the results."""
 
+import hashlib
 import itertools
 import math
 import os
@@ -18,6 +19,7 @@ from pointing.example import Example, Size
 from pointing.images import ImageReader, decode_image
 from pointing.images.bands import parse_bands
 from pointing.inference.backends import Backend, Request
+from pointing.inference.backends.chat_client import ChatClient
 from pointing.inference.backends.local import LocalBackend
 from pointing.inference.backends.server import DEFAULT_TIMEOUT, ServerBackend
 from pointing.inference.confidence import with_confidences
@@ -34,7 +36,7 @@ from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_info
 from pointing.plugins import is_plugin
 from pointing.prompts import check_prompt, fill_prompt
-from pointing.runs.checkpoint import read_info, resolve_checkpoint
+from pointing.runs.checkpoint import INFO_NAME, LOG_NAME, read_info, resolve_checkpoint
 from pointing.traces import Canvas, trace_format
 from pointing.traces.reply import FAILED, Reply, parse_reply
 from pointing.traces.window import SlidingWindow
@@ -89,9 +91,11 @@ class Pointer:
         window: The most points that the context holds in decoding. 0 turns the sliding window off.
         use_kernels: Whether transformers may download optimised kernels from the Hub and run their code.
         base_url: The address of an OpenAI-compatible API that serves the model, such as `http://localhost:8000/v1`.
-        timeout: With `base_url`, the seconds to wait for each attempt at a request.
+        timeout: With `base_url`, the seconds that a request may take, with its retries.
         bands: The bands of a TIFF or an array to show as red, green and blue, or one to show as grey, counted from 1.
             By default, those that the training data was imported with.
+        api_key_env: With `base_url`, the environment variable that holds the server's key. By default, OpenAI's own
+            API gets `OPENAI_API_KEY`, and any other server gets no key.
 
     Example:
         >>> [reply] = Pointer("runs/cells").predict("smear.jpg", label="RBC")
@@ -118,36 +122,43 @@ class Pointer:
         base_url: str | None = None,
         timeout: float | None = None,
         bands: str | Sequence[int] | None = None,
+        api_key_env: str | None = None,
     ) -> None:
         self.is_served = base_url is not None
         self.backend: Backend
         if base_url is not None:
             if dtype or device or use_kernels or not fast_path:
                 raise UserError("--dtype, --device, --fast-path and --use-kernels cannot go with --base-url")
-            # A checkpoint that is served under its own path still supplies its trace, prompt and tiles.
+            # A checkpoint that is served under its own path still supplies its settings and its processor.
             self.model: str | Path = os.fspath(model)
             self.info = info = read_info(self.model)
+            client = ChatClient(self.model, base_url, api_key_env)
+            max_pixels = max_pixels or (info.max_pixels if info else None)
+            self._chat = Chat(load_family(self.model, max_pixels)) if info else None
+            resized = self._chat.family.resized if self._chat else None
             concurrency = batch_size or DEFAULT_BATCH_SIZE
-            self.backend = ServerBackend(self.model, base_url, concurrency, max_pixels, timeout or DEFAULT_TIMEOUT)
-            self._chat = Chat(load_family(self.model)) if info else None
+            self.backend = ServerBackend(client, concurrency, max_pixels, timeout or DEFAULT_TIMEOUT, resized)
         else:
-            if timeout:
-                raise UserError("--timeout is for a served model, and needs --base-url")
+            if timeout or api_key_env:
+                raise UserError(
+                    f"--{'timeout' if timeout else 'api-key-env'} is for a served model, and needs --base-url"
+                )
             self.model = resolve_checkpoint(model)
             self.info = info = load_info(self.model)
-            self.backend = local = LocalBackend(
+            max_pixels = max_pixels or (info.max_pixels if info else None)
+            self.backend = LocalBackend(
                 self.model,
                 device=device,
                 dtype=dtype,
                 accelerator_dtype=info.dtype if info else "auto",
                 batch_size=batch_size or (info.batch_size if info else DEFAULT_BATCH_SIZE),
-                max_pixels=max_pixels or (info.max_pixels if info else None),
+                max_pixels=max_pixels,
                 fast_path=fast_path,
                 use_kernels=use_kernels,
             )
-            if local.max_pixels is None:
-                trained_pixels = max(map(math.prod, info.training_data.sizes), default=0) if info else 0
-                local.chat.family.use_default_budget(trained_pixels)
+        if max_pixels is None and self.has_chat:
+            trained_pixels = max(map(math.prod, info.training_data.sizes), default=0) if info else 0
+            self.chat.family.use_default_budget(trained_pixels)
         if trace is None and info and is_plugin(info.trace):
             raise UserError(
                 f"{model} writes the trace format of {info.trace}, and code runs only when you name it: "
@@ -155,6 +166,11 @@ class Pointer:
             )
         trace = trace or (info.trace if info else self.chat.family.default_trace if self.has_chat else "numbered")
         self.trace, self.format = Path(trace).name, trace_format(trace)
+        # What is known by its name alone, though its files may be changed.
+        self._digests = {"trace_code": _digest([Path(trace).expanduser()])} if is_plugin(trace) else {}
+        if self.is_served and info:
+            self._digests["checkpoint"] = _digest(Path(self.model, name) for name in (INFO_NAME, LOG_NAME))
+        self._use_kernels = use_kernels
         if self.is_served and self.format.frame == "resized_pixels":
             raise UserError(
                 f"{self.trace} points are in pixels of the image as the server resized it, and the API does not report "
@@ -173,11 +189,8 @@ class Pointer:
         """None if every image is shown whole."""
         self._tile_given = tile is not None
         self.min_confidence = min_confidence
-        if window is None and as_trained and as_trained.window:
-            if self.is_served:
-                warn("a server has no sliding window, so traces longer than those in training will be less accurate")
-            else:
-                window = as_trained.window
+        if window is None and as_trained:
+            window = as_trained.window
         self.window = SlidingWindow(self.format, window) if window and self.format.has_points else None
 
     def predict(self, images: ImageInput | Iterable[ImageInput], label: str | None = None) -> list[Reply]:
@@ -333,6 +346,13 @@ class Pointer:
         threshold = self.min_confidence
         if threshold is None and self.info and self.info.min_confidence:
             threshold = self.info.min_confidence.get(label)
+            points = (point for _, reply in replies for point in reply.points)
+            if threshold is not None and any(point.span and point.confidence is None for point in points):
+                raise UserError(
+                    "the checkpoint's thresholds apply to confidences, and the server gives no log-probabilities to "
+                    "compute them from; run the model locally or with vLLM, or set --min-confidence 0.5 to keep the "
+                    "points that half of the tiles vote for"
+                )
         coordinates = self.chat.family.coordinate_tokens if self.has_chat else None
         radius = merging_radius(self.crops, label, replies[0][0], coordinates.bins if coordinates else None)
         return combine_replies(replies, self.tiling, self.format, Canvas(size), label, radius, threshold)
@@ -365,14 +385,21 @@ class Pointer:
             raise UserError(f"{source} is {shift}; set one of the two")
 
     def fingerprint(self) -> dict[str, Any]:
-        """Everything that determines the replies."""
+        """Everything that determines the replies, as JSON values.
+
+        The device and the batch size change only rounding. They are left out, so that a job can resume elsewhere.
+        """
         settings: dict[str, Any] = {"trace": self.trace, "prompt": self.prompt, "max_new_tokens": self.max_new_tokens}
         if self.tiling:
             thresholds = self.info.min_confidence if self.info and self.min_confidence is None else self.min_confidence
             settings |= {"tiling": asdict(self.tiling), "min_confidence": thresholds}
         if self.window:
             settings["window"] = self.window.points
-        return self.backend.fingerprint() | settings
+        if self.image_reader.bands:
+            settings["bands"] = list(self.image_reader.bands)
+        if self._use_kernels:
+            settings["use_kernels"] = True
+        return self.backend.fingerprint() | settings | self._digests
 
     def unload(self) -> None:
         """Free the weights. They are loaded again when they are next needed."""
@@ -435,6 +462,10 @@ def group_by_image(
                     on_unreadable(key)
                 continue
             yield Photo(image, size, [Question(key, example.query, example.text) for key, example in part])
+
+
+def _digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()
 
 
 def _as_batch(images: Any) -> Iterable[object]:

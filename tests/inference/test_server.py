@@ -2,8 +2,12 @@
 
 import base64
 import csv
+import io
+import itertools
 import json
 import math
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,12 +27,16 @@ from transformers.cli.serving.utils import parse_assistant_message
 import pointing
 from pointing import Canvas, Point, Pointer, Trace, UserError, load_run, write_dataset
 from pointing.images import decode_image
+from pointing.inference.backends.chat_client import ChatClient, is_openai
+from pointing.inference.backends.server import saving_replies
 from pointing.models.loading import load_config
 from pointing.traces import trace_format
+from tests.checkpoints import describe_checkpoint
 from tests.mock_http import serving
 from tests.samples import command, dotted, read_lines, refusal, run_recipe
 
 KEY = "sk-not-a-real-key"
+BLANK = Image.new("RGB", (112, 112), "white")
 
 
 def reply(text, reason="stop", **more):
@@ -45,8 +53,10 @@ class DotCounter:
 
     def __call__(self, path, headers, body):
         request = json.loads(body) | {"path": path, "key": headers["Authorization"]}
+        self.headers = str(headers)
         url = request["messages"][0]["content"][0]["image_url"]["url"]
-        image = decode_image(base64.b64decode(url.partition(",")[2]))
+        image = decode_image(file := base64.b64decode(url.partition(",")[2]))
+        self.file = file
         blobs, count = scipy.ndimage.label(np.asarray(image)[..., 1] < 128)
         centres = scipy.ndimage.center_of_mass(blobs > 0, blobs, range(1, count + 1))
         with self.lock:
@@ -64,7 +74,7 @@ class DotCounter:
 def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr("pointing.inference.backends.server.MAX_RETRIES", 1)
+    monkeypatch.setattr("pointing.inference.backends.chat_client.MAX_RETRIES", 1)
     with serving(counter := DotCounter()) as address:
         counter.url = f"{address}/v1"
         yield counter
@@ -74,6 +84,13 @@ def server(monkeypatch):
 def data(tmp_path_factory):
     rows = [dotted(f"dots-{count}", (400, 300), count) for count in range(6)]
     return write_dataset(tmp_path_factory.mktemp("served") / "data", {"test": rows})
+
+
+@pytest.fixture
+def checkpoint(pretrained, tmp_path):
+    """Makes a checkpoint with the given settings, to be served under its own path."""
+    folder = shutil.copytree(pretrained, tmp_path / "checkpoint")
+    return lambda **settings: describe_checkpoint(folder, ["dots"], base_model="org/vlm", **settings)
 
 
 def evaluate(server, data, folder, *flags):
@@ -88,7 +105,51 @@ def test_a_served_model_is_scored_with_bounded_concurrency(server, data, tmp_pat
     assert (entry["n"], entry["accuracy"], entry["f1"], server.most_in_flight) == (6, 1, 1, 3)
     first = server.requests[0]
     assert (first["path"], first["model"], first["temperature"]) == ("/v1/chat/completions", "org/counter", 0)
-    assert first["key"] == f"Bearer {KEY}"
+    assert (first["repetition_penalty"], first["logprobs"]) == (1, True)
+
+
+def test_another_server_gets_only_the_key_that_is_named(server, data, tmp_path, monkeypatch, capsys):
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY"):
+        monkeypatch.setenv(name, KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"authorization: {KEY}\nX-Token: {KEY}")
+    monkeypatch.setenv("LAB_KEY", "ours")
+    for flags, key in [([], None), (["--api-key-env", "LAB_KEY"], "Bearer ours")]:
+        evaluate(server, data, tmp_path / str(len(flags)), "--limit", 1, *flags)
+        assert server.requests[-1]["key"] == key and KEY not in server.headers
+    message = refusal(capsys, evaluate, server, data, tmp_path / "unset", "--api-key-env", KEY)
+    assert "is not set" in message and KEY not in message
+
+
+def test_only_openais_own_https_api_gets_its_key_by_default(monkeypatch):
+    """No request is sent."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert ChatClient("model", "https://api.openai.com/v1", None).headers == {"Authorization": f"Bearer {KEY}"}
+    assert is_openai("https://eu.api.openai.com/v1") and is_openai("https://API.openai.com:443")
+    others = ["http://api.openai.com", "https://api.openai.com.example", "https://myapi.openai.com"]
+    others += ["https://api.openai.com:8443", "https://example/api.openai.com", "https://api.openai.com@example"]
+    assert not any(is_openai(f"{address}/v1") for address in others)
+
+
+def test_replies_are_not_reused_for_another_address(server, data, tmp_path, capsys):
+    evaluate(server, data, tmp_path / "out", "--limit", 1)
+    with serving(other := DotCounter()) as address:
+        other.url = f"{address}/v1"
+        refusal(capsys, evaluate, other, data, tmp_path / "out", "--limit", 1)
+        for url in (server.url, other.url, f"{other.url}/"):
+            pointer = Pointer("counter", base_url=url)
+            with saving_replies(pointer.backend, tmp_path / "saved"):
+                pointer.predict(BLANK)
+    assert len(other.requests) == 1
+
+
+def test_the_fingerprint_changes_with_the_bands_and_with_a_served_checkpoint(server, checkpoint):
+    def fingerprint(model, **settings):
+        values = Pointer(model, base_url=server.url, **settings).fingerprint()
+        assert json.loads(json.dumps(values)) == values
+        return values
+
+    assert fingerprint("counter") != fingerprint("counter", bands="3,2,1")
+    assert fingerprint(checkpoint(seed=1)) == fingerprint(checkpoint(seed=1)) != fingerprint(checkpoint(seed=2))
 
 
 def test_the_client_retries_a_rate_limit(server, data, tmp_path):
@@ -106,25 +167,49 @@ def test_the_client_retries_a_rate_limit(server, data, tmp_path):
         lambda: (400, {"error": {"message": "too large"}}),
         lambda: (200, {"choices": []}),
         lambda: (200, "<html>"),
-        lambda: reply(None),
-        lambda: reply(" \n"),
-        lambda: time.sleep(1.5),
+        lambda: reply("", "content_filter"),
+        lambda: time.sleep(3),
+        lambda: (200, itertools.repeat(b" ", 1200)),
     ],
-    ids=["500", "429", "400", "no choices", "not the API", "null", "empty", "timeout"],
+    ids=["500", "429", "400", "no choices", "not the API", "filtered", "timeout", "trickle and timeout"],
 )
-def test_a_failed_request_is_not_scored_and_only_it_is_asked_again(fault, server, data, tmp_path, capsys, request):
+def test_a_failed_request_is_wrong_and_only_it_is_asked_again(fault, server, data, tmp_path, capsys, request):
     server.fault = lambda request, count: fault() if count == 2 else None
     with pytest.raises(SystemExit, match="1"):
-        evaluate(server, data, tmp_path, "--timeout", 1 if "timeout" in request.node.name else 60)
+        timeout = 2 if "timeout" in request.node.name else 60
+        evaluate(server, data, tmp_path, "--timeout", timeout, "--api-key-env", "OPENAI_API_KEY")
     [entry], printed = load_run(tmp_path).results.entries, "".join(capsys.readouterr())
-    assert (entry["n"], entry["failed"], entry["accuracy"]) == (5, 1, 1)
-    assert "no reply to 1 examples" in printed
+    assert (entry["n"], entry["failed"], entry["accuracy"]) == (6, 1, 5 / 6)
+    assert "a request failed" in printed
     assert KEY not in printed + "".join(path.read_text() for path in tmp_path.rglob("*.*") if path.is_file())
 
     server.requests, server.fault = [], lambda request, count: None
     entry = evaluate(server, data, tmp_path)
-    assert ([asked["count"] for asked in server.requests], entry["n"], "failed" in entry) == ([2], 6, False)
-    assert "no reply" not in (tmp_path / "report.html").read_text()
+    assert ([asked["count"] for asked in server.requests], entry["n"], entry["accuracy"]) == ([2], 6, 1)
+    assert not entry.get("failed")
+
+
+@pytest.mark.parametrize("text", [None, " \n"])
+def test_an_empty_reply_is_malformed(text, server, data, tmp_path):
+    server.fault = lambda request, count: reply(text) if count == 2 else None
+    entry = evaluate(server, data, tmp_path)
+    assert (entry["n"], entry["malformed"], entry["accuracy"], len(server.requests)) == (6, 1 / 6, 5 / 6, 6)
+
+
+@pytest.mark.parametrize("fault", [lambda: (503, {}), lambda: time.sleep(3)], ids=["503", "hanging"])
+def test_a_server_that_dies_stops_the_job_and_its_replies_are_kept(fault, server, data, tmp_path, capsys):
+    server.fault = lambda request, count: fault() if len(server.requests) > 2 else None
+    assert "is not answering" in refusal(capsys, evaluate, server, data, tmp_path, "--batch-size", 1, "--timeout", 1)
+    assert max(asked["count"] for asked in server.requests) == 2
+    server.requests, server.fault = [], lambda request, count: None
+    assert evaluate(server, data, tmp_path)["accuracy"] == 1
+    assert sorted(asked["count"] for asked in server.requests) == [2, 3, 4, 5]
+
+
+def test_images_that_crash_a_live_server_do_not_stop_the_job(server, data):
+    server.fault = lambda request, count: (500, {}) if 0 < count < 5 else None
+    replies = Pointer("counter", base_url=server.url, batch_size=1).predict(row.image for row in data.examples("test"))
+    assert [found.answer for found in replies] == [0, None, None, None, None, 5]
 
 
 @pytest.mark.parametrize(
@@ -136,13 +221,13 @@ def test_a_failed_request_is_not_scored_and_only_it_is_asked_again(fault, server
         "takes no images",
     ],
 )
-def test_the_servers_own_words_are_shown(body, server, capsys):
+def test_the_servers_own_words_are_shown(body, server):
     server.fault = lambda request, count: (400, body)
-    assert Pointer("counter", base_url=server.url).predict(Image.new("RGB", (8, 8)))[0].status == "failed"
-    assert "takes no images" in capsys.readouterr().err and len(server.requests) == 1
+    with pytest.raises(UserError, match="takes no images"):
+        Pointer("counter", base_url=server.url).predict(BLANK)
 
 
-def test_a_split_without_a_reply_leaves_the_others_scored_and_a_failed_retry_keeps_them(server, tmp_path, capsys):
+def test_a_split_without_a_reply_is_wrong_and_a_failed_retry_keeps_the_results(server, tmp_path, capsys):
     splits = {"train": [0, 4], "val": [3], "test": [1, 3]}
     rows = {name: [dotted(f"{name}{count}", (400, 300), count) for count in splits[name]] for name in splits}
     data, out = write_dataset(tmp_path / "data", rows), tmp_path / "out"
@@ -151,22 +236,19 @@ def test_a_split_without_a_reply_leaves_the_others_scored_and_a_failed_retry_kee
     server.fault = lambda request, count: (400, {}) if count == 3 else None
     with pytest.raises(SystemExit, match="1"):
         evaluate(server, data, out)
-    assert "no reply to 1 examples of val" in capsys.readouterr().out
     server.fault = lambda request, count: (404, {})
     refusal(capsys, evaluate, server, data, out)
     results = load_run(out).results
-    assert (results.failed, [(entry["split"], entry["n"]) for entry in results.entries + results.baselines]) == (
-        2,
-        [("test", 1)] * 2,
-    )
+    scores = {entry["split"]: (entry["n"], entry["failed"], entry["accuracy"]) for entry in results.entries}
+    assert (results.failed, scores) == (2, {"val": (1, 1, 0), "test": (2, 1, 0.5)})
     assert (out / "report.html").exists()
 
 
-def test_scoring_in_python_leaves_out_failed_requests(server, data):
+def test_scoring_in_python_counts_failed_requests_as_wrong(server, data):
     server.fault = lambda request, count: (400, {}) if count == 2 else None
     examples = list(data.examples("test"))
     scores = pointing.score(Pointer("counter", base_url=server.url).predict(row.image for row in examples), examples)
-    assert (scores["n"], scores["failed"], scores["accuracy"]) == (5, 1, 1)
+    assert (scores["n"], scores["failed"], scores["accuracy"]) == (6, 1, 5 / 6)
 
 
 @pytest.mark.parametrize("name", ["eval", "predict"])
@@ -267,11 +349,109 @@ def test_parameters_that_a_server_refuses_are_left_out(server, data, tmp_path):
     assert server.requests[-1]["max_completion_tokens"] == 99
 
 
+@pytest.mark.parametrize(
+    ("name", "status", "body"),
+    [
+        ("logprobs", 403, {"error": {"message": "You are not allowed to request logprobs from this model"}}),
+        ("logprobs", 400, [{"error": {"code": 400, "message": "Logprobs is not enabled for models/gemini"}}]),
+        ("logprobs", 500, {"error": {"message": "Unsupported param: top_logprobs"}}),
+        ("logprobs", 400, {"error": {"message": "invalid request"}}),
+        ("repetition_penalty", 400, {"error": {"message": "Unrecognized request argument: repetition_penalty"}}),
+        ("repetition_penalty", 422, {"detail": "Unexpected fields in the request: {'repetition_penalty'}"}),
+        ("temperature", 400, {"error": {"message": "Only the default (1) is supported", "param": "temperature"}}),
+    ],
+)
+def test_only_the_refused_parameter_is_dropped_and_it_is_not_sent_again(name, status, body, server):
+    server.fault = lambda request, count: (status, body) if name in request else None
+    pointer, optional = Pointer("counter", base_url=server.url), {"logprobs", "repetition_penalty", "temperature"}
+    assert pointer.predict(BLANK)[0].answer == 0 and optional <= server.requests[0].keys()
+    server.requests = []
+    pointer.predict(BLANK)
+    assert [optional - asked.keys() for asked in server.requests] == [{name}]
+
+
+def test_an_error_that_merely_mentions_a_parameter_does_not_drop_it(server):
+    server.fault = lambda request, count: (400, {"message": "too long, with logprobs=True"}) if count else None
+    pointer = Pointer("counter", base_url=server.url, batch_size=1)
+    assert [found.status for found in pointer.predict([BLANK, dotted("a").image, BLANK])] == ["ok", "failed", "ok"]
+    assert server.requests[-1]["logprobs"]
+
+
+def test_a_served_checkpoint_is_sent_what_it_would_see_locally(server, checkpoint):
+    # Multiples of Qwen's 28 pixels: within the checkpoint's budget, and within the default of 1,280 tokens.
+    for max_pixels, size in [(20_000, (140, 112)), (None, (1148, 840))]:
+        model = checkpoint(max_pixels=max_pixels)
+        Pointer(model, base_url=server.url, tile="off").predict(Image.new("RGB", (1600, 1200), "white"))
+        assert server.requests[-1]["size"] == size == Pointer(model).backend.input_size((1600, 1200))
+
+
+def test_a_large_photo_is_sent_at_about_its_own_size_and_a_small_one_without_loss(server):
+    pointer, noise = (
+        Pointer("counter", base_url=server.url),
+        np.random.default_rng(0).integers(200, 256, (900, 1200, 3)),
+    )
+    Image.fromarray(noise.astype(np.uint8)).save(photo := io.BytesIO(), "JPEG", quality=80)
+    pointer.predict(photo.getvalue())
+    assert server.requests[-1]["size"] == (1200, 900) and len(server.file) < 1.1 * photo.tell()
+    pointer.predict(noise[:300, :400])
+    assert np.array_equal(decode_image(server.file), noise[:300, :400])
+
+
+def test_thresholds_are_not_applied_to_a_server_without_log_probabilities(server, checkpoint):
+    crops = {"scale": 1, "crop_size": 112, "object_sizes": {"dots": 8}}
+    model, image = checkpoint(crops=crops, min_confidence={"dots": 0.4}), dotted("a", (112, 112)).image
+    with pytest.raises(UserError, match="--min-confidence"):
+        Pointer(model, base_url=server.url).predict(image)
+    assert Pointer(model, base_url=server.url, min_confidence=0.5).predict(image)[0].answer == 2
+
+
+def counting_on(request, count, obeys=True):
+    """The response of a model that counts to 11 only while its context holds at most four points, as in training."""
+    continues = obeys and request.get("continue_final_message") and not request["add_generation_prompt"]
+    context = request["messages"][-1]["content"] if continues else ""
+    indices = list(map(int, re.findall(r"(\d+):", context))) or [0]
+    last = min(11, (indices[0] or 1) + 4)
+    tokens = [piece for n in range(indices[-1] + 1, last + 1) for piece in (", " * (n > 1) + f"{n}:(", f"{n}.0, 5.0)")]
+    tokens = [*tokens, f". [{last}]"]
+    sent = tokens[: request["max_tokens"]]
+    steps = [{"token": token, "logprob": math.log(0.25)} for token in sent]
+    status, body = reply("".join(sent), "stop" if sent == tokens else "length", logprobs={"content": steps})
+    return status, body | {"usage": {"prompt_tokens": 20 if continues else 21}}
+
+
+def test_a_served_checkpoint_keeps_its_sliding_window(server, checkpoint):
+    server.fault, model = counting_on, checkpoint(window=4)
+    [found] = Pointer(model, base_url=server.url).predict(BLANK)
+    assert found.text == ", ".join(f"{n}:({n}.0, 5.0)" for n in range(1, 12)) + ". [11]"
+    assert [point.confidence for point in found.points] == pytest.approx([0.25] * 11)
+    contexts = [asked["messages"][1]["content"] for asked in server.requests[1:] if asked["max_tokens"] > 1]
+    assert contexts == [f", {n}:({n}.0, 5.0), {n + 1}:({n + 1}.0, 5.0)" for n in (3, 5, 7, 9)]
+    assert Pointer(model, base_url=server.url, window=0).predict(BLANK)[0].answer == 5
+    [short] = Pointer(model, base_url=server.url, max_new_tokens=10).predict(BLANK)
+    assert short.status == "truncated" and short.text.endswith("5:(5.0, 5.0)")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda request, count: counting_on(request, count, obeys=False), "ignores"),
+        (lambda request, count: (422, {}) if len(request["messages"]) > 1 else counting_on(request, count), "refuses"),
+        (lambda request, count: None, "no log-probabilities"),
+    ],
+)
+def test_a_server_that_cannot_continue_a_reply_stops_once_the_window_is_full(fault, cause, server, checkpoint):
+    pointer = Pointer(checkpoint(window=4), base_url=server.url, tile="off")
+    assert pointer.predict(dotted("a", (400, 300), 3).image)[0].answer == 3
+    server.fault = fault
+    with pytest.raises(UserError, match=f"{cause}.*--window 0"):
+        pointer.predict(dotted("a", (400, 300), 5).image)
+
+
 def test_what_no_retry_can_mend_is_refused_with_its_cause(server, data, tmp_path, capsys):
     assert "server resized" in refusal(capsys, evaluate, server, data, tmp_path, "--trace", "qwen2.5-vl")
-    assert "no sliding window" in refusal(capsys, evaluate, server, data, tmp_path / "a", "--window", 4)
     server.fault = lambda request, count: (401, {"error": {"message": f"{KEY[:9]}*** is wrong"}})
-    message = refusal(capsys, evaluate, server, data, tmp_path / "b")
+    assert "--api-key-env" in refusal(capsys, evaluate, server, data, tmp_path / "b")
+    message = refusal(capsys, evaluate, server, data, tmp_path / "b", "--api-key-env", "OPENAI_API_KEY")
     assert "OPENAI_API_KEY" in message and KEY[:9] not in message
     server.fault = lambda request, count: (404, {})
     assert "no model org/counter" in refusal(capsys, evaluate, server, data, tmp_path / "b")

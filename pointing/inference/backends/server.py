@@ -1,163 +1,212 @@
 """The backend that asks an OpenAI-compatible chat endpoint, such as vLLM, SGLang or a hosted model."""
 
+import asyncio
 import base64
+import bisect
 import hashlib
+import io
 import itertools
 import json
 import math
 import os
-import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import numpy as np
-from PIL import Image
+from PIL import Image, JpegImagePlugin
 
 from pointing.atomic import write_text
-from pointing.console import warn
-from pointing.errors import UserError, import_extra
+from pointing.console import note, warn
+from pointing.errors import UserError
 from pointing.example import Size
 from pointing.images import encode_png
 from pointing.inference.backends import Alternatives, Backend, Completion, KeepFrom, Request
+from pointing.inference.backends.chat_client import UNANSWERED_REASONS as UNANSWERED_REASONS
+from pointing.inference.backends.chat_client import ChatClient, ChatReply, Messages, RequestError
 from pointing.transforms import within_pixels
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 DEFAULT_TIMEOUT = 600.0
-MAX_RETRIES = 3
-_OPTIONAL_PARAMETERS: dict[str, dict[str, Any]] = {
-    "temperature": {"temperature": 0},
-    "logprobs": {"logprobs": True, "top_logprobs": 5},
-    # vLLM and SGLang otherwise take it from the model's generation config, and a trace is repetitive.
-    "repetition_penalty": {"extra_body": {"repetition_penalty": 1.0}},
-}
-"""What some servers refuse, by the word that their error then contains."""
+MAX_PNG_BYTES = 2_000_000
+_PATIENCE = 60.0
+"""The seconds of silence after which the user is told, and the most that a health check may take."""
+_LARGE_IMAGE_PIXELS = 1_000_000
+_JPEG_QUALITY, _JPEG_MAX_SIDE = 90, 65_500
 _MAX_WARNINGS = 3
-UNANSWERED_REASONS = ("content_filter", "abort", "error")
-"""The values of `finish_reason` with which a text is not the model's answer."""
+_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+"""The parameters with which vLLM and SGLang go on from the end of the assistant's last message."""
 
 
 class ServerBackend(Backend):
-    """A model behind `/chat/completions`. The API key comes from `OPENAI_API_KEY`, if the server needs one.
+    """A model behind `/chat/completions`.
 
     Args:
-        model: The name that the server knows the model by.
-        base_url: The API's address, such as `http://localhost:8000/v1`.
+        client: The connection to the server.
         concurrency: The most requests in flight.
         max_pixels: Images are scaled down to at most this many pixels before they are sent.
-        timeout: Seconds to wait for each attempt at a request.
+        timeout: The seconds that a request may take, with its retries.
+        resized: The size to which the model's own processor would resize an image, if that processor is at hand.
     """
 
-    def __init__(self, model: str, base_url: str, concurrency: int, max_pixels: int | None, timeout: float) -> None:
-        _check_address(base_url)
-        self._openai = import_extra("openai", "server", "--base-url")
-        self.model, self.base_url, self.concurrency, self.max_pixels = model, base_url, concurrency, max_pixels
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise UserError(f"{KEY_VARIABLE} holds a line break or another character that no key has")
-        self._client = self._openai.OpenAI(
-            base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=MAX_RETRIES
-        )
-        self._refused: set[str] = set()
-        self._warnings: set[str] = set()
+    def __init__(
+        self,
+        client: ChatClient,
+        concurrency: int,
+        max_pixels: int | None,
+        timeout: float,
+        resized: Callable[[Size], Size | None] | None = None,
+    ) -> None:
+        self.client, self.concurrency, self.max_pixels, self.timeout = client, concurrency, max_pixels, timeout
         self.reply_folder: Path | None = None
+        self._resized, self._continues = resized, False
+        self._warnings: set[str] = set()
 
     def generate(
         self, requests: Iterable[Request], max_new_tokens: int, keep_from: KeepFrom | None = None
     ) -> Iterator[Completion]:
-        if keep_from:
-            raise UserError("a server cannot cut its context, so it has no sliding window; set --window 0")
-        outcomes: queue.SimpleQueue[tuple[int, Path | None, Any]] = queue.SimpleQueue()
+        waiting, loop = enumerate(self._as_messages(requests)), _event_loop(os.getpid())
+        in_flight: set[Future[Completion]] = set()
+        try:
+            while True:
+                for index, messages in itertools.islice(waiting, self.concurrency - len(in_flight)):
+                    job = self._complete(index, messages, max_new_tokens, keep_from)
+                    in_flight.add(asyncio.run_coroutine_threadsafe(job, loop))
+                if not in_flight:
+                    return
+                done, in_flight = wait(in_flight, _PATIENCE, FIRST_COMPLETED)
+                if not done:
+                    note(f"waiting for {self.client.base_url}; --timeout allows a request {self.timeout:g} seconds")
+                # Finished replies are handed over before an error stops the job.
+                yield from (future.result() for future in sorted(done, key=lambda one: bool(one.exception())))
+        finally:
+            for future in in_flight:
+                future.cancel()
 
-        def work(index: int, request: Request) -> None:
-            try:
-                outcomes.put((index, *self._answer(request, max_new_tokens)))
-            except Exception as error:
-                outcomes.put((index, None, error))
-
-        waiting, in_flight, unreachable = enumerate(requests), 0, 0
-        for finished in itertools.count(1):
-            for job in itertools.islice(waiting, self.concurrency - in_flight):
-                # Daemon threads, so that Ctrl-C does not wait for the requests in flight.
-                threading.Thread(target=work, args=job, daemon=True).start()
-                in_flight += 1
-            if not in_flight:
-                return
-            (index, file, outcome), in_flight = outcomes.get(), in_flight - 1
-            unreachable = unreachable + 1 if type(outcome) is self._openai.APIConnectionError else 0
-            if unreachable > self.concurrency or (unreachable == finished and not in_flight):
-                raise UserError(f"cannot connect to {self.base_url}; is the server running?")
-            if file:
-                write_text(file, json.dumps(outcome))
-            yield self._failure(index, outcome) if isinstance(outcome, Exception) else _completion(index, **outcome)
-
-    def input_size(self, size: Size) -> None:
-        """The API does not say how a server resizes an image."""
+    def input_size(self, size: Size) -> Size | None:
+        return self._resized(size) if self._resized else None
 
     def fingerprint(self) -> dict[str, Any]:
-        """The address is left out, so that an evaluation can resume after its server has moved."""
-        return {"served": self.model, "max_pixels": self.max_pixels}
+        """Two servers may know different models by one name, so the address is a part of it."""
+        return {"served": self.client.model, "base_url": self.client.base_url, "max_pixels": self.max_pixels}
 
     def unload(self) -> None:
         """The weights are the server's."""
 
-    def _answer(self, request: Request, max_new_tokens: int) -> tuple[Path | None, dict[str, Any]]:
-        """The file in which the reply is still to be saved, if any, and the arguments of `_completion`."""
-        content: list[dict[str, Any]] = [{"type": "text", "text": request.prompt}]
-        if request.image is not None:
-            content.insert(0, {"type": "image_url", "image_url": {"url": _data_url(request.image, self.max_pixels)}})
+    def _as_messages(self, requests: Iterable[Request]) -> Iterator[Messages]:
+        """Adjacent requests about one image share its encoding."""
+        image, url = None, None
+        for request in requests:
+            if request.image is not image:
+                image = request.image
+                url = None if image is None else _data_url(self._within_budget(image))
+            yield _user_turn(request.prompt, url)
+
+    def _within_budget(self, image: Image.Image) -> Image.Image:
+        """An image over the budget at the size that the model would see locally, so that it is resampled only once."""
+        area, seen = math.prod(image.size), self.input_size(image.size)
+        if seen and area > max(math.prod(seen), self.max_pixels or _LARGE_IMAGE_PIXELS):
+            return image.resize(seen, Image.Resampling.BICUBIC)
+        return within_pixels(image, self.max_pixels)
+
+    async def _complete(self, index: int, messages: Messages, budget: int, keep_from: KeepFrom | None) -> Completion:
+        try:
+            reply = await self._ask(messages, budget)
+            if keep_from:
+                reply = await self._slide_window(messages, reply, budget, keep_from)
+        except RequestError as error:
+            if error.is_outage or not self.client.responses:
+                await self._check_health(error, has_image=len(messages[0]["content"]) > 1)
+            if str(error) not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
+                self._warnings.add(str(error))
+                warn(f"a request failed: {error}")
+            return Completion(index, "", False, (), np.zeros(1, int), [], failed=True)
+        lengths = (len(choices[0][0]) for choices in reply.alternatives)
+        offsets = np.cumsum([len(reply.text.lstrip()) - len(reply.text), *lengths])
+        return Completion(index, reply.text.strip(), reply.truncated, (), offsets, reply.alternatives)
+
+    async def _ask(self, messages: Messages, max_tokens: int, **required: Any) -> ChatReply:
         file = None
         if self.reply_folder:
-            asked = json.dumps([self.model, max_new_tokens, content])
+            asked = json.dumps([self.fingerprint(), max_tokens, messages])
             file = self.reply_folder / f"{hashlib.sha256(asked.encode()).hexdigest()[:32]}.json"
-            with suppress(FileNotFoundError, ValueError):
-                return None, json.loads(file.read_bytes())
-        return file, _read_response(self._ask(content, max_new_tokens))
+            with suppress(FileNotFoundError, ValueError, TypeError):
+                return ChatReply(**json.loads(file.read_bytes()))
+        reply = await self.client.ask(messages, max_tokens, self.timeout, **required)
+        if file and self.reply_folder:
+            write_text(file, json.dumps(asdict(reply)))
+        return reply
 
-    def _ask(self, content: list[dict[str, Any]], max_new_tokens: int) -> Any:
+    async def _check_health(self, failure: RequestError, has_image: bool) -> None:
+        """Raise `UserError` if the server fails the smallest of requests too, and answers no other meanwhile.
+
+        Counting failures instead would let a few bad images stop a job at the same place every time.
+        """
+        blank = _data_url(Image.new("RGB", (224, 224), "white")) if has_image else None
+        responses = self.client.responses
+        try:
+            await self.client.ask(_user_turn("Count.", blank), 16, min(self.timeout, _PATIENCE))
+        except RequestError as error:
+            if self.client.responses == responses and (error.is_outage or not responses):
+                problem = f"fails every request ({failure})"
+                if failure.is_outage:
+                    problem = f"is not answering ({failure}); if it is only busy, raise --timeout or lower --batch-size"
+                raise UserError(f"{self.client.base_url} {problem}") from None
+
+    async def _slide_window(self, messages: Messages, reply: ChatReply, budget: int, keep_from: KeepFrom) -> ChatReply:
+        """Replay a reply token by token. At each cut, drop the rest, and have the server continue what is kept.
+
+        The cuts fall where they would in local decoding, which is why this needs the tokens' log-probabilities.
+        """
+        text, context, segment = "", [], 0
+        steps: list[Alternatives] = []
         while True:
-            refused = set(self._refused)
-            parameters = {"max_completion_tokens" if "max_tokens" in refused else "max_tokens": max_new_tokens}
-            for name in _OPTIONAL_PARAMETERS.keys() - refused:
-                parameters |= _OPTIONAL_PARAMETERS[name]
-            try:
-                messages = [{"role": "user", "content": content}]
-                return self._client.chat.completions.create(model=self.model, messages=messages, **parameters)
-            except (self._openai.BadRequestError, self._openai.UnprocessableEntityError) as error:
-                explanation = _explanation(error.body)
-                named = {name for name in _OPTIONAL_PARAMETERS.keys() - refused if name in explanation}
-                if "max_completion_tokens" in explanation:
-                    named |= {"max_tokens"} - refused
-                if not named:
-                    raise
-                if "temperature" in named:
-                    self._warn_once("the server refuses a temperature of 0, so its replies are sampled")
-                self._refused |= named
+            if not reply.alternatives and (steps or keep_from(reply.text) is not None) and reply.text:
+                raise self._no_window("gives no log-probabilities")
+            start, is_cut = len(text), False
+            for choices in reply.alternatives:
+                if len(text) - start >= len(reply.text):
+                    break
+                steps.append(choices)
+                context.append(choices[0][0])
+                text += choices[0][0]
+                if is_cut := (offset := keep_from("".join(context))) is not None:
+                    del context[: bisect.bisect_right(list(itertools.accumulate(map(len, context))), offset)]
+                    break
+            if not (is_cut or segment):
+                return reply
+            if len(steps) >= budget or not (is_cut or (reply.truncated and len(text) > start)):
+                return ChatReply(text, is_cut or reply.truncated, steps)
+            # The tokens of a whole window are enough to reach the next cut, and any after it are wasted.
+            segment = segment or len(steps)
+            continued = [*messages, {"role": "assistant", "content": "".join(context)}]
+            await self._check_continuation(continued)
+            reply = await self._ask(continued, min(segment, budget - len(steps)), **_CONTINUE)
 
-    def _failure(self, index: int, error: Exception) -> Completion:
-        """A failed completion, or a `UserError` if every other request would fail in the same way."""
-        openai, message = self._openai, str(error)
-        if isinstance(error, openai.APIStatusError):
-            message = ": ".join(filter(None, [f"status {error.status_code}", _explanation(error.body)]))
-        message = " ".join((message.replace(self._key, "[key]") if self._key else message).split())[:300]
-        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
-            # The server's own message may quote a part of the key.
-            problem = "refuses the key in" if self._key else "needs a key: set"
-            raise UserError(f"{self.base_url} {problem} {KEY_VARIABLE} (status {error.status_code})")
-        if isinstance(error, openai.NotFoundError):
-            raise UserError(f"{self.base_url} has no model {self.model}, or should end in /v1: {message}")
-        if not isinstance(error, openai.OpenAIError | ValueError):
-            raise error
-        self._warn_once(f"a request failed: {message}")
-        return Completion(index, "", False, (), np.zeros(1, int), [], failed=True)
+    async def _check_continuation(self, messages: Messages) -> None:
+        """A server may ignore unknown parameters. One that obeys these leaves the end of the turn out of its prompt."""
+        if self._continues:
+            return
+        try:
+            opened = (await self.client.ask(messages, 1, self.timeout, **_CONTINUE)).prompt_tokens
+            closed = (await self.client.ask(messages, 1, self.timeout)).prompt_tokens
+        except RequestError as error:
+            if error.is_outage:
+                raise
+            raise self._no_window(f"refuses to continue a reply ({error})") from None
+        if not (opened and closed and opened < closed):
+            raise self._no_window("ignores continue_final_message")
+        self._continues = True
 
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
-            self._warnings.add(message)
-            warn(message)
+    def _no_window(self, cause: str) -> UserError:
+        return UserError(
+            f"a trace has filled the sliding window, which cannot be kept, as {self.client.base_url} {cause}; "
+            "run the model locally or with vLLM, or set --window 0 and accept less accurate long traces"
+        )
 
 
 @contextmanager
@@ -176,54 +225,30 @@ def saving_replies(backend: Backend, folder: Path) -> Iterator[None]:
         backend.reply_folder = None
 
 
-def _check_address(base_url: str) -> None:
-    try:
-        address = urlsplit(base_url)
-        is_valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or not base_url.isprintable() or " " in base_url:
-        raise UserError("--base-url must be an address such as http://localhost:8000/v1")
-    if address.username or address.password or address.query:
-        raise UserError(f"--base-url cannot hold a login or a query; put the key in {KEY_VARIABLE}")
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """A process's loop for requests. It has its own thread, because a notebook's thread runs a loop already."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
-def _explanation(body: Any) -> str:
-    """The words in an error's body: OpenAI's `message`, FastAPI's `detail` or plain text. No echoed input."""
-    if isinstance(body, dict):
-        body = [body.get(key) for key in ("loc", "msg", "message", "detail", "error")]
-    if isinstance(body, list):
-        return " ".join(filter(None, map(_explanation, body)))
-    return body if isinstance(body, str) else ""
+def _user_turn(prompt: str, image_url: str | None) -> Messages:
+    images = [{"type": "image_url", "image_url": {"url": image_url}}] if image_url else []
+    return [{"role": "user", "content": [*images, {"type": "text", "text": prompt}]}]
 
 
-def _data_url(image: Image.Image, max_pixels: int | None) -> str:
-    """The image as a PNG, so that the server sees the pixels that a local model would."""
-    return "data:image/png;base64," + base64.b64encode(encode_png(within_pixels(image, max_pixels))).decode()
+def _data_url(image: Image.Image) -> str:
+    """A PNG, so that the server sees the pixels that a local model would, unless that is over `MAX_PNG_BYTES`.
 
-
-def _read_response(response: Any) -> dict[str, Any]:
-    """Raises `ValueError` for a response without a reply. The client checks none of a response's fields."""
-    choices = getattr(response, "choices", None)
-    choice: Any = choices[0] if isinstance(choices, list) and choices else None
-    text, reason = getattr(getattr(choice, "message", None), "content", None), getattr(choice, "finish_reason", None)
-    text = text if isinstance(text, str) else ""
-    if reason in UNANSWERED_REASONS or not (text.strip() or reason == "length"):
-        raise ValueError(f"the response has no reply (finish_reason: {reason})")
-    alternatives: list[Alternatives] = []
-    # Log-probabilities that are missing, incomplete or of other text leave the confidence unknown.
-    with suppress(AttributeError, TypeError):
-        steps = choice.logprobs.content
-        if "".join(step.token for step in steps).startswith(text):
-            alternatives = list(map(_alternatives, steps))
-    return {"text": text, "truncated": reason == "length", "alternatives": alternatives}
-
-
-def _alternatives(step: Any) -> Alternatives:
-    others = [other for other in getattr(step, "top_logprobs", None) or () if other.token != step.token]
-    return [(str(one.token), math.exp(min(0, one.logprob))) for one in (step, *others)]
-
-
-def _completion(index: int, text: str, truncated: bool, alternatives: list[Alternatives]) -> Completion:
-    offsets = np.cumsum([len(text.lstrip()) - len(text), *(len(tokens[0][0]) for tokens in alternatives)])
-    return Completion(index, text.strip(), truncated, (), offsets, alternatives)
+    A larger one becomes a JPEG. One that came from a JPEG keeps its quantisation tables, and so about its size.
+    """
+    kind, data = "png", encode_png(image)
+    if len(data) > MAX_PNG_BYTES and max(image.size) <= _JPEG_MAX_SIDE:
+        options: dict[str, Any] = {"quality": _JPEG_QUALITY}
+        if isinstance(image, JpegImagePlugin.JpegImageFile):
+            options = {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
+        image.save(file := io.BytesIO(), "JPEG", **options)
+        if file.tell() < len(data):
+            kind, data = "jpeg", file.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
