@@ -6,9 +6,9 @@ from pointing.errors import UserError, look_up
 from pointing.plugins import is_plugin, plugin_class
 from pointing.traces.bracketed import Described, Direct, Numbered, Undescribed, Unnumbered
 from pointing.traces.format import Canvas, Frame, Point, Trace, TraceFormat
+from pointing.traces.listed import GeminiPoints, MolmoPoints, QwenPoints
 from pointing.traces.molmo2 import Molmo2Points
 from pointing.traces.plain import Plain, Verified
-from pointing.traces.qwen import QwenPoints
 
 __all__ = ["TRACE_CHOICES", "TRACE_FORMATS", "Canvas", "Point", "Trace", "TraceFormat", "trace_format"]
 
@@ -21,6 +21,8 @@ TRACE_FORMATS: dict[str, TraceFormat] = {
     "unnumbered": Unnumbered(),
     "described": Described(),
     "undescribed": Undescribed(),
+    "gemini": GeminiPoints(),
+    "molmo": MolmoPoints(),
     "molmo2": Molmo2Points(),
     "qwen2.5-vl": QwenPoints("resized_pixels"),
     "qwen3-vl": QwenPoints("thousandths"),

@@ -25,7 +25,7 @@ class Molmo2Points(NativePoints):
     frame = "thousandths"
     prompt = "Point to the {label}."
 
-    def render_points(self, places: list[tuple[int, int]], label: str) -> str:
+    def render_points(self, places: list[tuple[float, float]], label: str) -> str:
         points = " ".join(f"{index} {x:03} {y:03}" for index, (x, y) in enumerate(places, 1))
         return f'<points coords="1 {points}">{escape(label)}</points>' if places else NONE
 

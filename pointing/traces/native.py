@@ -12,14 +12,16 @@ _NONE = re.compile(r"\s*+there are none\.?\s*", re.IGNORECASE)
 
 
 class NativePoints(TraceFormat):
-    """A subclass writes and reads points as whole numbers in its frame."""
+    """A subclass writes and reads points in its frame."""
 
     frame: Frame
+    decimals: int | None = None
+    """The decimal places of a coordinate. None gives whole numbers."""
     states_total = False
     needs_own_prompt = True
 
     @abstractmethod
-    def render_points(self, places: list[tuple[int, int]], label: str) -> str: ...
+    def render_points(self, places: list[tuple[float, float]], label: str) -> str: ...
 
     @abstractmethod
     def parse_points(self, text: str, across: float, down: float) -> Trace | None:
@@ -32,9 +34,12 @@ class NativePoints(TraceFormat):
                 f"so it cannot say {trace.answer}; use --trace numbered"
             )
         across, down = canvas.scale(self.frame)
-        places = [(max(0, round(point.x * across)), max(0, round(point.y * down))) for point in trace.points]
+        places = [(self._rounded(point.x * across), self._rounded(point.y * down)) for point in trace.points]
         return self.render_points(places, trace.label)
 
     def parse(self, text: str, canvas: Canvas) -> Trace | None:
         text = without_thinking(text)
         return Trace((), 0) if _NONE.fullmatch(text) else self.parse_points(text, *canvas.scale(self.frame))
+
+    def _rounded(self, value: float) -> float:
+        return max(0, round(value, self.decimals))

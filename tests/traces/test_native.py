@@ -9,7 +9,7 @@ from pointing import UserError
 from pointing.prompts import check_prompt, fill_prompt
 from pointing.traces import Canvas, Point, Trace, trace_format
 
-NAMES = ["molmo2", "qwen2.5-vl", "qwen3-vl"]
+NAMES = ["gemini", "molmo2", "qwen2.5-vl", "qwen3-vl"]
 SQUARE = Canvas((1000, 1000))
 PIECES = [
     *("<points", ' coords="', ' alt="', '"', ">", "/>", "</points>", "<", "&lt;", "&", "There are none."),
@@ -168,3 +168,30 @@ def test_points_in_a_models_thoughts_are_not_its_answer():
     text = '<think>Perhaps [{"point_2d": [9, 9]}].</think>\n[{"point_2d": [1, 2]}]'
     [point] = trace_format("qwen3-vl").parse(text, SQUARE).points
     assert (point.x, point.y, text[slice(*point.span)]) == (1, 2, '{"point_2d": [1, 2]}')
+
+
+MOLMO = '<points x1="31.2" y1="25.0" x2="75.0" y2="58.3" alt="egg">egg</points>'
+REPLIES = {
+    "molmo": MOLMO,
+    "gemini": '[{"point": [250, 312], "label": "egg"}, {"point": [583, 750], "label": "egg"}]',
+    "qwen3-vl": '[{"point_2d": [312, 250], "label": "egg"}, {"point_2d": [750, 583], "label": "egg"}]',
+    "molmo2": '<points coords="1 1 312 250 2 750 583">egg</points>',
+}
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_a_models_reply_is_read_by_its_own_format_and_no_other(name):
+    canvas = Canvas((2000, 1000))
+    parsed = {other: trace_format(other).parse(f"Each point:\n```\n{REPLIES[name]}\n```", canvas) for other in REPLIES}
+    trace = parsed.pop(name)
+    assert [(point.x, point.y) for point in trace.points] == [pytest.approx((624, 250)), pytest.approx((1500, 583))]
+    assert trace_format(name).render(trace, canvas) == REPLIES[name]
+    assert set(parsed.values()) == {None}
+
+
+def test_molmo_writes_one_point_without_a_number():
+    form, trace = trace_format("molmo"), Trace((Point(100, 205),), 1, 'a "b"')
+    text = '<point x="10.0" y="20.5" alt="a &quot;b&quot;">a &quot;b&quot;</point>'
+    assert (form.render(trace, SQUARE), form.parse(text, SQUARE)) == (text, trace)
+    assert form.parse(form.render(Trace((), 0), SQUARE), SQUARE) == Trace((), 0)
+    assert trace_format("qwen2.5-vl").parse(text, SQUARE) is None
