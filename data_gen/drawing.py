@@ -36,16 +36,17 @@ _FONT_PIXELS = 256
 
 
 def draw_scene(objects: Iterable[SceneObject], background: Image.Image, sprites: Mapping[str, Path]) -> Image.Image:
-    """Draw each object so that it fills its box. Sprites keep their original colours."""
+    """Draw each object stretched to fill its box. Sprites keep their original colours."""
     image = background.copy()
     for item in objects:
         assert item.shape and item.box
-        corner, size = (round(item.box[0]), round(item.box[1])), round(item.box[2] - item.box[0])
+        left, top, right, bottom = item.box
+        corner, size = (round(left), round(top)), (max(1, round(right - left)), max(1, round(bottom - top)))
         if item.shape in sprites:
-            picture = load_sprite(sprites[item.shape], size)
+            picture = load_sprite(sprites[item.shape], *size)
             image.paste(picture, corner, picture)
         else:
-            image.paste(item.color or "black", corner, glyph_mask(item.shape, size))
+            image.paste(item.color or "black", corner, glyph_mask(item.shape, *size))
     return image
 
 
@@ -61,15 +62,16 @@ def is_glyph(shape: str) -> bool:
 
 
 @cache
-def glyph_mask(shape: str, size: int) -> Image.Image:
-    """Return the glyph's mask, centred on its bounding box and scaled to fill a square of `size` pixels."""
-    return _pad_to_square(_render_character(GLYPHS.get(shape, shape))).resize((size, size), Image.Resampling.BOX)
+def glyph_mask(shape: str, width: int, height: int | None = None) -> Image.Image:
+    """Return the glyph's mask, centred on its bounding box and scaled to fill a square, or `width` by `height`."""
+    square = _pad_to_square(_render_character(GLYPHS.get(shape, shape)))
+    return square.resize((width, height or width), Image.Resampling.BOX)
 
 
 @lru_cache(maxsize=4096)
-def load_sprite(path: Path, size: int) -> Image.Image:
+def load_sprite(path: Path, width: int, height: int | None = None) -> Image.Image:
     """Load the non-transparent part of an image file, centred and scaled in the same way as a glyph."""
-    return _load_full_size_sprite(path).resize((size, size), Image.Resampling.LANCZOS)
+    return _load_full_size_sprite(path).resize((width, height or width), Image.Resampling.LANCZOS)
 
 
 @cache

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from data_gen import load_task
-from pointing import Dataset, UserError
+from pointing import Dataset, SceneObject, UserError
 from pointing.images import decode_image
 from tests.samples import command, refusal, run_recipe
 
@@ -122,3 +122,10 @@ def test_what_yaml_would_silently_lose_is_refused(tmp_path, text, cause):
     (tmp_path / "scenes.yaml").write_text(text)
     with pytest.raises(UserError, match=cause):
         load_task("counting", tmp_path / "scenes.yaml")
+
+
+@pytest.mark.parametrize("box", [(20, 30, 40, 150), (20, 30, 140, 50)])
+def test_a_shape_fills_a_box_that_is_not_square(box):
+    bar = SceneObject((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, "bars", box, "square", "black")
+    image = decode_image(load_task("counting", "paper").example("a", [bar], "bars", 1).image)
+    assert image.convert("L").point(lambda value: 255 * (value < 128)).getbbox() == pytest.approx(box, abs=1)
