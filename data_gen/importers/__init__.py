@@ -18,12 +18,13 @@ from data_gen.importers.formats.coco import COCO
 from data_gen.importers.formats.cvat import CVAT
 from data_gen.importers.formats.dotdotgoose import DOTDOTGOOSE
 from data_gen.importers.formats.fsc147 import FSC147
+from data_gen.importers.formats.headerless import COLUMNS_HINT, HEADERLESS, first_numeric_line
 from data_gen.importers.formats.imagej import IMAGEJ
 from data_gen.importers.formats.json_lines import JSON_LINES
 from data_gen.importers.formats.label_studio import LABEL_STUDIO
 from data_gen.importers.formats.labelme import LABELME
 from data_gen.importers.formats.masks import MASK_VALUES, MASKS
-from data_gen.importers.formats.point_table import OTHER_TABLE, POINT_TABLE
+from data_gen.importers.formats.point_table import COUNT_TABLE, OTHER_TABLE, POINT_TABLE
 from data_gen.importers.formats.qupath import QUPATH
 from data_gen.importers.formats.shanghaitech import SHANGHAITECH
 from data_gen.importers.formats.via import VIA
@@ -33,6 +34,7 @@ from data_gen.importers.formats.yolo import YOLO
 from data_gen.importers.hub.countbench import COUNTBENCH
 from data_gen.importers.hub.pixmo import PIXMO_COUNT, PIXMO_POINTS
 from data_gen.importers.hub.public_sets import PublicSet, fetch_from_hub
+from data_gen.importers.image_selection import KEEP_OR_SKIP
 from data_gen.importers.source import ImportSource, SkipReport
 from data_gen.tasks.task import parse_counts
 from pointing.atomic import refuse_existing
@@ -62,6 +64,8 @@ IMPORTERS: dict[str, Importer | PublicSet] = {
     "qupath": QUPATH,
     "via": VIA,
     "dotdotgoose": DOTDOTGOOSE,
+    "counts": COUNT_TABLE,
+    "headerless": HEADERLESS,
     "pixmo-count": PIXMO_COUNT,
     "pixmo-points": PIXMO_POINTS,
     "countbenchqa": COUNTBENCH,
@@ -98,6 +102,10 @@ def import_dataset(
     pixel_size: float | None = None,
     orientation: str | None = None,
     mask_values: str | None = None,
+    columns: str | Sequence[str] = (),
+    predictions: str | None = None,
+    empty_images: str | None = None,
+    keep_repeats: bool = False,
 ) -> Dataset:
     """Import annotated images or a public dataset, keeping the splits of the source.
 
@@ -120,6 +128,10 @@ def import_dataset(
         pixel_size: The side of a pixel in the unit of the coordinates, such as 0.5 for microns. 1 means pixels.
         orientation: For photos with an EXIF orientation, whether coordinates are of the `upright` or `stored` pixels.
         mask_values: Whether the values of masks number `instances` or `classes`. If None, it is inferred.
+        columns: The names of the columns of files with no header, as a sequence or a string such as `"image,x,y"`.
+        predictions: Whether to `keep` or `skip` images whose objects are a model's unreviewed predictions.
+        empty_images: Whether to `keep` images that may be unlabelled as counts of zero, or to `skip` them.
+        keep_repeats: Count an object that is listed twice as two, as a benchmark's published counts do.
 
     Returns:
         The written dataset.
@@ -133,15 +145,24 @@ def import_dataset(
         raise UserError("workers and limit must be 1 or more")
     if pixel_size is not None and not 0 < pixel_size < math.inf:
         raise UserError(f"pixel_size must be a number above 0, not {pixel_size}")
-    if orientation not in (None, *ORIENTATIONS):
-        raise UserError(f"orientation must be {' or '.join(ORIENTATIONS)}, not {orientation!r}")
-    if mask_values not in (None, *MASK_VALUES):
-        raise UserError(f"mask_values must be {' or '.join(MASK_VALUES)}, not {mask_values!r}")
+    for option, value, choices in (
+        ("orientation", orientation, ORIENTATIONS),
+        ("mask_values", mask_values, MASK_VALUES),
+        ("predictions", predictions, KEEP_OR_SKIP),
+        ("empty_images", empty_images, KEEP_OR_SKIP),
+    ):
+        if value not in (None, *choices):
+            raise UserError(f"{option} must be {' or '.join(choices)}, not {value!r}")
     reader = ImageReader(parse_bands(bands))
     count_filter = None if counts is None else _parse_count_filter(counts)
     if images is not None and not Path(images).exists():
         raise UserError(f"{images}: no such file or folder")
     name = _resolve_format_name(format) if format else None
+    if columns:
+        if name not in (None, "headerless", "csv", "table", "xy", "counts"):
+            raise UserError(f"--columns is for tables and text files, so it does not go with --format {name}")
+        name = "headerless"
+        columns = re.split(r"\s*[,;]\s*|\s+", columns.strip()) if isinstance(columns, str) else columns
     if not Path(path).exists():
         name = _hub_dataset_format(str(path), name)
         path = fetch_from_hub(str(path))
@@ -158,6 +179,10 @@ def import_dataset(
         pixel_size=pixel_size,
         orientation=orientation,
         mask_values=mask_values,
+        columns=tuple(columns),
+        predictions=predictions,
+        empty_images=empty_images,
+        keep_repeats=keep_repeats,
         reader=reader,
         skipped=skipped or SkipReport(),
     )
@@ -206,10 +231,10 @@ def _detect_format(source: ImportSource) -> str:
     """Detect the annotation format. A parse error is raised only if no importer recognises the source."""
     names: list[str] = []
     errors = []
-    for fallbacks in (False, True):
+    for fallback in range(3):
         for name, importer in () if names else IMPORTERS.items():
             try:
-                if getattr(importer, "is_fallback", False) == fallbacks and importer.recognises(source):
+                if getattr(importer, "fallback", 0) == fallback and importer.recognises(source):
                     names.append(name)
             except UserError as error:
                 errors.append(error)
@@ -221,8 +246,13 @@ def _detect_format(source: ImportSource) -> str:
         raise errors[0]
     if source.path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UserError(f"{source.path} is an archive; unpack it, and import the folder")
+    if line := first_numeric_line(source):
+        raise UserError(
+            f"cannot tell the format of {source.path}: {line}. A table needs a header with x and y, in pixels, or with "
+            f"a box or a count. Otherwise, {COLUMNS_HINT}"
+        )
     hint = (
-        " (a table needs a header with x and y, in pixels, or with xmin, ymin, xmax and ymax; without one, it is xy)"
+        " (a table needs a header with x and y, in pixels, or with a box or a count; --columns gives it one)"
         if source.files(".csv", ".tsv", ".xlsx")
         else ""
     )

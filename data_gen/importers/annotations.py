@@ -7,10 +7,11 @@ shape's innermost point. Angles are in degrees, clockwise in the displayed image
 import functools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -20,6 +21,8 @@ from data_gen.importers.source import ImportSource
 from pointing.example import Box, SceneObject, Size
 
 Point = tuple[float, float]
+Review = Literal["reviewed", "predicted", "uploaded"]
+"""What a file says of an image's objects: a person worked on them, a model made them all, or they came from a file."""
 UNLABELLED = ""
 """The label of an object that has no label in the source."""
 UNCLASSIFIED = "unclassified"
@@ -65,6 +68,15 @@ class LabelledImage:
     """One of the three constants above, or a length such as `um`."""
     was_converted: bool = False
     """Whether the coordinates were converted to pixels, so that they cannot be fractions by mistake."""
+    counts: tuple[tuple[str, int], ...] = ()
+    """Labels with their counts, for an image whose objects were counted and not marked."""
+    review: Review | None = None
+    is_presumed_empty: bool = False
+    """Whether it has no objects only because nothing was saved for it, which its format takes to mean none."""
+
+    @property
+    def label_counts(self) -> Counter[str]:
+        return Counter(dict(self.counts) or [item.label for item in self.objects])
 
 
 @dataclass(frozen=True)
@@ -73,8 +85,8 @@ class Importer:
 
     recognises: Callable[[ImportSource], bool]
     read: Callable[[ImportSource], list[LabelledImage]]
-    is_fallback: bool = False
-    """Whether it is detected only if no other format is. Such files often lie beside another format's."""
+    fallback: int = 0
+    """It is detected only if no format with a lower number is. Such files often lie beside another format's."""
 
 
 def object_from_box(label: str, box: Box) -> SceneObject:
@@ -168,10 +180,15 @@ def map_object(item: SceneObject, move: Callable[[float, float], Point]) -> Scen
 def without_lone_label(labelled_images: list[LabelledImage], placeholder: str) -> list[LabelledImage]:
     """Drop the only label if it matches `placeholder`, such as a counter's number, so that `--label` names it."""
     labels = {item.label for image in labelled_images for item in image.objects}
-    if len(labels) != 1 or not re.fullmatch(placeholder, labels.pop(), re.IGNORECASE):
+    if len(labels) != 1 or not re.fullmatch(placeholder, label := labels.pop(), re.IGNORECASE):
         return labelled_images
     return [
-        replace(image, objects=tuple(replace(item, label=UNLABELLED) for item in image.objects), annotated_labels=None)
+        replace(
+            image,
+            objects=tuple(replace(item, label=UNLABELLED) for item in image.objects),
+            annotated_labels=None,
+            uncountable_labels=frozenset(UNLABELLED if it == label else it for it in image.uncountable_labels),
+        )
         for image in labelled_images
     ]
 

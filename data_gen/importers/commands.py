@@ -7,6 +7,7 @@ from pathlib import Path
 from data_gen.importers import IMPORTERS, import_dataset
 from data_gen.importers.coordinate_frames import ORIENTATIONS
 from data_gen.importers.formats.masks import MASK_VALUES
+from data_gen.importers.image_selection import KEEP_OR_SKIP
 from data_gen.importers.source import ImportSource, SkipReport
 from pointing.cli.flags import CommandParser, positive, positive_number
 from pointing.console import format_table
@@ -43,6 +44,10 @@ def import_(argv: list[str]) -> None:
     add("--pixel-size", type=positive_number, metavar="S", help="a pixel's side in the coordinates' unit; 1: pixels")
     add("--orientation", choices=ORIENTATIONS, help="which pixels of an EXIF-rotated photo the coordinates refer to")
     add("--mask-values", choices=MASK_VALUES, help="what the values of masks number (default: inferred)")
+    add("--columns", default=(), metavar="NAMES", help="the columns of files with no header, such as image,x,y,label")
+    add("--predictions", choices=KEEP_OR_SKIP, help="images with only unreviewed predictions (default: skipped)")
+    add("--empty-images", choices=KEEP_OR_SKIP, help="images that may be unlabelled rather than empty")
+    add("--keep-repeats", action="store_true", help="count an object that is listed twice as two")
     add("--skip-missing", action="store_true", help="skip images that cannot be found")
     add(
         "--skip-invalid",

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from pointing.errors import UserError
 from pointing.example import Size
-from pointing.text_files import read_bytes, read_text
+from pointing.text_files import read_bytes, read_lines, read_text
 
 MAX_FOLDER_DEPTH = 8
 
@@ -51,7 +51,15 @@ def files_under(root: Path) -> list[Path]:
 
 
 def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
+    """Read a JSON file. JSON Lines, which are often saved under the same suffix, give the list of their values."""
+    try:
+        return parse_json(read_text(path), path)
+    except UserError:
+        lines = read_lines(path)
+        first = next(iter(lines.values()), "")
+        if len(lines) < 2 or not (first.startswith("{") and first.endswith("}")):
+            raise
+    return [parse_json(line, f"{path}, line {number}") for number, line in lines.items()]
 
 
 def parse_json(text: str, where: object) -> Any:

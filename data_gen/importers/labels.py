@@ -26,7 +26,7 @@ def _spelling_key(label: str) -> str:
 
 def unify_labels(labelled_images: list[LabelledImage], requested: Sequence[str]) -> list[LabelledImage]:
     """Merge the spellings of a label, since each variant would otherwise be undercounted."""
-    raw_labels = dict.fromkeys(item.label for image in labelled_images for item in image.objects)
+    raw_labels = dict.fromkeys(label for image in labelled_images for label in image.label_counts)
     canonical: dict[str, str] = {}
     for label in dict.fromkeys(map(normalize_label, raw_labels)):
         if (spelling := canonical.setdefault(_spelling_key(label), label)) != label:
@@ -54,6 +54,7 @@ def unify_labels(labelled_images: list[LabelledImage], requested: Sequence[str])
         replace(
             image,
             objects=tuple(map(relabel, image.objects)),
+            counts=tuple((renamed[label], count) for label, count in image.counts),
             annotated_labels=None if image.annotated_labels is None else renamed_sets[image.annotated_labels],
             uncountable_labels=renamed_sets[image.uncountable_labels],
         )
@@ -63,9 +64,7 @@ def unify_labels(labelled_images: list[LabelledImage], requested: Sequence[str])
 
 def select_labels(labelled_images: list[LabelledImage], requested: Sequence[str]) -> list[str]:
     """Return the `requested` labels or, if there are none, every label that has an object."""
-    known = {
-        _spelling_key(label): label for label in {item.label for image in labelled_images for item in image.objects}
-    }
+    known = {_spelling_key(label): label for image in labelled_images for label in image.label_counts}
     for label in requested:
         if _spelling_key(label) not in known:
             choices = ", ".join(sorted(known.values())[:30]) + (", ..." if len(known) > 30 else "")
@@ -75,9 +74,7 @@ def select_labels(labelled_images: list[LabelledImage], requested: Sequence[str]
 
 def _name_for_unlabelled(labelled_images: list[LabelledImage], requested: Sequence[str], has_other_labels: bool) -> str:
     if has_other_labels:
-        image = next(
-            image for image in labelled_images if not all(normalize_label(item.label) for item in image.objects)
-        )
+        image = next(image for image in labelled_images if not all(map(normalize_label, image.label_counts)))
         raise UserError(f"{image.origin}: an object in {image.id} has no label, though others have one")
     if len(requested) > 1 or not all(map(normalize_label, requested)):
         raise UserError("the source has no labels, so --label names its objects: give it one name")

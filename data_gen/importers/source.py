@@ -67,6 +67,10 @@ class ImportSource:
     pixel_size: float | None = None
     orientation: str | None = None
     mask_values: str | None = None
+    columns: tuple[str, ...] = ()
+    predictions: str | None = None
+    empty_images: str | None = None
+    keep_repeats: bool = False
     reader: ImageReader = field(default_factory=ImageReader)
     skipped: SkipReport = field(default_factory=SkipReport)
 

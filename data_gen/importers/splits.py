@@ -89,3 +89,8 @@ def normalize_split_name(name: str) -> str | None:
 
 def sorted_splits(splits: Iterable[str]) -> list[str]:
     return sorted(set(splits), key=lambda split: (split != "train", split != "val", split))
+
+
+def held_out_rank(split: str) -> tuple[int, str]:
+    """Order splits for an image that is in several. It stays in the greatest: `test`, before `val`, before `train`."""
+    return 1 if split.startswith("train") else {UNLISTED: 0, "val": 2, "test": 4}.get(split, 3), split

@@ -1,4 +1,7 @@
 import json
+import shutil
+import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,7 +9,7 @@ import pytest
 import roifile
 from PIL import ExifTags, Image
 
-from pointing import Dataset, Point, Reply
+from pointing import Dataset, Point, Reply, UserError
 from pointing.config import read_yaml
 from pointing.export.annotations import ANNOTATION_WRITERS, export_annotations
 from pointing.images import ImageReader
@@ -41,12 +44,33 @@ def predictions(tmp_path):
 @pytest.mark.parametrize("file_format", ANNOTATION_WRITERS)
 def test_each_export_imports_back_to_the_same_points(file_format, predictions, tmp_path):
     export_annotations(file_format, tmp_path / "out", predictions, LABELS, ImageReader(), None)
-    result = Imported(tmp_path / "out")
+    with pytest.raises(UserError, match="only unreviewed predictions; --predictions keep"):
+        Imported(tmp_path / "out")
+    result = Imported(tmp_path / "out", predictions="keep")
     assert (result.format, list(result.splits), len(result.rows)) == (file_format, ["train"], 6)
     for name, places in PLACES.items():
         for label, expected in zip(LABELS, places, strict=True):
             found = [(item.x, item.y) for item in result.rows[f"{name}/{label}"].objects]
             np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("file_format", ["coco", "yolo", "cvat", "imagej"])
+def test_only_the_image_from_which_a_point_was_deleted_is_imported(file_format, predictions, tmp_path):
+    export_annotations(file_format, tmp_path / "out", predictions, LABELS, ImageReader(), None)
+    predictions[0] = replace(predictions[0], replies=predictions[0].replies | {LABELS[1]: Reply("", "ok", 0)})
+    export_annotations(file_format, tmp_path / "edited", predictions, LABELS, ImageReader(), None)
+    shutil.copytree(tmp_path / "edited", tmp_path / "out", ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+    assert Imported(tmp_path / "out").answers == {"train": {f"a/{LABELS[0]}": 2, f"a/{LABELS[1]}": 0}}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows refuses such a name")
+@pytest.mark.parametrize("file_format", ["cvat", "yolo", "label-studio"])
+def test_control_characters_are_not_written(file_format, tmp_path):
+    Image.new("RGB", (60, 100)).save(path := tmp_path / "a\x01\nb.png")
+    predicted = PredictedImage(path, (60, 100), {"c\x02d": Reply("", "ok", 1, (Point(9, 9),))})
+    export_annotations(file_format, tmp_path / "out", [predicted], ["c\x02d"], ImageReader(), None)
+    assert all(map(ElementTree.parse, (tmp_path / "out").glob("*.xml")))
+    assert Imported(tmp_path / "out", predictions="keep").answers == {"train": {"a__b/c d": 1}}
 
 
 def test_label_studios_predictions_name_the_controls_of_its_config(predictions, tmp_path):
@@ -81,4 +105,4 @@ def test_the_command_exports_what_it_prints(trained_run, tmp_path, capsys):
     assert "needs --out" in refusal(capsys, command, "predict", trained_run, photo, "--export", "cvat")
     command("predict", trained_run, photo, "--out", tmp_path / "out", "--export", "cvat")
     [point] = json.loads(capsys.readouterr().out)["points"]
-    assert Imported(tmp_path / "out/cvat").points("a/objects") == [(point["x"], point["y"])]
+    assert Imported(tmp_path / "out/cvat", predictions="keep").points("a/objects") == [(point["x"], point["y"])]

@@ -30,7 +30,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return without_lone_label(labelled_images, r"type \d+")
 
 
-CELL_COUNTER = Importer(recognises, read, is_fallback=True)
+CELL_COUNTER = Importer(recognises, read, fallback=1)
 
 
 def _matches_format(root: Element) -> bool:

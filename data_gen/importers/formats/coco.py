@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import AliasChoices, Field
+
 from data_gen.importers.annotations import (
     Importer,
     LabelledImage,
@@ -32,9 +34,12 @@ class _Entry(JsonRecord):
 
 
 class _Image(_Entry):
-    file_name: str
+    file_name: str = Field(validation_alias=AliasChoices("filename", "cocourl"))
     width: float | None = None
     height: float | None = None
+    not_exhaustive_category_ids: list[int | str] | None = None
+    neg_category_ids: list[int | str] | None = None
+    """As in LVIS, an image with these lists was checked only for the categories that it has, and these absent ones."""
 
 
 class _Category(_Entry):
@@ -48,6 +53,8 @@ class _Annotation(JsonRecord):
     segmentation: Any = None
     keypoints: tuple[float, ...] = ()
     iscrowd: bool = False
+    ignore: bool = False
+    score: Any = None
 
 
 class _Polygons(JsonRecord):
@@ -113,18 +120,25 @@ def _read_file(file: Path, document: _Document, finder: ImageFinder, split: str 
         _index_by_id(document.images, f"{file}: images"),
         _index_by_id(document.categories, f"{file}: categories"),
     )
-    objects, crowds = defaultdict(list), defaultdict(set)
+    objects, crowds, scores = defaultdict(list), defaultdict(set), defaultdict(list)
     for index, annotation in enumerate(document.annotations):
         where, image, category = f"{file}: annotations.{index}", str(annotation.image_id), str(annotation.category_id)
         if image not in images:
             raise UserError(f"{where} has the image_id {image}, which is not in `images`")
         if category not in categories:
             raise UserError(f"{where} has the category_id {category}, which is not in `categories`")
-        if annotation.iscrowd:
+        scores[image].append(annotation.score if isinstance(annotation.score, float | int) else None)
+        if annotation.iscrowd or annotation.ignore:
             crowds[image].add(categories[category].name)
         else:
             objects[image].append(_read_object(annotation, categories[category].name, where))
     annotated_labels = frozenset(category.name for category in categories.values())
+    # Some tools give every label a score of 1.
+    has_predictions = any(0 < (score or 0) < 1 for found in scores.values() for score in found)
+
+    def names(ids: list[int | str] | None) -> frozenset[str]:
+        return frozenset(categories[str(key)].name for key in ids or () if str(key) in categories)
+
     return [
         LabelledImage(
             image_stem(image.file_name),
@@ -133,8 +147,11 @@ def _read_file(file: Path, document: _Document, finder: ImageFinder, split: str 
             tuple(objects[key]),
             split,
             declared_size(image.width, image.height),
-            annotated_labels=annotated_labels,
-            uncountable_labels=frozenset(crowds[key]),
+            annotated_labels=annotated_labels
+            if image.neg_category_ids is None and image.not_exhaustive_category_ids is None
+            else names(image.neg_category_ids),
+            uncountable_labels=names(image.not_exhaustive_category_ids) | crowds[key],
+            review="predicted" if has_predictions and scores[key] and None not in scores[key] else None,
         )
         for key, image in images.items()
     ]

@@ -1,6 +1,8 @@
 """CVAT for images 1.1: one XML file of `<image>` elements, in pixels. Boxes and ellipses rotate about the centre."""
 
+import math
 import re
+from collections import defaultdict
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -8,6 +10,7 @@ from data_gen.importers.annotations import (
     Importer,
     LabelledImage,
     Point,
+    Review,
     merge_grouped_shapes,
     object_around,
     object_from_box,
@@ -18,7 +21,7 @@ from data_gen.importers.annotations import (
     object_from_rotated_box,
     to_points,
 )
-from data_gen.importers.files import declared_size, parse_number, read_xml
+from data_gen.importers.files import declared_size, normalize_key, parse_number, read_xml
 from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.run_lengths import decode_runs
 from data_gen.importers.source import ImportSource
@@ -82,25 +85,82 @@ def _read_image(
     if not name:
         raise UserError(f"{file} has an <image> with no name")
     where = f"{file}, image {name}"
-    parts: list[tuple[str | None, SceneObject]] = []
+    parts: list[tuple[Element, SceneObject]] = []
+    crowds = set()
     for index, shape in enumerate(image, 1):
         if shape.tag == "tag":
             source.skipped.add("shapes: tags of a whole image", where)
         elif _is_outside(shape):
             source.skipped.add("shapes: marked as outside the frame", where)
+        elif _is_crowd(shape):
+            crowds.add(shape.get("label", ""))
         else:
-            # Grouped polygons and masks are parts of one object. Grouped boxes are just as often separate objects.
-            group = shape.get("group_id", "0") if shape.tag in ("polygon", "mask") else "0"
-            group_id = None if group in ("", "0") else group
-            parts += [(group_id, item) for item in _read_shape(shape, f"{where}, shape {index}")]
-    objects = merge_grouped_shapes(parts)
+            parts += [(shape, item) for item in _read_shape(shape, f"{where}, shape {index}")]
+    objects = _join_groups(parts)
     source.skipped.add("shapes: joined to another of their group", where, len(parts) - len(objects))
     width, height = (parse_number(image.get(side) or "0", f"{where}: {side}") for side in ("width", "height"))
     split = normalize_split_name(subset) or file_split(file, source.folder)
     found = finder.find(file, _image_path(image, subset), split=split)
     return LabelledImage(
-        image_stem(name), found, where, objects, split, declared_size(width, height), annotated_labels=annotated_labels
+        image_stem(name),
+        found,
+        where,
+        objects,
+        split,
+        declared_size(width, height),
+        annotated_labels=annotated_labels,
+        uncountable_labels=frozenset(crowds),
+        review=_review(image),
     )
+
+
+def _review(image: Element) -> Review | None:
+    """CVAT marks a model's shapes `auto`, edited ones `semi-auto` or `manual`, and uploaded ones `file`."""
+    sources = {shape.get("source", "manual").lower() for shape in image}
+    if sources - {"auto", "file"}:
+        return "reviewed"
+    if sources == {"auto"}:
+        return "predicted"
+    # Our own export has a shape for each point. Other uploads are taken for labels.
+    is_like_export = all(shape.tag == "points" and ";" not in shape.get("points", "") for shape in image)
+    return "uploaded" if sources and is_like_export else None
+
+
+def _is_crowd(shape: Element) -> bool:
+    flags = [
+        flag for flag in shape.findall("attribute") if normalize_key(flag.get("name", "")) in ("iscrowd", "ignore")
+    ]
+    return any((flag.text or "").strip().lower() in ("1", "true") for flag in flags)
+
+
+def _join_groups(parts: list[tuple[Element, SceneObject]]) -> tuple[SceneObject, ...]:
+    """Within a group and label, polygons and masks are one object with the box around them, and so is a lone point.
+
+    Grouped boxes are not joined, as they are just as often separate objects.
+    """
+    groups = defaultdict(list)
+    for index, (shape, item) in enumerate(parts):
+        if shape.get("group_id", "0") not in ("", "0"):
+            groups[shape.get("group_id"), item.label].append(index)
+    keys, dropped = {}, set()
+    for members in groups.values():
+        boxes = {index: parts[index][1] for index in members if parts[index][0].tag in ("box", "ellipse")}
+        is_pair = len(members) == 2 * len(boxes)
+        for index in members:
+            shape, item = parts[index]
+            around = {n: math.dist((box.x, box.y), (item.x, item.y)) for n, box in boxes.items() if _holds(box, item)}
+            box_index = min(around, key=around.__getitem__, default=None)
+            if shape.tag in ("polygon", "mask"):
+                keys[index] = f"{members[0]} {box_index if len(boxes) > 1 else ''}"
+                dropped.add(box_index)
+            elif shape.tag in ("points", "skeleton", "polyline") and around and is_pair:
+                dropped.add(index)
+    return merge_grouped_shapes((keys.get(n), item) for n, (_, item) in enumerate(parts) if n not in dropped)
+
+
+def _holds(outer: SceneObject, item: SceneObject) -> bool:
+    assert outer.box
+    return outer.box[0] <= item.x <= outer.box[2] and outer.box[1] <= item.y <= outer.box[3]
 
 
 def _read_shape(shape: Element, where: str) -> list[SceneObject]:

@@ -36,7 +36,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return multi_image_annotations(source, objects)
 
 
-DOTDOTGOOSE = Importer(recognises, read, is_fallback=True)
+DOTDOTGOOSE = Importer(recognises, read, fallback=1)
 
 
 def _matches_format(document: Any) -> bool:

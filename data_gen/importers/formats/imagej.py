@@ -67,7 +67,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return without_lone_label(labelled_images, r"group \d+")
 
 
-IMAGEJ = Importer(recognises, read, is_fallback=True)
+IMAGEJ = Importer(recognises, read, fallback=1)
 
 
 def _holds_selections(file: Path) -> bool:

@@ -1,12 +1,13 @@
 """JSON Lines: a line for each image and label, with its `points` in pixels. `pointing predict` prints such lines."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from data_gen.importers.annotations import UNLABELLED, Importer, LabelledImage, Point
-from data_gen.importers.files import JsonRecord, declared_size, has_keys, normalize_key, parse_json
+from data_gen.importers.files import JsonRecord, declared_size, has_keys, normalize_key, parse_json, read_json
 from data_gen.importers.formats.point_table_columns import IMAGE_HEADERS, LABEL_HEADERS
 from data_gen.importers.image_finder import multi_image_annotations
 from data_gen.importers.source import ImportSource
@@ -48,15 +49,14 @@ class _Line(JsonRecord):
 
 
 def recognises(source: ImportSource) -> bool:
-    return bool(source.files(*_SUFFIXES))
+    return bool(source.files(*_SUFFIXES)) or source.has_matching_json(_matches_format)
 
 
 def read(source: ImportSource) -> list[LabelledImage]:
     lines: defaultdict[tuple[Path, str], list[_Line]] = defaultdict(list)
-    for file in source.candidate_files(*_SUFFIXES):
-        for number, text in read_lines(file).items():
-            line = _read_line(parse_json(text, where := f"{file}, line {number}"), where)
-            lines[file, line.image].append(line)
+    for file, where, values in _records(source):
+        line = _read_line(values, where)
+        lines[file, line.image].append(line)
     objects = {key: [item for line in group for item in _objects(line)] for key, group in lines.items()}
     labelled_images = []
     for image, group in zip(multi_image_annotations(source, objects), lines.values(), strict=True):
@@ -71,7 +71,25 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return labelled_images
 
 
-JSON_LINES = Importer(recognises, read, is_fallback=True)
+JSON_LINES = Importer(recognises, read, fallback=1)
+
+
+def _matches_format(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else document
+    return any(has_keys(first, name, "points") or has_keys(first, name, "x", "y") for name in IMAGE_HEADERS)
+
+
+def _records(source: ImportSource) -> Iterator[tuple[Path, str, Any]]:
+    """Yield each record with its file and position. A `.json` file may have them as lines, or as one list."""
+    files = source.candidate_files(*_SUFFIXES) or source.files(".json")
+    if files and files[0].suffix.lower() == ".json":
+        for file, document in source.parse_documents(files, read_json, _matches_format, "JSON with images and points"):
+            for number, values in enumerate(document if isinstance(document, list) else [document], 1):
+                yield file, f"{file}, entry {number}", values
+        return
+    for file in files:
+        for number, text in read_lines(file).items():
+            yield file, (where := f"{file}, line {number}"), parse_json(text, where)
 
 
 def _read_line(values: Any, where: str) -> _Line:

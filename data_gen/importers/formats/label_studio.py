@@ -15,6 +15,7 @@ from data_gen.importers.annotations import (
     Importer,
     LabelledImage,
     Point,
+    Review,
     object_from_ellipse,
     object_from_polygon,
     object_from_rotated_box,
@@ -24,7 +25,6 @@ from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split
 from pointing.config import validate_as
-from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject, Size
 from pointing.images import IMAGE_SUFFIXES
@@ -84,8 +84,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
         listed = document if isinstance(document, list) else [document]
         # An export from Label Studio always has `annotations`. A file without is one that was made for it to import.
         only_predictions = all(has_keys(task, "predictions") and not has_keys(task, "annotations") for task in listed)
-        if only_predictions:
-            warn(f"{file} has predictions and no annotations, so the predictions are read as labels")
+        review: Review = "predicted" if only_predictions else "reviewed"
         for position, values in enumerate(listed, 1):
             where = f"{file}, task {position}"
             if has_keys(values, "annotation_id"):
@@ -101,13 +100,15 @@ def read(source: ImportSource) -> list[LabelledImage]:
             chosen = max(reversed(completed), key=lambda annotation: (annotation.ground_truth, annotation.updated_at))
             name = _image_name(task, where)
             # Label Studio adds a random prefix to an uploaded file's name. The user's copy does not have it.
-            tasks.append((file, where, (name, _UPLOAD_PREFIX.sub("", name)), chosen.result))
-    finder, labelled_images = ImageFinder(source, [(file, name) for file, _, names, _ in tasks for name in names]), []
-    for file, where, names, results in tasks:
+            tasks.append((file, where, (name, _UPLOAD_PREFIX.sub("", name)), chosen.result, review))
+    finder, labelled_images = ImageFinder(source, [(file, name) for file, _, names, *_ in tasks for name in names]), []
+    for file, where, names, results, review in tasks:
         split = file_split(file, source.folder)
         found = finder.find(file, *names, split=split)
         labelled_images.append(
-            _with_regions(LabelledImage(image_stem(found.name), found, where, (), split), results, source)
+            _with_regions(
+                LabelledImage(image_stem(found.name), found, where, (), split, review=review), results, source
+            )
         )
     return labelled_images
 

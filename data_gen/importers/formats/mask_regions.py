@@ -13,6 +13,8 @@ from pointing.example import SceneObject, Size
 from pointing.images.files import ImageFile
 
 _MAX_DOT_SIDE = 3
+VOID_VALUES = (255, 65535, 0xE0E0C0)
+"""What segmentation sets paint on pixels that have no label: the greatest value, or Pascal VOC's cream."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,18 @@ class Mask:
     size: Size
     regions: dict[int, list[Region]]
     """For each value, its connected regions."""
+    void: int | None = None
+    """One of `VOID_VALUES`, if it lies in this mask as a void does and an object does not."""
+    is_binary: bool = False
+    """Whether it was blurred, and has been thresholded."""
 
 
-def read_mask(files: Sequence[Path]) -> Mask:
-    """Read the mask of one image. If it has several files, each is one value."""
-    masks = list(map(_read_file, files))
+def read_mask(files: Sequence[Path], trust_values: bool) -> Mask:
+    """Read the mask of one image. If it has several files, each is one value.
+
+    Several values that seem to have been blurred into one another are an error, unless `trust_values` is set.
+    """
+    masks = [_read_file(file, trust_values) for file in files]
     if len(masks) == 1:
         return masks[0]
     if len({mask.size for mask in masks}) > 1:
@@ -46,8 +55,17 @@ def read_mask(files: Sequence[Path]) -> Mask:
     return Mask(masks[0].size, dict(enumerate(filter(None, regions), 1)))
 
 
-def _read_file(file: Path) -> Mask:
+def _read_file(file: Path, trust_values: bool) -> Mask:
     values = _read_values(file)
+    cores = _cores_if_blurred(values)
+    is_binary = cores is not None and values.max() > 100 and np.sum(cores < 0.75 * values.max()) <= 0.1 * cores.size
+    if is_binary:
+        values = (values > values.max() / 2).astype(np.int64)
+    elif cores is not None and not trust_values:
+        raise UserError(
+            f"{file} is blurred, as when a mask is resized with smoothing, which makes up new values; "
+            "resize the originals with nearest-neighbour sampling, or set --mask-values if the values are right"
+        )
     border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
     if (median := np.median(border)) and np.mean(border == median) > 0.8:
         raise UserError(f"the edge of {file} has the value {median:.0f}, but a mask's background must be 0, or black")
@@ -55,7 +73,27 @@ def _read_file(file: Path) -> Mask:
     dense = dense[:-1].reshape(values.shape)
     windows = zip(numbers[1:].tolist(), scipy.ndimage.find_objects(dense), strict=True)
     regions = {value: _regions(dense[window] == index, window) for index, (value, window) in enumerate(windows, 1)}
-    return Mask((values.shape[1], values.shape[0]), regions)
+    return Mask((values.shape[1], values.shape[0]), regions, _find_void(values, regions), bool(is_binary))
+
+
+def _cores_if_blurred(values: np.ndarray) -> np.ndarray | None:
+    """If the edges are thin ramps through several values, return the values of the flat pixels within the objects."""
+    low, high = scipy.ndimage.minimum_filter(values, 3), scipy.ndimage.maximum_filter(values, 3)
+    is_flat = (low == high) & (values > 0)
+    is_ramp = (low < values) & (values < high) & ~scipy.ndimage.maximum_filter(is_flat, 3)
+    is_blurred = len(np.unique(values[is_ramp])) > 2 and is_ramp.sum() > 0.2 * np.sum((values > 0) & ~is_flat)
+    return values[is_flat] if is_blurred else None
+
+
+def _find_void(values: np.ndarray, regions: dict[int, list[Region]]) -> int | None:
+    """A void borders on objects or on the image's edge, or is much larger than any object."""
+    void = max(regions, default=0)
+    if void not in VOID_VALUES or len(regions) < 2:
+        return None
+    around = scipy.ndimage.maximum_filter(np.pad(values == void, 1), 3)
+    touches = np.any(np.pad((values > 0) & (values != void), 1, constant_values=True) & around)
+    areas = [max(region.area for region in found) for found in regions.values()]
+    return void if touches or areas[-1] > 3 * max(areas[:-1]) else None
 
 
 def _read_values(file: Path) -> np.ndarray:

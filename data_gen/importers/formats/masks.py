@@ -1,16 +1,17 @@
 """Masks: for each image a picture of the same size, in which 0 is background and the rest marks objects."""
 
 import re
+import statistics
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from data_gen.importers.annotations import Importer, LabelledImage, without_lone_label
 from data_gen.importers.files import files_under
-from data_gen.importers.formats.mask_regions import Mask, read_mask
+from data_gen.importers.formats.mask_regions import VOID_VALUES, Mask, Region, read_mask
 from data_gen.importers.image_finder import IMAGE_FOLDER, per_image_annotations
 from data_gen.importers.source import ImportSource
-from pointing.console import note, progress, warn
+from pointing.console import note, progress
 from pointing.errors import UserError
 from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
@@ -36,13 +37,18 @@ def read(source: ImportSource) -> list[LabelledImage]:
     for file in files:
         groups[file.parent if _has_one_object(file) else file].append(file)
     # An image's first mask stands for all of its masks.
-    masks = {group[0]: read_mask(group) for group in progress(groups.values(), "read masks", unit="images")}
+    masks = {
+        group[0]: read_mask(group, bool(source.mask_values))
+        for group in progress(groups.values(), "read masks", unit="images")
+    }
+    masks = _without_void(masks, source)
     meaning = source.mask_values or _infer_meaning(list(masks.values()), source)
+    binary = _binary_masks(masks, source) if meaning == "instances" else set()
     regions = [region for mask in masks.values() for found in mask.regions.values() for region in found]
     # If nearly every region is one pixel, two pixels that touch are two dots.
     are_dots = sum(region.area for region in regions) <= 1.5 * len(regions)
     objects = {
-        file: _objects(mask, "instances" if _has_one_object(file) else meaning, are_dots)
+        file: _objects(mask, "instances" if _has_one_object(file) else None if file in binary else meaning, are_dots)
         for file, mask in masks.items()
     }
     images = per_image_annotations(source, objects, _image_names)
@@ -50,7 +56,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return without_lone_label(images, r"class \d+")
 
 
-MASKS = Importer(recognises, read, is_fallback=True)
+MASKS = Importer(recognises, read, fallback=1)
 
 
 def _mask_files(source: ImportSource) -> list[Path]:
@@ -89,25 +95,62 @@ def _image_names(file: Path) -> list[str]:
     return [_SUFFIX.sub("", file.stem), file.stem, stem, *(form.format(stem) for form in forms), stem]
 
 
+def _without_void(masks: dict[Path, Mask], source: ImportSource) -> dict[Path, Mask]:
+    """Remove the void from masks that otherwise count from 1. Beside grey levels such as 85, 255 is an object."""
+    void = max(mask.void or 0 for mask in masks.values())
+    others = {value for mask in masks.values() for value in mask.regions} - {void}
+    if not void or (void != VOID_VALUES[-1] and max(others) > min(void - 2, max(40, 1.25 * len(others)))):
+        return masks
+    kept = {}
+    for file, mask in masks.items():
+        source.skipped.add(f"mask regions: the void, {void}", file, len(mask.regions.get(void, ())))
+        kept[file] = replace(mask, regions={value: found for value, found in mask.regions.items() if value != void})
+    return kept
+
+
 def _infer_meaning(masks: list[Mask], source: ImportSource) -> str | None:
-    """Each object has a number of its own, unless numbers recur in separate regions. None means binary masks."""
-    pieces = [len(found) for mask in masks if len(mask.regions) > 1 for found in mask.regions.values()]
-    if not pieces:
+    """Instances each keep to one place, and classes recur far apart. None means binary masks."""
+    values = [found for mask in masks if len(mask.regions) > 1 for found in mask.regions.values()]
+    if not values:
         note("the masks have one value, so each connected region is one object")
         return None
-    recurring = sum(count > 1 for count in pieces)
-    if 4 * recurring <= len(pieces):
-        if recurring:
-            warn(
-                f"{recurring} of the masks' values lie in separate regions, which are taken for parts of one object; "
-                "if the values are classes, set --mask-values classes"
-            )
+    recurring = [found for found in values if len(found) > 1]
+    is_common, is_scattered = 4 * len(recurring) > len(values), any(map(_is_scattered, recurring))
+    if not is_common and not is_scattered:
         return "instances"
-    doubt = "if each value is one object, set --mask-values instances"
-    if (num_values := len({value for mask in masks for value in mask.regions})) > _MAX_CLASSES:
-        raise UserError(f"the masks in {source.path} have {num_values} recurring values, as blurred ones do; {doubt}")
-    warn(f"the masks' values recur, so each is taken for a class, whose objects count as one if they touch; {doubt}")
-    return "classes"
+    if is_common and is_scattered and len({value for mask in masks for value in mask.regions}) <= _MAX_CLASSES:
+        note("the masks' values recur, so each is a class, and each of its connected regions is one object")
+        return "classes"
+    raise UserError(
+        f"{len(recurring)} of {len(values)} values of the masks in {source.path} lie in separate regions. If each "
+        "value is one object, set --mask-values instances; if each region is, set --mask-values classes"
+    )
+
+
+def _is_scattered(regions: list[Region]) -> bool:
+    """Whether a region, other than a speck, is too far from the largest to be a part of the same object."""
+    largest = max(regions, key=lambda region: region.area)
+    left, top, right, bottom = largest.item.box or (largest.item.x, largest.item.y) * 2
+    return any(
+        max(left - it.x, it.x - right, top - it.y, it.y - bottom) > max(right - left, bottom - top)
+        for it in (region.item for region in regions if 10 * region.area > largest.area)
+    )
+
+
+def _binary_masks(masks: dict[Path, Mask], source: ImportSource) -> set[Path]:
+    """Among instance masks, those that give several objects their only value, rather than one object in parts."""
+    numbered = [found for mask in masks.values() if len(mask.regions) > 1 for found in mask.regions.values()]
+    usual_area = statistics.median(sum(region.area for region in found) for found in numbered) if numbered else None
+    binary = {file for file, mask in masks.items() if mask.is_binary}
+    for file, mask in masks.items():
+        if usual_area and len(mask.regions) == 1 and len(found := next(iter(mask.regions.values()))) > 1:
+            # Parts add up to about one object, and separate objects are each about as large as one.
+            is_several = sorted(region.area for region in found)[-2] > 0.6 * usual_area
+            if is_several or (not source.mask_values and _is_scattered(found)):
+                binary.add(file)
+    if binary:
+        note(f"{len(binary)} masks, such as {min(binary)}, have one value, so each of their regions is one object")
+    return binary
 
 
 def _objects(mask: Mask, meaning: str | None, are_dots: bool) -> list[SceneObject]:

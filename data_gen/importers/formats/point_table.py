@@ -1,4 +1,4 @@
-"""Tables of points or boxes: plain CSV, ImageJ results, QuPath measurements and napari points layers.
+"""Tables of points, boxes or counts: plain CSV, ImageJ results, QuPath measurements and napari points layers.
 
 A table either has a column of image names, or annotates the single image that it is named after.
 """
@@ -17,20 +17,23 @@ from data_gen.importers.annotations import (
     object_from_box,
     without_lone_label,
 )
-from data_gen.importers.files import NUMBER
+from data_gen.importers.files import NUMBER, declared_size
 from data_gen.importers.formats.point_table_columns import (
     Columns,
+    count_columns,
     find_columns,
     find_summary_lines,
     is_any_header,
+    is_count_header,
     is_header,
+    is_statistic,
 )
 from data_gen.importers.formats.point_table_parsing import Table, read_numbers, read_table
 from data_gen.importers.image_finder import ImageFinder, image_stem
 from data_gen.importers.source import ImportSource
 from data_gen.importers.splits import file_split, folder_split, normalize_split_name
 from pointing.errors import UserError
-from pointing.example import SceneObject
+from pointing.example import SceneObject, Size
 from pointing.text_files import file_name_as_text
 
 _SUFFIXES = (".csv", ".tsv")
@@ -54,10 +57,27 @@ def read(source: ImportSource) -> list[LabelledImage]:
     files = source.candidate_files(*_SUFFIXES)
     # Beside tables of points in pixels, others are skipped.
     parse = _read_point_table if any(map(_read_point_table, files)) else _read_any_table
+    if not any(map(parse, files)) and any(map(_read_count_table, files)):
+        return read_counts(source)
     if source.path.is_dir() and not any(map(parse, files)):
         files = list(filter(has_point_header, source.files(".txt")))
     documents = source.parse_documents(files, parse, bool, description)
-    tables = [table for _, table in documents if table]
+    return read_tables([table for _, table in documents if table], source)
+
+
+def recognises_counts(source: ImportSource) -> bool:
+    return any(map(_read_count_table, source.sample_files(*_SUFFIXES, ".txt")))
+
+
+def read_counts(source: ImportSource) -> list[LabelledImage]:
+    files, description = source.candidate_files(*_SUFFIXES, ".txt"), "a table with the columns image and count"
+    documents = source.parse_documents(files, _read_count_table, bool, description)
+    return read_tables([table for _, table in documents if table], source)
+
+
+def read_tables(tables: list[Table], source: ImportSource) -> list[LabelledImage]:
+    if is_count_header(tables[0].header):
+        return [image for table in tables for image in _read_counts(table, source)]
     parsed = [(table, find_columns(table)) for table in tables]
     references = [(table.file, name) for table, columns in parsed for name in _image_names(table, columns)]
     finder = ImageFinder(source, references)
@@ -70,7 +90,47 @@ def read(source: ImportSource) -> list[LabelledImage]:
 
 
 POINT_TABLE = Importer(recognises, read)
-OTHER_TABLE = Importer(recognises_other, read, is_fallback=True)
+OTHER_TABLE = Importer(recognises_other, read, fallback=1)
+COUNT_TABLE = Importer(recognises_counts, read_counts, fallback=2)
+
+
+def _read_count_table(file: Path) -> Table | None:
+    return read_table(file, is_count_header)
+
+
+def _read_counts(table: Table, source: ImportSource) -> list[LabelledImage]:
+    """Read a row for each image and label. A label with no row or a blank count was not counted in that image."""
+    columns, default_split = count_columns(table.header), file_split(table.file, source.folder)
+    rows = {line: ["" if at is None else row[at] for at in columns] for line, row in table.rows.items()}
+    finder = ImageFinder(source, [(table.file, name) for name, *_ in rows.values()])
+    groups = defaultdict(list)
+    for line, (name, count, label, stated_split) in rows.items():
+        split = normalize_split_name(stated_split) or default_split
+        file = finder.find(table.file, name, split=split)
+        is_total = isinstance(file, MissingImage) and any(map(is_statistic, table.rows[line]))
+        if is_total or re.fullmatch(r"(?i)(sub)?totals?:?", label):
+            source.skipped.add("table rows: a total or a statistic", table.where(line))
+        elif count.lower() in ("", "na", "n/a", "nan", "-"):
+            source.skipped.add("table rows: no count", table.where(line))
+        # 1.000 may be a thousand.
+        elif not (number := re.fullmatch(r"([0-9]{1,9})([.,]0{1,2})?", count)):
+            raise UserError(f"{table.where(line)}: the count is {count[:40]!r}, not a whole number such as 12 or 1200")
+        else:
+            groups[file, split].append((line, label, int(number[1])))
+    return [
+        LabelledImage(
+            image_stem(file.name),
+            file,
+            table.where(group[0][0]),
+            (),
+            split,
+            annotated_labels=frozenset(),
+            counts=tuple((label, count) for _, label, count in group),
+            # `pointing predict` writes such a table too.
+            review="predicted" if {"status", "overlay"} <= set(table.header) else None,
+        )
+        for (file, split), group in groups.items()
+    ]
 
 
 def _read_point_table(file: Path) -> Table | None:
@@ -95,6 +155,7 @@ def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: Im
         line for line in lines if columns.image is None or table.rows[line][columns.x] or table.rows[line][columns.y]
     ]
     points = dict(zip(point_lines, read_numbers(table, point_lines, (columns.x, columns.y, *columns.box)), strict=True))
+    ignored = {line for line in point_lines if columns.is_ignored(table.rows[line])}
     groups: dict[tuple[Path | MissingImage, str | None], list[int]] = defaultdict(list)
     if columns.image is None:
         groups[finder.find_for(table.file, table.file.stem), folder_split(table.file, source.folder)] = lines
@@ -118,13 +179,29 @@ def _read_images(table: Table, columns: Columns, finder: ImageFinder, source: Im
             image_stem(file.name),
             file,
             table.file if columns.image is None else table.where(group[0]),
-            _read_objects(table, columns, {line: points[line] for line in group if line in points}),
+            _read_objects(
+                table, columns, {line: points[line] for line in group if line in points and line not in ignored}
+            ),
             split,
+            _read_size(table, columns, group),
+            uncountable_labels=frozenset(_label(table, columns, line) for line in ignored.intersection(group)),
             unread_columns=columns.unread_columns,
             unit=columns.unit,
         )
         for (file, split), group in groups.items()
     ]
+
+
+def _label(table: Table, columns: Columns, line: int) -> str:
+    return UNLABELLED if columns.label is None else table.rows[line][columns.label] or columns.blank_label
+
+
+def _read_size(table: Table, columns: Columns, lines: list[int]) -> Size | None:
+    lines = [line for line in lines if columns.image_size and all(table.rows[line][at] for at in columns.image_size)]
+    sizes = {declared_size(*size) for size in read_numbers(table, lines, columns.image_size)} if lines else set()
+    if len(sizes) > 1:
+        raise UserError(f"{table.where(lines[0])}: the rows of this image declare different sizes")
+    return sizes.pop() if sizes else None
 
 
 def _read_objects(table: Table, columns: Columns, points: dict[int, list[float]]) -> tuple[SceneObject, ...]:
@@ -137,7 +214,7 @@ def _read_objects(table: Table, columns: Columns, points: dict[int, list[float]]
             )
     objects: list[SceneObject] = []
     for line, (x, y, *rest) in points.items():
-        label = UNLABELLED if columns.label is None else table.rows[line][columns.label] or columns.blank_label
+        label = _label(table, columns, line)
         if not label and objects and objects[-1].label:
             raise UserError(f"{table.where(line)} has no label, though others have one")
         if not rest:

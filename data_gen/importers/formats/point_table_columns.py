@@ -47,6 +47,10 @@ _SELECTION = re.compile(r".+:\d{4,}-\d{4,}.*")
 
 _UNIT = re.compile(r"(.*?[xy])[\s_(\[]+([num\u00b5\u03bc]m|microns?)[)\]]?", re.IGNORECASE)
 _COUNT_HEADERS = ("count", "counts", "n")
+_HAND_COUNT_HEADERS = ("count", "counts", "handcount", "manualcount", "truecount", "gtcount", "total", "n")
+_IMAGE_SIZE_HEADERS = ("imagewidth imageheight", "imgwidth imgheight", "imagew imageh", "imgw imgh")
+_IGNORE_HEADERS = {"ignore": "1|true|yes", "iscrowd": "1|true|yes", "isgroupof": "1|true|yes", "counted": "0|false|no"}
+"""Columns that mark a region whose objects were not counted, with the values that do so."""
 _OTHER_NUMBER_HEADERS = re.compile(
     r"|.*(index|number|width|height|area|mean|min|max|radius|diameter|size|score|year)|no|nr|[a-z]|ch|channel|axis\d"
     r"|(image|img|photo|frame|object|obj|point|track|cell|class|category|label|sample|survey|user)?id"
@@ -82,6 +86,13 @@ class Columns:
     """Whether those are a width and a height, and not the opposite corner."""
     blank_label: str
     """The label of a row whose label is blank."""
+    image_size: tuple[int, ...]
+    """The columns of the image's width and height, if the table declares them."""
+    ignore: dict[int, str]
+    """The columns of `_IGNORE_HEADERS`, with their patterns."""
+
+    def is_ignored(self, row: list[str]) -> bool:
+        return any(re.fullmatch(rf"(?i)({values})([.,]0+)?", row[column]) for column, values in self.ignore.items())
 
     def image_name(self, row: list[str]) -> str:
         """Return the image name in `row`, without the colon and selection name that ImageJ appends to a title."""
@@ -100,6 +111,22 @@ def is_any_header(cells: list[str]) -> bool:
     return is_header(cells) or is_header(_without_units(cells)[0]) or _find_box(_normalize_header(cells)) is not None
 
 
+def coordinate_columns(cells: list[str]) -> Sequence[int]:
+    """Return the columns of the point, or else of the box, that the cells name."""
+    keys = _normalize_header(cells if is_header(cells) else _without_units(cells)[0])
+    return _find_coordinate_columns(keys) or (_find_box(keys) or [()])[0]
+
+
+def count_columns(cells: list[str]) -> list[int | None]:
+    """Return the columns of the image, the count, the label and the split in a table of counts."""
+    keys = _normalize_header(cells)
+    return [_find_column(keys, names) for names in (IMAGE_HEADERS, _HAND_COUNT_HEADERS, LABEL_HEADERS, SPLIT_HEADERS)]
+
+
+def is_count_header(cells: list[str]) -> bool:
+    return None not in count_columns(cells)[:2] and not is_any_header(cells)
+
+
 def find_columns(table: Table) -> Columns:
     header, units = (table.header, {}) if is_header(table.header) else _without_units(table.header)
     keys = _normalize_header(header)
@@ -107,17 +134,19 @@ def find_columns(table: Table) -> Columns:
     (x, y, *box), box_has_size = (point, False) if point else _find_box(keys) or ((0, 0), False)
     if "vertexindex" in keys:
         raise UserError(f"{table.file} holds the corners of napari shapes; save a points layer instead")
-    if keys[x] == "x" and "bx" not in keys and ({"width", "height"} <= set(keys) or {"w", "h"} <= set(keys)):
-        raise UserError(
-            f"{table.file} has a width and a height, so x and y may be the corners of boxes; "
-            "if they are centres, call them cx and cy"
-        )
     first_row = next(iter(table.rows.values()), [])
     title_columns = [column for column, cell in enumerate(first_row) if _is_bare_title(table, column, cell)]
     name_columns = [column for column, cell in enumerate(first_row) if _TITLE.fullmatch(cell)] + title_columns
     image = _find_column(keys, IMAGE_HEADERS)
     if image is None and name_columns:
         image = name_columns[0]
+    image_size = _find_image_size(table, keys, image, (x, y, *box))
+    other_keys = {key for column, key in enumerate(keys) if column not in image_size}
+    if keys[x] == "x" and "bx" not in keys and ({"width", "height"} <= other_keys or {"w", "h"} <= other_keys):
+        raise UserError(
+            f"{table.file} has a width and a height, so x and y may be the corners of boxes; "
+            "call them left and top if so, or cx and cy if they are centres, in the file or with --columns"
+        )
     label = _find_column([key if column not in name_columns else "" for column, key in enumerate(keys)], LABEL_HEADERS)
     if label is not None and keys[label] == "name" and not _contains_class_names(table, label):
         label = None
@@ -137,7 +166,7 @@ def find_columns(table: Table) -> Columns:
     other_columns = [
         column
         for column in range(len(keys))
-        if column not in (x, y, *box, image, label, split, *name_columns) and table.header[column]
+        if column not in (x, y, *box, *image_size, image, label, split, *name_columns) and table.header[column]
     ]
     unread_columns = tuple(
         table.header[column] for column in other_columns if any(_is_text(row[column]) for row in table.rows.values())
@@ -161,6 +190,30 @@ def find_columns(table: Table) -> Columns:
         box=tuple(box),
         box_has_size=box_has_size,
         blank_label=UNCLASSIFIED if is_from_qupath else UNLABELLED,
+        image_size=image_size,
+        ignore={keys.index(key): values for key, values in _IGNORE_HEADERS.items() if key in keys},
+    )
+
+
+def _find_image_size(table: Table, keys: list[str], image: int | None, place: tuple[int, ...]) -> tuple[int, ...]:
+    """A plain `width` and `height` are the image's if they are the same in all its rows, and are not the objects'."""
+    for names in _IMAGE_SIZE_HEADERS:
+        if set(names.split()) <= set(keys):
+            return tuple(map(keys.index, names.split()))
+    names = next((names for names in ("width height", "w h") if set(names.split()) <= set(keys)), "")
+    size = tuple(map(keys.index, names.split()))
+    if not size or size[0] in place or "bx" in keys:
+        return ()
+    rows = [row for row in table.rows.values() if all(row[c] and not _is_text(row[c]) for c in (*size, *place))]
+    values = [[float(row[column].replace(",", ".")) for column in (*size, *place)] for row in rows]
+    images = {None if image is None else row[image] for row in rows}
+    if len({(None if image is None else row[image], row[size[0]], row[size[1]]) for row in rows}) > len(images):
+        return ()
+    if len(place) == 4:
+        is_of_box = all(abs(x1 - x0 - w) <= 1 and abs(y1 - y0 - h) <= 1 for w, h, x0, y0, x1, y1 in values)
+        return () if is_of_box else size
+    return (
+        size if len(rows) > len(images) and sum(x <= w and y <= h for w, h, x, y in values) > 0.75 * len(rows) else ()
     )
 
 
@@ -216,7 +269,8 @@ def _refuse_counts(table: Table, keys: list[str], image: int, others: list[int],
         names = ", ".join(table.header[column] for column in counts[:5])
         raise UserError(
             f"{table.file} has one row for each image and seems to hold counts ({names}), not points. Import the "
-            "points instead, such as DotDotGoose's .pnt file; or, if each row is one object, delete those columns"
+            "points instead, such as DotDotGoose's .pnt file, or a table of image, label and count with no x and y; "
+            "or, if each row is one object, delete those columns"
         )
 
 
@@ -315,6 +369,10 @@ def find_summary_lines(table: Table, columns: Columns, is_image: Callable[[str],
                     "delete the row, or move it up if it is a point"
                 )
     return sorted(summary_lines)
+
+
+def is_statistic(cell: str) -> bool:
+    return bool(_STATISTIC.fullmatch(cell))
 
 
 def _is_ambiguous(word: str, has_image_name: bool, among_text: bool) -> bool:

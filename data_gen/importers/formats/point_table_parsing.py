@@ -45,14 +45,15 @@ def read_table(file: Path, is_header: Callable[[list[str]], bool]) -> Table | No
             ]
             if is_header(header):
                 table = Table(file, separator, header, {})
-                _read_rows(table, lines, start + 1)
+                read_rows(table, lines, start + 1)
                 return table
     except csv.Error as error:
         raise UserError(f"{file} is not valid CSV: {error}") from None
     return None
 
 
-def _read_rows(table: Table, lines: list[str], start: int) -> None:
+def read_rows(table: Table, lines: list[str], start: int) -> None:
+    """Add the rows of `lines[start:]` to the table."""
     width = len(table.header)
     reader = csv.reader(lines[start:], delimiter=table.separator, skipinitialspace=True)
     for row in reader:

@@ -82,7 +82,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return without_lone_label(labelled_images, UNCLASSIFIED)
 
 
-QUPATH = Importer(recognises, read, is_fallback=True)
+QUPATH = Importer(recognises, read, fallback=1)
 
 
 def _matches_format(document: Any) -> bool:

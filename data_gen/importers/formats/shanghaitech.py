@@ -28,7 +28,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return per_image_annotations(source, objects, lambda file: [re.sub(r"(?i)^gt_|_ann$", "", file.stem), file.stem])
 
 
-SHANGHAITECH = Importer(recognises, read, is_fallback=True)
+SHANGHAITECH = Importer(recognises, read, fallback=1)
 
 
 def _read_points(file: Path) -> list[SceneObject] | None:

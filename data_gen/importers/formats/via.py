@@ -1,6 +1,7 @@
 """VGG Image Annotator 2: its JSON or CSV export, or a saved project, in pixels."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from data_gen.importers.formats.point_table_parsing import read_table
 from data_gen.importers.image_finder import multi_image_annotations
 from data_gen.importers.source import ImportSource
 from pointing.config import validate_as
-from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import SceneObject
 
@@ -66,22 +66,18 @@ def read(source: ImportSource) -> list[LabelledImage]:
     for file, document in source.parse_documents(files, _read_document, _matches_format, "VIA's JSON or CSV"):
         for key, values in document.get(_PROJECT_KEY, document).items():
             entry = validate_as(_Entry, values, f"{file}, image {key}")
-            if (file, entry.filename) in regions:
+            found = list(entry.regions.values() if isinstance(entry.regions, dict) else entry.regions)
+            if regions.setdefault((file, entry.filename), found) != found:
                 raise UserError(f"{file} lists {entry.filename} twice")
-            regions[file, entry.filename] = list(
-                entry.regions.values() if isinstance(entry.regions, dict) else entry.regions
-            )
-    if empty := [name for (_, name), found in regions.items() if not found]:
-        warn(f"{len(empty)} images, such as {empty[0]}, have no regions, and are taken to have no objects")
     attribute = _label_attribute([region for found in regions.values() for region in found], source)
     objects = {
         (file, name): [_read_region(region, attribute, f"{file}, image {name}") for region in found]
         for (file, name), found in regions.items()
     }
-    return multi_image_annotations(source, objects)
+    return [replace(image, is_presumed_empty=not image.objects) for image in multi_image_annotations(source, objects)]
 
 
-VIA = Importer(recognises, read, is_fallback=True)
+VIA = Importer(recognises, read, fallback=1)
 
 
 def _is_header(cells: list[str]) -> bool:

@@ -38,7 +38,7 @@ def read(source: ImportSource) -> list[LabelledImage]:
     return labelled_images
 
 
-XY_TEXT = Importer(recognises, read, is_fallback=True)
+XY_TEXT = Importer(recognises, read, fallback=1)
 
 
 def _headerless_tables(source: ImportSource) -> list[Path]:
@@ -80,6 +80,8 @@ def _read_points(file: Path) -> tuple[SceneObject, ...]:
         elif header := _HEADERS.get(re.sub(r"px|pixels?", "", normalize_key(line.replace("%", "percent")))):
             columns = header
         elif not _is_remark(line, above_points=not rows):
-            raise UserError(f"{file}, line {number} is {line[:40]!r}, not an x and a y in pixels")
+            raise UserError(
+                f"{file}, line {number} is {line[:40]!r}, not an x and a y in pixels; --columns names other columns"
+            )
     points = read_numbers(Table(file, " ", ["the first value", "the second value"], rows), list(rows), columns)
     return tuple(SceneObject(x, y, UNLABELLED) for x, y in points)

@@ -4,17 +4,18 @@ A line has a class index followed by a box (centre, width, height) or the vertic
 normalised to the image size.
 """
 
+import itertools
 import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from data_gen.importers.annotations import Importer, LabelledImage, object_from_polygon, to_points, without_lone_label
-from data_gen.importers.files import files_in, files_under, parse_number
+from data_gen.importers.files import NUMBER, files_in, files_under, parse_number
 from data_gen.importers.formats.point_table import has_point_header
 from data_gen.importers.formats.yolo_project import ClassNames, YoloProject, is_names_file, read_project
 from data_gen.importers.image_finder import ImageFinder
-from data_gen.importers.source import ImportSource
+from data_gen.importers.source import MAX_SAMPLED_FILES, ImportSource
 from data_gen.importers.splits import UNLISTED, folder_split, split_from_name
 from pointing.console import warn
 from pointing.errors import UserError
@@ -30,8 +31,8 @@ _CONFIG_SUFFIXES = (".yaml", ".yml", ".data", ".names")
 def recognises(source: ImportSource) -> bool:
     if source.path.is_file() and source.path.suffix.lower() in _CONFIG_SUFFIXES:
         return True
-    labelled = next(filter(_has_objects, source.files(".txt")[:2000]), None)
-    return labelled is not None and not has_point_header(labelled)
+    labelled = itertools.islice(filter(_has_objects, source.files(".txt")[:2000]), MAX_SAMPLED_FILES)
+    return any(_has_fractions(file) and not has_point_header(file) for file in labelled)
 
 
 def read(source: ImportSource) -> list[LabelledImage]:
@@ -97,6 +98,16 @@ def _has_objects(file: Path) -> bool:
     return bool(_LABEL_LINE.match(head) if _is_documentation(file) else _LABEL_LINE.search(head))
 
 
+def _has_fractions(file: Path) -> bool:
+    """Return whether any line has fractions after its class. Many other formats have as many numbers, in pixels."""
+    for line in read_lines(file).values():
+        fields = re.split(r",?\s+|;", line)
+        values = [field.replace(",", ".") for field in (fields if len(fields) > 1 else line.split(","))[1:5]]
+        if len(values) == 4 and all(NUMBER.fullmatch(value) and abs(float(value)) <= 1.5 for value in values):
+            return True
+    return False
+
+
 def _is_empty(file: Path) -> bool:
     """Return whether the file labels an image with no objects. An empty split list does not count."""
     return file.stat().st_size == 0 and not split_from_name(file.stem)
@@ -146,15 +157,12 @@ def _background_images(labelled_images: list[LabelledImage]) -> list[LabelledIma
     """Return the images with no label file, which YOLO treats as empty, from folders where other images have one."""
     annotated = {image.file: image for image in labelled_images if isinstance(image.file, Path)}
     split_by_folder = {file.parent: image.split for file, image in annotated.items()}
-    empty = [
-        LabelledImage(file.stem, file, file, (), split)
+    return [
+        LabelledImage(file.stem, file, file, (), split, is_presumed_empty=True)
         for folder, split in split_by_folder.items()
         for file in files_in(folder, *IMAGE_SUFFIXES)
         if file not in annotated
     ]
-    if empty:
-        warn(f"{len(empty)} images, such as {empty[0].id}, have no label file, and are taken to have no objects")
-    return empty
 
 
 def _report_unlabelled_folders(

@@ -1,5 +1,6 @@
 """The metadata of a YOLO dataset: class names, and the lists of images in each split."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -10,7 +11,7 @@ from data_gen.importers.annotations import MissingImage
 from data_gen.importers.files import child_ignoring_case, files_in, files_under
 from data_gen.importers.image_finder import ImageFinder, common_prefix_length
 from data_gen.importers.source import ImportSource
-from data_gen.importers.splits import SPLIT_ALIASES, sorted_splits, split_from_name
+from data_gen.importers.splits import SPLIT_ALIASES, held_out_rank, sorted_splits, split_from_name
 from pointing.config import read_yaml, validate_as
 from pointing.console import note, warn
 from pointing.errors import UserError
@@ -144,10 +145,10 @@ def _is_split_list(file: Path) -> bool:
 
 
 def _read_splits(entries: list[tuple[str, Path]], source: ImportSource) -> dict[Path, str]:
-    splits: dict[Path, str] = {}
+    listed: dict[str, set[Path]] = defaultdict(set)
     # A list only assigns splits, so it may be further from the images than their label files are. The finder therefore
     # gets no references to compare distances with.
-    finder, in_two_splits = ImageFinder(source, []), set()
+    finder = ImageFinder(source, [])
     for split in sorted_splits(split for split, _ in entries):
         for path in (path for name, path in entries if name == split):
             images: Sequence[Path | MissingImage]
@@ -158,12 +159,17 @@ def _read_splits(entries: list[tuple[str, Path]], source: ImportSource) -> dict[
             for image in images:
                 if not isinstance(image, Path):
                     source.skipped.add("lines of a split's list: no such image", f"{image.name} in {path}")
-                elif image.suffix.lower() in IMAGE_SUFFIXES and splits.setdefault(image, split) != split:
-                    in_two_splits.add(image)
-    if in_two_splits:
-        first = min(in_two_splits)
-        warn(
-            f"{len(in_two_splits)} images are listed in two splits, and stay in one: "
-            f"{first.name} in {splits[first]}, for one"
-        )
+                elif image.suffix.lower() in IMAGE_SUFFIXES:
+                    listed[split].add(image)
+    splits: dict[Path, str] = {}
+    training = listed.get("train", set())
+    for split in sorted(listed, key=held_out_rank):
+        # The format requires a `val`. A project that holds nothing out lists all of `train` there again.
+        if split != "train" and training and training <= listed[split]:
+            note(f"{split} lists every image of train, so those are not held out, and stay in train")
+            listed[split] -= training
+        for image in sorted(listed[split]):
+            if image in splits:
+                source.skipped.add(f"images: in {splits[image]}, but also listed in {split}", image.name)
+            splits[image] = split
     return splits

@@ -9,7 +9,6 @@ As in Ai2's own loaders, the hash is enforced only for PixMo-Points, and a point
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_gen.importers.conversion import MAX_OBJECTS_PER_IMAGE, InvalidImageError, clamp_to_image
+from data_gen.importers.conversion import MAX_OBJECTS_PER_IMAGE
 from data_gen.importers.hub.public_sets import (
     PublicSet,
     apply_user_filters,
@@ -28,6 +27,7 @@ from data_gen.importers.hub.public_sets import (
     read_batches,
     read_up_to_limit,
 )
+from data_gen.importers.image_checks import EDGE_TOLERANCE_PIXELS, InvalidImageError, clamp_to_image, distance_outside
 from data_gen.importers.labels import normalize_label
 from data_gen.importers.source import ImportSource
 from pointing.console import progress, warn
@@ -169,7 +169,7 @@ def _read_objects(
         raise InvalidImageError("the count and the points disagree", where)
     x_scale, y_scale = (size[0] / 100, size[1] / 100) if percent else (1.0, 1.0)
     objects = [SceneObject(x * x_scale, y * y_scale, label) for x, y in zip(xs, ys, strict=True)]
-    if is_changed:
-        # A point far off a changed image shows that it has another size now, so that all its points are wrong.
-        return tuple(clamp_to_image(item, size, where) for item in objects)
-    return tuple(replace(item, x=min(max(item.x, 0.0), size[0]), y=min(max(item.y, 0.0), size[1])) for item in objects)
+    # A point off a changed image shows that it has another size now, so that all its points are wrong.
+    if is_changed and any(distance_outside(item, size) > EDGE_TOLERANCE_PIXELS for item in objects):
+        raise InvalidImageError("an object is off the image", where)
+    return tuple(clamp_to_image(item, size) for item in objects)

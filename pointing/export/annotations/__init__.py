@@ -9,7 +9,8 @@ from pathlib import Path
 from pointing.atomic import atomic_output, remove
 from pointing.console import note, progress, warn
 from pointing.export.annotations import coco, cvat, imagej, label_studio, yolo
-from pointing.export.annotations.annotated import IMAGE_FOLDER, AnnotatedImage, Annotation
+from pointing.export.annotations.annotated import IMAGE_FOLDER, AnnotatedImage, Annotation, without_controls
+from pointing.export.annotations.record import write_record
 from pointing.images import MAX_STORED_PIXELS, ImageReader
 from pointing.inference.prediction_folder import PredictedImage
 from pointing.runs.checkpoint import CropSettings
@@ -42,12 +43,13 @@ def export_annotations(
             if predicted.status != "ok":
                 warn(f"{predicted.path} has a reply that is {predicted.status}, so it is not exported")
                 continue
-            stem = file_name_as_text(predicted.path.stem)
+            stem = without_controls(file_name_as_text(predicted.path.stem), "_")
             while stem.casefold() in images:
                 stem += f"-{len(images) + 1}"
             name = _copy_image(predicted, draft / IMAGE_FOLDER, stem, reader)
             images[stem.casefold()] = AnnotatedImage(name, predicted.size, _annotations(predicted, crops))
-        ANNOTATION_WRITERS[file_format](draft, list(images.values()), labels)
+        ANNOTATION_WRITERS[file_format](draft, list(images.values()), list(map(without_controls, labels)))
+        write_record(draft, list(images.values()))
         remove(folder)
     note(f"{file_format} files: {folder}{os.sep}")
 
@@ -65,7 +67,7 @@ def _annotations(predicted: PredictedImage, crops: CropSettings | None) -> list[
     (width, height), sizes = predicted.size, crops.object_sizes if crops else {}
     return [
         Annotation(
-            label,
+            without_controls(label),
             min(max(point.x, 0), width),
             min(max(point.y, 0), height),
             round(min(sizes.get(label, DEFAULT_BOX_SHARE * max(width, height)), width, height), 2),

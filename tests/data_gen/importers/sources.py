@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from data_gen import import_dataset
 from data_gen.importers.source import SkipReport
@@ -21,10 +21,11 @@ def picture(size=SIZE, color="white", kind="PNG", **options):
 
 
 def write(root, files):
-    """Text and bytes are written as they are, None as a blank image, and anything else as JSON."""
+    """Text and bytes are written as they are, None as a blank image unlike any other, and anything else as JSON."""
     for name, content in files.items():
         if content is None:
-            content = picture()
+            (text := PngImagePlugin.PngInfo()).add_text("Title", ascii(name))
+            content = picture(pnginfo=text)
         elif not isinstance(content, str | bytes):
             content = json.dumps(content)
         (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -55,7 +55,10 @@ def test_the_layout_of_coco_itself(tmp_path):
 
 
 def test_a_split_folder_does_not_borrow_a_namesake(tmp_path):
-    files = {"train/_annotations.coco.json": coco(BOX), "valid/_annotations.coco.json": coco(BOX, BOX)}
+    files = {
+        "train/_annotations.coco.json": coco(BOX),
+        "valid/_annotations.coco.json": coco(BOX, {"bbox": [1, 1, 5, 5]}),
+    }
     result = imported(tmp_path, files | {"valid/a.png": None}, skip_missing=True)
     assert (result.answers, result.skipped) == ({"val": {"a/cat": 2}}, {"images: missing": 1})
 

@@ -36,7 +36,7 @@ def test_a_stated_unit_is_converted_by_the_images_scale(image, header, tmp_path)
     assert result.points("a/objects") == [(20, 40)]
 
 
-def test_imagejs_unstated_unit_is_the_images_with_a_warning_that_a_flag_settles(tmp_path, capsys):
+def test_imagejs_unstated_unit_is_the_images_unless_a_flag_says_otherwise(tmp_path, capsys):
     files = {"a.csv": RESULTS.format(10), "a.tif": HALF_A_MICRON["imagej"]}
     assert imported(tmp_path, files).points("a/objects") == [(20, 40)]
     assert imported(tmp_path, {"a.csv": " ,area,mean,x,y\n1,9,9,10,20"}).points("a/objects") == [(20, 40)]
@@ -50,17 +50,23 @@ def test_imagejs_unstated_unit_is_the_images_with_a_warning_that_a_flag_settles(
     assert "microns" not in capsys.readouterr().err
 
 
-def test_points_that_keep_to_a_corner_of_an_image_with_no_scale_draw_a_warning(tmp_path, capsys):
+def test_points_that_keep_to_a_corner_of_an_image_with_no_scale_need_the_flag(tmp_path, capsys):
     files = {"a.csv": "x,y\n" + "\n".join(f"{8 * n},{4 * n}" for n in range(1, 13)), "a.png": None}
-    imported(tmp_path, files)
-    assert "top left 48% of their images" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"only the top left.*--pixel-size"):
+        imported(tmp_path, files)
     assert imported(tmp_path, files, pixel_size=0.5).points("a/objects")[-1] == (192, 96)
     assert "--pixel-size" not in capsys.readouterr().err
 
 
-def photo_with_a_dot(orientation):
+def test_a_table_that_fits_in_pixels_and_in_the_images_unit_needs_the_flag(tmp_path):
+    with pytest.raises(UserError, match=r"--pixel-size 0\.5 for that unit, or --pixel-size 1"):
+        imported(tmp_path, {"a.csv": "x,y\n10,20", "a.tif": HALF_A_MICRON["imagej"]})
+
+
+def photo_with_a_dot(orientation, is_plain=True):
     """Its dot is at (30, 20) of the stored pixels."""
     image, exif = Image.new("RGB", (200, 100)), Image.Exif()
+    image.paste("black" if is_plain else "green", (50, 0, 120, 100))
     image.paste("white", (26, 16, 34, 24))
     exif[ExifTags.Base.Orientation] = orientation
     image.save(file := io.BytesIO(), "JPEG", exif=exif)
@@ -73,12 +79,12 @@ def is_on_the_dot(row):
 
 @pytest.mark.parametrize("orientation", range(2, 9))
 @pytest.mark.parametrize("labels", [{"a.csv": "x,y\n30,20"}, {"a.txt": "0 0.15 0.2 0.04 0.08"}], ids=["csv", "yolo"])
-def test_points_on_stored_pixels_get_a_warning_and_a_flag_turns_them(orientation, labels, tmp_path, capsys):
-    files = labels | {"a.jpg": photo_with_a_dot(orientation)}
-    imported(tmp_path, files)
-    assert "set --orientation stored" in capsys.readouterr().err
+def test_points_on_stored_pixels_are_seen_on_a_plain_background_or_need_the_flag(orientation, labels, tmp_path):
+    assert is_on_the_dot(imported(tmp_path, labels | {"a.jpg": photo_with_a_dot(orientation)}).rows["a/objects"])
+    files = {"a.jpg": photo_with_a_dot(orientation, is_plain=False)}
+    with pytest.raises(UserError, match="--orientation stored"):
+        imported(tmp_path, files)
     assert is_on_the_dot(imported(tmp_path, files, orientation="stored").rows["a/objects"])
-    assert "EXIF" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -100,11 +100,6 @@ def test_a_wrapping_folder_does_not_pull_everything_into_train(tmp_path):
     assert imported(tmp_path, files).answers == {"val": {"a/objects": 1}}
 
 
-def test_copies_across_splits_are_warned_of(tmp_path, capsys):
-    imported(tmp_path, {"train/a.csv": "x,y\n5,5", "test/b.csv": "x,y\n5,5", "train/a.png": None, "test/b.png": None})
-    assert "1 images of test are copies of images in another split, such as b and a" in capsys.readouterr().err
-
-
 def test_filters(tmp_path):
     result = imported(tmp_path, PETS, counts="1-2", limit=2)
     assert result.answers == {"train": {"a/cat": 2, "a/dog": 1}}

@@ -14,7 +14,9 @@ def test_a_rotated_box_and_its_plain_twin_share_a_centre(tmp_path):
     """On 1000x500 pixels, a 300x100 box turned a quarter about (200, 100) covers a 100x300 box at (100, 100)."""
     turned = region("rectanglelabels", size=(1000, 500), x=20, y=20, width=30, height=20, rotation=90)
     plain = region("rectanglelabels", size=(1000, 500), x=10, y=20, width=10, height=60, rotation=0)
-    result = imported(tmp_path, {"export.json": [task(turned, plain)], "a.png": picture((1000, 500))})
+    result = imported(
+        tmp_path, {"export.json": [task(turned, plain)], "a.png": picture((1000, 500))}, keep_repeats=True
+    )
     assert result.points("a/cat") == [(150, 250)] * 2
     assert result.boxes("a/cat") == [(100, 100, 200, 400)] * 2
 
@@ -38,7 +40,10 @@ def test_a_region_listed_for_several_controls_is_one_object(tmp_path):
 
 def test_which_annotation_counts(tmp_path):
     def annotation(count, day, **fields):
-        return {"result": [DOT] * count, "updated_at": f"2024-01-0{day}"} | fields
+        return {
+            "result": [region("keypointlabels", x=25 * n, y=50) for n in range(count)],
+            "updated_at": f"2024-01-0{day}",
+        } | fields
 
     tasks = {
         "latest": [annotation(1, 2), annotation(2, 1), annotation(3, 3, was_cancelled=True)],

@@ -195,10 +195,10 @@ def test_touching_instances_are_two_objects_and_recurring_values_are_classes(tmp
     assert imported(tmp_path, files).answers == {"train": {"a/class 1": 2, "a/class 2": 1}}
 
 
-def test_a_flag_says_that_recurring_values_are_instances(tmp_path, capsys):
+def test_a_flag_says_that_recurring_values_are_instances(tmp_path):
     files = {"a.png": None, "masks/a.png": mask([1, 1, 2], 8, places=[(20, 30), (30, 30), (90, 50)])}
-    imported(tmp_path, files)
-    assert "set --mask-values instances" in capsys.readouterr().err
+    with pytest.raises(UserError, match="set --mask-values instances"):
+        imported(tmp_path, files)
     assert imported(tmp_path, {}, mask_values="instances").boxes("a/objects") == [(16, 26, 34, 34), (86, 46, 94, 54)]
 
 

@@ -16,7 +16,7 @@ def xml(*objects, size=(40, 30), name="other.jpg"):
     return f"<annotation>\n{header}\n{boxes}</annotation>\n"
 
 
-CAT, DOG = ("cat", 2, 4, 10, 20), ("dog", 20, 10, 31, 20)
+CAT, KITTEN, DOG = ("cat", 2, 4, 10, 20), ("cat", 30, 4, 36, 10), ("dog", 20, 10, 31, 20)
 
 
 def voc(root, annotations, lists=None):
@@ -27,7 +27,7 @@ def voc(root, annotations, lists=None):
         (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     (root / "JPEGImages").mkdir()
     for name in annotations:
-        Image.new("RGB", (40, 30)).save(root / "JPEGImages" / f"{name}.JPG")
+        Image.new("RGB", (40, 30)).save(root / "JPEGImages" / f"{name}.JPG", comment=name)
     return root
 
 
@@ -38,7 +38,7 @@ def answers(dataset):
 def test_rows_splits_and_zero_counts(tmp_path):
     lists = {"train": "\ufeffa\r\n\r\n", "trainval": "a\nb\nc\n", "val": " b.jpg \n", "cat_train": "a 1\n"}
     root = voc(
-        tmp_path / "v", {"a": xml(CAT, DOG, CAT), "b": xml(), "c": xml(("Dog", 1, 1, 5, 5)), "d": xml(CAT)}, lists
+        tmp_path / "v", {"a": xml(CAT, DOG, KITTEN), "b": xml(), "c": xml(("Dog", 1, 1, 5, 5)), "d": xml(CAT)}, lists
     )
     assert answers(import_dataset(root, tmp_path / "d")) == {
         "train": {"a/cat": 2, "a/dog": 1, "c/cat": 0, "c/dog": 1},
@@ -103,7 +103,7 @@ def test_zero_count_rows_are_bounded(tmp_path):
 
 
 def test_bccd(bccd, tmp_path):
-    dataset = import_dataset(bccd, tmp_path / "d")
+    dataset = import_dataset(bccd, tmp_path / "d", keep_repeats=True)
     assert {name: split.images for name, split in dataset.card.splits.items()} == {"train": 205, "val": 87, "test": 72}
     rows = {row.id: row for split in dataset.splits for row in dataset.examples(split, images=False)}
     totals = {
@@ -115,8 +115,11 @@ def test_bccd(bccd, tmp_path):
 
 
 def test_split_folders(tmp_path):
-    files = {"train/a.xml": xml(CAT), "valid/a.xml": xml(CAT, CAT), "test/Annotations/b.xml": xml()}
-    files |= {name: picture((40, 30)) for name in ("train/a.png", "valid/a.png", "test/images/b.png")}
+    files = {"train/a.xml": xml(CAT), "valid/a.xml": xml(CAT, KITTEN), "test/Annotations/b.xml": xml()}
+    files |= {
+        name: picture((40, 30), kind="JPEG", comment=name)
+        for name in ("train/a.png", "valid/a.png", "test/images/b.png")
+    }
     assert imported(tmp_path, files).answers == {
         "train": {"train/a.png/cat": 1},
         "val": {"valid/a.png/cat": 2},

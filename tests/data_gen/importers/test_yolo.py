@@ -76,7 +76,7 @@ def test_a_mask_does_not_pass_for_a_missing_photo(tmp_path):
     ("files", "message"),
     [
         ({"a.txt": CAT + "2 0.5 0.5 0.1 0.1"}, r"a\.txt, line 2: 2 is not the number of a class in"),
-        ({"a.txt": "0 50 50 20 20"}, "50 is not a fraction"),
+        ({"a.txt": CAT + "0 50 50 20 20"}, "50 is not a fraction"),
         ({"a.txt": "0 0.5 0.5 0.1 0.1 0.93"}, "remove confidences"),
         ({"a.txt": "0 0.5 0.5 0.1 0.1 0.4 0.4 2 0.6 0.6 2"}, "2 is not a fraction"),
         ({"a.txt": "0,0.5,0.5,0.1,0.1"}, "with spaces between"),
@@ -92,10 +92,10 @@ def test_what_cannot_be_trusted_is_refused(tmp_path, files, message):
 
 
 def test_an_image_may_be_named_like_a_note(tmp_path):
-    files = {"license_plate_1.txt": CAT * 3, "license_plate_1.png": None, "classes.txt": "cat"}
+    files = {"license_plate_1.txt": CAT, "license_plate_1.png": None, "classes.txt": "cat"}
     notes = {"LICENSE.txt": "MIT", "requirements.txt": "", "readme_2.txt": CAT}
     result = imported(tmp_path, files | notes, skip_missing=True)
-    assert (result.answers, result.skipped) == ({"train": {"license_plate_1/cat": 3}}, {"images: missing": 1})
+    assert (result.answers, result.skipped) == ({"train": {"license_plate_1/cat": 1}}, {"images: missing": 1})
 
 
 @pytest.mark.parametrize("settings", ["names: [cat]", "names: [cat]\ntrain: images/train\nval: images/val"])
