@@ -1,26 +1,49 @@
 """A Gradio page that counts one photo at a time. Labels and replies appear only in components that show plain text."""
 
 import csv
-import html
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
+from PIL import Image
 
 from pointing.console import note
 from pointing.errors import UserError
+from pointing.example import Size
 from pointing.images.files import MAX_IMAGE_BYTES
 from pointing.inference.calibration import apply_threshold
+from pointing.inference.distribution_shift import describe_image_shift, describe_unknown_label
 from pointing.inference.pointer import Pointer
-from pointing.inference.prediction import predict_files
-from pointing.inference.prediction_folder import POINT_COLUMNS, POINTS_NAME, PredictedImage, point_rows
+from pointing.inference.prediction_folder import COUNTS_NAME, POINT_COLUMNS, POINTS_NAME, point_rows
 from pointing.reports.overlay import draw_labels, resize_longer_side
 from pointing.text_files import as_csv_text
+from pointing.traces.reply import Reply
 
 _SIDE = 1024
+_NO_COUNT = {
+    "truncated": "the reply ran out of tokens; start the app with a higher --max-new-tokens, or with --tile",
+    "malformed": "the reply could not be read as a count; it is under the picture",
+    "inconsistent": "the reply has a point off the image, or a total that is not its number of points",
+    "failed": "the server gave no reply; the terminal says why",
+}
+# A file box that holds a file is no drop zone, so a file that is dropped anywhere else goes to the upload button.
+_ACCEPT_DROPS = """() => {
+    document.addEventListener("dragover", (event) => event.preventDefault());
+    document.addEventListener("drop", (event) => {
+        const files = event.dataTransfer.files, box = event.target.closest("#photo");
+        if (!files.length || box?.querySelector("input[type=file]")) return;
+        event.preventDefault();
+        const input = document.querySelector("#choose input[type=file]");
+        input.files = files;
+        input.dispatchEvent(new Event("change", {bubbles: true}));
+    }, true);
+}"""
+# Gradio's slider raises an error for a field that is empty or out of range, as it is while the user types.
+_CLAMP_SLIDERS = """(photo, labels, counted, ...values) =>
+    [photo, labels, counted, ...values.map((value) => Math.min(1, Math.max(LOWEST, Number(value) || 0)))]"""
 
 
 def serve_page(pointer: Pointer, port: int | None) -> None:
@@ -50,89 +73,162 @@ def serve_page(pointer: Pointer, port: int | None) -> None:
         page.block_thread()
 
 
+# Gradio detects a change of state by its hash, which is then its identity.
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """The replies about a photo, with the inputs that they answer. There are none if the inputs were refused."""
+
+    path: str
+    labels: Sequence[str]
+    notes: Sequence[str]
+    replies: Mapping[str, Reply] = field(default_factory=dict)
+    preview: Image.Image | None = None
+    size: Size | None = None
+
+
 class CountingPage:
-    """The model runs once for a photo and its labels. The slider then only filters the points."""
+    """The model runs once for a photo and its labels. The sliders then only filter the points.
+
+    `show` alone writes to the page, and only replies that answer the present inputs, so a slow count cannot leave an
+    earlier photo or label behind.
+    """
 
     def __init__(self, pointer: Pointer, downloads: Path) -> None:
         self._pointer, self._downloads = pointer, downloads
-        trained = (pointer.info.min_confidence if pointer.info and pointer.tiling else None) or {}
-        given = pointer.min_confidence
-        self._thresholds = trained if given is None else {}
-        self._start = given or (sum(trained.values()) / len(trained) if trained else 0)
-        if self._thresholds or given:
-            pointer.min_confidence = 0
+        info, given = pointer.info, pointer.min_confidence
+        trained = (info.min_confidence if info and pointer.tiling and given is None else None) or {}
+        self._starts: dict[str | None, float] = {label: trained[label] for label in pointer.labels if label in trained}
+        """The first value of each label's own slider and, under None, of the slider for every other label."""
+        self._starts[None] = given or 0
+        # A server may give no confidences, and then only the merging of tiles can apply a threshold.
+        self._lowest = (given or 0) if pointer.is_served else 0
+        if info and trained:
+            pointer.info = info.model_copy(update={"min_confidence": dict.fromkeys(trained, 0.0)})
+        elif given:
+            pointer.min_confidence = self._lowest
 
     def build(self) -> Any:
-        pointer = self._pointer
+        first_labels = self._pointer.labels[:10]
         with gr.Blocks(title="Pointing", analytics_enabled=False, delete_cache=(3600, 3600)) as page:
             gr.Markdown("# Pointing\nDrop a photo to count its objects.")
-            predicted = gr.State()
+            counted = gr.State()
             with gr.Row():
                 with gr.Column(scale=2):
-                    photo = gr.File(label="Photo", height=140)
+                    photo = gr.File(label="Photo", height=140, elem_id="photo")
+                    with gr.Column(elem_id="choose"):
+                        choose = gr.UploadButton("Choose a photo", size="sm")
                     labels = gr.Dropdown(
-                        pointer.labels,
-                        value=pointer.labels[:10],
+                        self._pointer.labels,
+                        value=first_labels,
                         label="Labels",
                         multiselect=True,
                         allow_custom_value=True,
                     )
-                    own = gr.Checkbox(
-                        bool(self._thresholds),
-                        label="Use each label's threshold from training",
-                        visible=bool(self._thresholds),
-                    )
-                    slider = gr.Slider(
-                        0,
-                        1,
-                        round(self._start, 2),
-                        step=0.01,
-                        label="Minimum confidence",
-                        visible=pointer.format.has_points,
-                    )
+                    sliders = [
+                        gr.Slider(
+                            min(self._lowest, 0.99),
+                            1,
+                            start,
+                            step=0.01,
+                            label="Minimum confidence" + (f" for {label}" if label else ""),
+                            visible=label in self._sliders_for(first_labels, {}),
+                        )
+                        for label, start in self._starts.items()
+                    ]
                     counts = gr.Textbox(label="Counts", interactive=False)
                     download = gr.DownloadButton("Download CSV", interactive=False)
                 with gr.Column(scale=3):
+                    notes = gr.Textbox(label="Warnings", interactive=False, visible=False)
                     overlay = gr.Image(
                         label="Points", format="png", interactive=False, buttons=["download", "fullscreen"]
                     )
                     with gr.Accordion("The model's replies", open=False):
                         replies = gr.Textbox(show_label=False, interactive=False, max_lines=12)
-            shown: dict[str, Any] = {
-                "inputs": [predicted, own, slider],
-                "outputs": [overlay, counts, replies, download],
-            }
+            page.load(None, js=_ACCEPT_DROPS)
+            choose.upload(lambda path: path, choose, photo, trigger_mode="always_last")
+            # By default, Gradio ignores an event that comes while its listener is running.
+            inputs = [photo, labels, counted, *sliders]
             gr.on(
-                [photo.change, labels.change], self.predict, [photo, labels], predicted, show_progress_on=overlay
-            ).then(self.show, **shown)
-            slider.input(lambda: False, outputs=own)
-            gr.on([slider.change, own.change], self.show, **shown, show_progress="hidden")
+                [component.change for component in inputs],
+                self.show,
+                inputs,
+                [overlay, counts, notes, replies, download, *sliders],
+                js=_CLAMP_SLIDERS.replace("LOWEST", str(self._lowest)),
+                trigger_mode="always_last",
+                show_progress="hidden",
+            )
+            # An event's listeners run one after the other, so the slow one is last.
+            gr.on([photo.change, labels.change], self.count, [photo, labels], counted, trigger_mode="always_last")
         return page
 
-    def predict(self, path: str | None, labels: Sequence[str]) -> PredictedImage | None:
+    def count(self, path: str | None, labels: Sequence[str]) -> Counted | None:
         if not (path and labels):
             return None
+        pointer, name = self._pointer, Path(path).name
         try:
-            [image] = predict_files(self._pointer, [Path(path)], labels)
+            resolved, image = pointer.resolve_labels(labels), pointer.image_reader.read(path)
+            pointer.check_size(image.size, name)
+            pointer.check_scale(image.size, name)
+            [replies] = pointer.predict_labels(image, resolved)
         except UserError as error:
-            # The message is rendered as HTML.
-            gr.Warning(html.escape(str(error).replace(path, Path(path).name)))
-            return None
-        return replace(image, preview=resize_longer_side(image.preview or self._pointer.image_reader.read(path), _SIDE))
-
-    def show(self, image: PredictedImage | None, use_own: bool, minimum: float) -> tuple[Any, str, str, Any]:
-        if image is None or image.preview is None:
-            return None, "", "", gr.DownloadButton(interactive=False)
-        replies = dict(image.replies)
+            return Counted(path, labels, [str(error).replace(path, name)])
+        notes = [unknown for label in resolved if (unknown := describe_unknown_label(pointer, label))]
+        if shift := describe_image_shift(pointer, image):
+            notes.append(f"{name} is {shift}")
         for label, reply in replies.items():
-            if (threshold := self._thresholds.get(label, minimum) if use_own else minimum) and reply.points:
-                replies[label] = apply_threshold(reply, threshold)
-        counts = [
-            f"{label}: {reply.answer if reply.status == 'ok' else reply.status}" for label, reply in replies.items()
+            if reply.status in _NO_COUNT:
+                notes.append(f"{label}: {_NO_COUNT[reply.status]}")
+            elif reply.failed_tiles:
+                notes.append(f"{label}: {reply.failed_tiles} tiles had no readable reply")
+        return Counted(path, labels, notes, replies, resize_longer_side(image, _SIDE), image.size)
+
+    def show(self, path: str | None, labels: Sequence[str], counted: Counted | None, *values: float) -> list[Any]:
+        """The picture, the counts, the warnings, the model's replies, the download button and each slider."""
+        if counted and (counted.path, counted.labels) != (path, labels):
+            counted = None
+        overlay, table, replies = None, None, dict(counted.replies if counted else {})
+        texts = "\n".join(f"{label}: {reply.text[:5000]}" for label, reply in replies.items())
+        in_use, minima = self._sliders_for(labels or (), replies), dict(zip(self._starts, values, strict=True))
+        for label, reply in replies.items():
+            if (minimum := minima.get(label, minima[None])) and _can_filter(reply):
+                replies[label] = apply_threshold(reply, minimum)
+        if counted and counted.preview:
+            overlay = draw_labels(counted.preview, replies, _SIDE, counted.size)
+            table = self._write_table(as_csv_text(Path(counted.path).name), replies)
+        counts = [f"{label}: {one.answer if one.status == 'ok' else one.status}" for label, one in replies.items()]
+        notes = "\n".join(counted.notes if counted else ())
+        return [
+            overlay,
+            "Counting..." if path and labels and not counted else "\n".join(counts),
+            gr.update(value=notes, visible=bool(notes)),
+            texts,
+            gr.update(value=table, interactive=table is not None),
+            *(gr.update(visible=label in in_use) for label in self._starts),
         ]
-        texts = [f"{label}: {reply.text[:5000]}" for label, reply in image.replies.items()]
-        table = Path(tempfile.mkdtemp(dir=self._downloads), POINTS_NAME)
+
+    def _sliders_for(self, labels: Sequence[str], replies: Mapping[str, Reply]) -> set[str | None]:
+        """The sliders that have an effect on these labels, as keys of `_starts`."""
+        pointer = self._pointer
+        if not pointer.format.has_points or any(reply.points and not _can_filter(reply) for reply in replies.values()):
+            return set()
+        return {label if label in self._starts else None for label in map(pointer.trained_label, labels)}
+
+    def _write_table(self, name: str, replies: Mapping[str, Reply]) -> str | None:
+        """The points or, for a model that does not point, the counts. None if a label has no count, which is not 0."""
+        if any(reply.status != "ok" for reply in replies.values()):
+            return None
+        rows: list[Sequence[Any]]
+        if self._pointer.format.has_points:
+            file_name, rows = POINTS_NAME, [POINT_COLUMNS, *point_rows(name, replies)]
+        else:
+            counts = [(name, as_csv_text(label), reply.answer) for label, reply in replies.items()]
+            file_name, rows = COUNTS_NAME, [("image", "label", "count"), *counts]
+        table = Path(tempfile.mkdtemp(dir=self._downloads), file_name)
         with table.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([POINT_COLUMNS, *point_rows(as_csv_text(image.path.name), replies)])
-        overlay = draw_labels(image.preview, replies, _SIDE, image.size)
-        return overlay, "\n".join(counts), "\n".join(texts), gr.DownloadButton(value=str(table), interactive=True)
+            csv.writer(file).writerows(rows)
+        return str(table)
+
+
+def _can_filter(reply: Reply) -> bool:
+    """Whether a reply counts points that have confidences. A search's points are what it looked at."""
+    return not isinstance(reply.answer, bool) and any(point.confidence is not None for point in reply.points)
