@@ -27,7 +27,12 @@ COLUMNS_HINT = (
     "`--columns xmin,ymin,xmax,ymax,label` or `--columns left,top,width,height`"
 )
 _IMAGE = rf"[^\t]+(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
-_CELLS = {"n": r"-?\d+([.,]\d+)?", "side": r"[1-9]\d+", "image": _IMAGE, "text": r"[^\t]*[^\W\d][^\t]*"}
+_CELLS = {
+    "n": r"-?\d+([.,]\d+)?([eE][-+]?\d+)?",
+    "side": r"[1-9]\d+([.,]0+)?",
+    "image": _IMAGE,
+    "text": r"[^\t]*[^\W\d][^\t]*",
+}
 _MIN_ORDERED_BOXES = 3
 
 
@@ -134,7 +139,7 @@ def _read_table(file: Path, names: list[str]) -> Table | None:
                     # Rows above the first object can only be ones that mark empty images, or faulty ones.
                     while start and _is_row(lines[start - 1], table):
                         start -= 1
-                    read_rows(table, lines, start)
+                    read_rows(table, [f"{line}\n" for line in lines], start)
                     return table
     except csv.Error as error:
         raise UserError(f"{file} is not valid CSV: {error}") from None
@@ -143,10 +148,10 @@ def _read_table(file: Path, names: list[str]) -> Table | None:
 
 def _is_row(line: str, table: Table) -> bool:
     cells = _cells(line, table.separator) if line else []
-    has_image = any(re.fullmatch(_IMAGE, cell) for cell in cells[1:] + cells[: len(cells) > 1])
-    return (
-        not line or has_image or (len(cells) >= len(table.header) and bool(_numbers_in(line)) and not line[0].isalpha())
-    )
+    has_image = len(cells) > 1 and any(re.fullmatch(_IMAGE, cell) for cell in cells)
+    has_number = len(cells) >= len(table.header) and bool(_numbers_in(line)) and not line[0].isalpha()
+    opens_a_cell = line.count('"') % 2 == 1
+    return not line or has_image or has_number or opens_a_cell
 
 
 def _detect_layout(source: ImportSource) -> tuple[Layout, list[Path]] | None:

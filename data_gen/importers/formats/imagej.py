@@ -25,7 +25,6 @@ from data_gen.importers.formats import point_table
 from data_gen.importers.image_finder import per_image_annotations
 from data_gen.importers.planes import check_one_plane, refuse_several_planes
 from data_gen.importers.source import ImportSource
-from pointing.console import warn
 from pointing.errors import UserError, import_extra
 from pointing.example import SceneObject
 from pointing.images import IMAGE_SUFFIXES
@@ -129,13 +128,13 @@ def _read_objects(file: Path, selections: list[Any], labels: dict[int, str], sou
             groups = ", ".join(f"{group} for {name}" for group, name in sorted(labels.items()))
             raise UserError(f"{file}: the selection {roi.name} has no label; set its group in Properties: {groups}")
         try:
-            objects += _read_selection(roi, label, file)
+            objects += _read_selection(roi, label, file, source.mask_values)
         except (ValueError, NotImplementedError, RuntimeError) as error:
             raise UserError(f"{file}: the selection {roi.name} cannot be read: {error}") from None
     return objects
 
 
-def _read_selection(roi: Any, stated: str | None, file: Path) -> list[SceneObject]:
+def _read_selection(roi: Any, stated: str | None, file: Path, meaning: str | None) -> list[SceneObject]:
     label, kind = stated or f"group {roi.group}", roi.roitype.name
     if kind == "POINT":
         points = roi.coordinates().tolist()
@@ -146,8 +145,14 @@ def _read_selection(roi: Any, stated: str | None, file: Path) -> list[SceneObjec
         ]
     if roi.composite:
         rings = [ring.tolist() for ring in roi.coordinates(multi=True)]
-        if (parts := shapely.get_num_geometries(shape_from_rings(rings))) > 1:
-            warn(f"{file}: a selection has {parts} parts and counts as one object; the ROI Manager can Split it")
+        parts = shapely.get_parts(shape_from_rings(rings))
+        if len(parts) > 1 and not meaning:
+            raise UserError(
+                f"{file}: a selection has {len(parts)} parts. If it is one object, set --mask-values instances; "
+                "if each part is, set --mask-values classes"
+            )
+        if len(parts) > 1 and meaning == "classes":
+            return [object_from_polygon(label, *(it.coords[:] for it in shapely.get_rings(part))) for part in parts]
         return [object_from_polygon(label, *rings)]
     if roi.subtype.name == "ARROW":
         return [SceneObject(roi.x2, roi.y2, label)]

@@ -64,6 +64,10 @@ def test_columns_that_do_not_fit_are_refused(tmp_path, text, columns, message):
         imported(tmp_path, A | {"a.csv": text}, columns=columns)
 
 
+def test_the_first_row_may_span_two_lines(tmp_path):
+    assert list(imported(tmp_path, A | {"a.csv": '"big\ncat",20,30'}, columns="label,x,y").rows) == ["a/big cat"]
+
+
 def test_visdrones_ignored_regions_are_not_objects(tmp_path):
     files = {"a.txt": lines("{l},{t},8,8,1,4,0,0") + "100,5,50,20,0,0,0,0"}
     assert imported(tmp_path, A | files).answers == {"train": {"a/objects": 3}}

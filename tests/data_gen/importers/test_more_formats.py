@@ -236,6 +236,20 @@ def test_the_channels_of_an_image_are_one_plane(files, tmp_path):
     assert imported(tmp_path, files | {"a.tif": image}).points("a/objects") == PLACES
 
 
+def test_a_selection_of_several_parts_needs_the_flag(tmp_path):
+    # Each step of a path is 0 (move) or 1 (draw) with a point, or 4 (close).
+    rings = [[value for n, point in enumerate(square(*at)) for value in (min(n, 1), *point)] for at in PLACES]
+    path = np.array([*rings[0], 4, *rings[1], 4], np.float32)
+    selection = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.RECT, shape_roi_size=len(path), multi_coordinates=path)
+    with pytest.raises(UserError, match=r"has 2 parts.*--mask-values"):
+        imported(tmp_path, {"a.roi": selection.tobytes(), "a.png": None})
+    assert imported(tmp_path, {}, mask_values="instances").rows["a/objects"].answer == 1
+    assert sorted(it.box[0] for it in imported(tmp_path, {}, mask_values="classes").rows["a/objects"].objects) == [
+        16,
+        146,
+    ]
+
+
 def test_a_selection_that_is_added_to_an_export_takes_its_groups_label(tmp_path):
     def answers(*selections):
         return imported(tmp_path, {"a.zip": roi_set(*selections), "a.png": None}).answers["train"]
