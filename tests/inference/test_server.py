@@ -25,11 +25,11 @@ from transformers import AutoProcessor
 from transformers.cli.serving.utils import parse_assistant_message
 
 import pointing
-from pointing import Canvas, Point, Pointer, Trace, UserError, load_run, write_dataset
+from pointing import Canvas, Dataset, Point, Pointer, Trace, UserError, load_run, write_dataset
 from pointing.images import decode_image
 from pointing.inference.backends.chat_client import ChatClient, is_openai
 from pointing.inference.backends.server import saving_replies
-from pointing.models.loading import load_config
+from pointing.models.loading import load_config, load_weights
 from pointing.traces import trace_format
 from tests.checkpoints import describe_checkpoint
 from tests.mock_http import serving
@@ -445,6 +445,40 @@ def test_a_server_that_cannot_continue_a_reply_stops_once_the_window_is_full(fau
     server.fault = fault
     with pytest.raises(UserError, match=f"{cause}.*--window 0"):
         pointer.predict(dotted("a", (400, 300), 5).image)
+
+
+def test_a_window_that_is_continued_by_the_chat_template_gives_the_local_replies(trained_run, server):
+    local = Pointer(trained_run, window=2, max_new_tokens=30)
+    stock, processor, chat = load_weights(local.model, "float32"), local.chat.family.processor, local.chat
+
+    def respond(request, count):
+        """As vLLM does, this hands the two parameters to the chat template."""
+        defaults = {"continue_final_message": False, "add_generation_prompt": True}
+        options = {name: request.get(name, default) for name, default in defaults.items()}
+        image, prompt = request["messages"][0]["content"]
+        turns = [
+            [{"type": "image"}, prompt],
+            *([{"type": "text", "text": m["content"]}] for m in request["messages"][1:]),
+        ]
+        messages = [sent | {"content": turn} for sent, turn in zip(request["messages"], turns, strict=True)]
+        picture = decode_image(base64.b64decode(image["image_url"]["url"].partition(",")[2]))
+        inputs = processor(
+            text=[processor.apply_chat_template(messages, **options)], images=[picture], return_tensors="pt"
+        )
+        start = inputs["input_ids"].shape[1]
+        ids = stock.generate(**inputs, max_new_tokens=request["max_tokens"])[0, start:].tolist()
+        stops, steps = ids[-1] == chat.end_of_turn_id, [{"token": chat.piece(one), "logprob": 0} for one in ids]
+        text = chat.verbatim(ids[:-1] if stops else ids)
+        status, body = reply(text, "stop" if stops else "length", logprobs={"content": steps})
+        return status, body | {"usage": {"prompt_tokens": start}}
+
+    server.fault = respond
+    images = [
+        row.image for split in ("test_id", "test_ood") for row in Dataset(trained_run / "data").examples(split, 3)
+    ]
+    served = Pointer(trained_run / "point", base_url=server.url, window=2, max_new_tokens=30, batch_size=1)
+    assert [found.text for found in served.predict(images)] == [found.text for found in local.predict(images)]
+    assert any(len(asked["messages"]) > 1 for asked in server.requests)
 
 
 def test_what_no_retry_can_mend_is_refused_with_its_cause(server, data, tmp_path, capsys):
