@@ -37,7 +37,7 @@ Curve = list[tuple[float, float]]
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, nargs="+", default=[200, 600, 2000], help="of each of Pointing's runs")
+    parser.add_argument("--steps", type=int, nargs="+", default=[200, 600, 1600], help="of each of Pointing's runs")
     parser.add_argument("--minutes", type=float, help="for TRL")
     parser.add_argument("--trl-learning-rate", type=float, default=1e-4)
     parser.add_argument("--limit", type=int, default=100, help="test scenes")

@@ -1,7 +1,7 @@
 """What GRPO adds to the demo's pointing model, beside supervised training for the same time.
 
 1. On the scenes that the model was trained on, does it reduce duplicates and misses?
-2. On new scenes, can the model adapt from counts alone?
+2. On new scenes, how far does it adapt?
 
     python -m benchmarks.grpo runs/seed-1 runs/seed-2 runs/seed-3 --out runs/grpo
 """
@@ -11,7 +11,6 @@ import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +58,15 @@ def main(argv: list[str]) -> None:
 def compare(run: Path, scenes: str, folder: Path) -> Iterator[tuple[str, Results]]:
     # The demo has not seen the scenes of this seed.
     seed = 1000 + pointing.load_run(run).config["seed"]
-    task, has_counts_only = load_task("counting", SCENES[scenes]), scenes == "new scenes"
+    task = load_task("counting", SCENES[scenes])
     data = Dataset(folder / "data") if (folder / "data").exists() else generate_dataset(task, folder / "data", seed)
-    counts = _without_points(data, folder / "counts") if has_counts_only else data
     yield "none", pointing.evaluate(run / "point", data, out=folder / "before")
 
-    settings = {"model_name_or_path": run, "dataset": counts, "output_dir": folder / "grpo", "seed": seed}
+    settings = {"model_name_or_path": run, "dataset": data, "output_dir": folder / "grpo", "seed": seed}
     grpo = pointing.train(config=resolve_config("point_grpo", GrpoRunConfig, settings))
-    yield "GRPO, from counts" if has_counts_only else "GRPO", grpo.results
+    yield "GRPO", grpo.results
     seconds = _training_seconds(grpo, "point")
-    yield "supervised, from points", _supervise(run, "point", data, folder, seed, seconds)
-    if has_counts_only:
-        yield "direct model, from counts", _supervise(run, "direct", counts, folder, seed, seconds)
+    yield "supervised", _supervise(run, "point", data, folder, seed, seconds)
 
 
 def _supervise(run: Path, mode: str, data: Dataset, folder: Path, seed: int, seconds: float) -> Results:
@@ -84,15 +80,6 @@ def _supervise(run: Path, mode: str, data: Dataset, folder: Path, seed: int, sec
     pilot = pointing.train(data, folder / f"{mode}-pilot", max_steps=_PILOT_STEPS, eval_limit=1, **settings)
     steps = round(seconds * _PILOT_STEPS / _training_seconds(pilot, mode))
     return pointing.train(data, folder / mode, max_steps=steps, **settings).results
-
-
-def _without_points(data: Dataset, folder: Path) -> Dataset:
-    """The test splits keep their points, for scoring."""
-    if folder.exists():
-        return Dataset(folder)
-    splits = {split: data.examples(split) for split in data.splits}
-    splits["train"] = (replace(example, objects=None) for example in data.examples("train"))
-    return pointing.write_dataset(folder, splits, data.card.source)
 
 
 def _training_seconds(run: pointing.Run, mode: str) -> float:

@@ -19,7 +19,8 @@ from filelock import FileLock, Timeout
 from pointing.errors import UserError, naming_full_disk
 
 LOCK_NAME = ".lock"
-_DRAFTS = ".*.draft*"
+_DRAFT = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<process>[0-9]+)\.draft(\.[^.]*)?", re.DOTALL)
+"""The names that `draft_path` gives. No other hidden file is ever deleted."""
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
 _SEARCH_INTERVAL = 60
 _searched: dict[Path, float] = {}
@@ -33,21 +34,42 @@ def refuse_existing(path: Path, advice: str = "choose another --out") -> None:
 
 @contextmanager
 def lock_folder(folder: Path, markers: Sequence[str], flag: str) -> Iterator[None]:
-    """Lock `folder` against other processes. It must be new, be empty, or hold one of the files in `markers`."""
-    if folder.exists() and not any((folder / sign).exists() for sign in markers):
-        temporary = {folder / LOCK_NAME, *folder.glob(_DRAFTS)}
-        if not folder.is_dir() or set(folder.iterdir()) - temporary:
+    """Lock `folder` against other processes. It must be new, be empty, or hold one of `markers` as Pointing wrote it.
+
+    A folder that is refused is left exactly as it was.
+    """
+    lock_file = folder / LOCK_NAME
+    if folder.exists() and not any(_is_ours(folder / marker) for marker in markers):
+        unused_lock = {lock_file} if lock_file.is_file() and not lock_file.stat().st_size else set()
+        if not folder.is_dir() or set(folder.iterdir()) - unused_lock - set(_drafts_in(folder)):
             raise UserError(f"{folder} already holds something else; choose another {flag}")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / LOCK_NAME).acquire(timeout=0)
+        lock = FileLock(lock_file).acquire(timeout=0)
     except Timeout:
         raise UserError(f"another process is working in {folder}") from None
     with lock, naming_full_disk(folder):
         # What `atomic_output` left when its process was killed.
-        for draft in [*folder.glob(_DRAFTS), *folder.glob(f"*/{_DRAFTS}")]:
+        for draft in [*_drafts_in(folder), *_drafts_in(folder, "*/")]:
             remove(draft)
         yield
+
+
+def _is_ours(marker: Path) -> bool:
+    """Every marker starts with `format_version`, in JSON or in YAML. A user's own `results.json` does not."""
+    if not marker.is_file():
+        return False
+    with marker.open("rb") as file:
+        return re.search(rb'^ {0,4}"?format_version"?: [0-9]+,?\r?$', file.read(4096), re.MULTILINE) is not None
+
+
+def draft_path(path: Path) -> Path:
+    """A hidden name beside `path` that only this process uses, and that is cleared away if the process is killed."""
+    return path.with_name(f".{path.stem}.{_HOST}-{os.getpid()}.draft{path.suffix}")
+
+
+def _drafts_in(folder: Path, below: str = "") -> list[Path]:
+    return [path for path in folder.glob(f"{below}.*.draft*") if _DRAFT.fullmatch(path.name)]
 
 
 @contextmanager
@@ -59,7 +81,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     in_place = _is_empty_folder(path)
-    draft = (path if in_place else path.parent) / f".{path.stem}.{_HOST}-{os.getpid()}.draft{path.suffix}"
+    draft = draft_path(path / path.name if in_place else path)
     _remove_abandoned_drafts(draft.parent)
     # A restarted container gives this process the id of the one that was killed.
     remove(draft)
@@ -72,9 +94,18 @@ def atomic_output(path: Path) -> Iterator[Path]:
             for entry in sorted(draft.iterdir(), key=Path.is_file):
                 entry.replace(path / entry.name)
         else:
-            draft.replace(path)
+            _publish(draft, path)
     finally:
         remove(draft)
+
+
+def _publish(draft: Path, path: Path) -> None:
+    try:
+        draft.replace(path)
+    except OSError:
+        if draft.is_dir() and path.exists():
+            raise UserError(f"{path} was written by another process meanwhile; choose another --out") from None
+        raise
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
@@ -83,14 +114,15 @@ def _remove_abandoned_drafts(folder: Path) -> None:
     if time.monotonic() - _searched.get(folder, -math.inf) < _SEARCH_INTERVAL:
         return
     _searched[folder] = time.monotonic()
-    for draft in folder.glob(_DRAFTS):
-        if (owner := re.search(rf"\.{_HOST}-(\d+)\.draft", draft.name)) and not psutil.pid_exists(int(owner[1])):
+    for draft in _drafts_in(folder):
+        owner = _DRAFT.fullmatch(draft.name)
+        if owner and owner["host"] == _HOST and not psutil.pid_exists(int(owner["process"])):
             with suppress(OSError):
                 remove(draft)
 
 
 def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and all(entry.match(_DRAFTS) for entry in path.iterdir())
+    return path.is_dir() and all(_DRAFT.fullmatch(entry.name) for entry in path.iterdir())
 
 
 def remove(path: Path) -> None:

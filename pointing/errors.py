@@ -4,6 +4,7 @@ import difflib
 import errno
 import importlib
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,9 +48,25 @@ def naming_full_disk(folder: Path) -> Iterator[None]:
     except Exception as error:
         if not _is_full_disk(error):
             raise
+        if _exceeds_file_size_limit(error):
+            raise UserError(
+                f"a file in {folder} is larger than this shell (`ulimit -f`) or this disk allows; raise the limit, or "
+                "use another disk"
+            ) from None
         raise UserError(
             f"the disk that holds {folder} is full; free some space, and run the same command again"
         ) from None
+
+
+def _exceeds_file_size_limit(error: Exception) -> bool:
+    """SQLite and `torch.save` do not pass on the cause, so a limit that is in force is taken to be it."""
+    if "File too large" in str(error):
+        return True
+    if sys.platform == "win32" or "No space left" in str(error):
+        return False
+    import resource  # Not on Windows.
+
+    return resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY
 
 
 def _is_full_disk(error: BaseException | None) -> bool:

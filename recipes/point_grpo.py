@@ -4,7 +4,7 @@ Without --dataset, it trains on scenes like those that the checkpoint was traine
 
 examples:
   pointing run point_grpo --model_name_or_path runs/demo --output_dir runs/grpo
-  accelerate launch recipes/point_grpo.py --model_name_or_path runs/paper --dataset data/counts --rewards count format
+  accelerate launch recipes/point_grpo.py --model_name_or_path runs/paper --dataset data/cells --rewards f1 format
 """
 
 import sys
@@ -13,6 +13,7 @@ from pathlib import Path
 import pointing
 from pointing.cli import run_command
 from pointing.config.grpo import GrpoRunConfig
+from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.runs.checkpoint import resolve_checkpoint
 from pointing.runs.folder import Run
@@ -36,6 +37,9 @@ def main(argv: list[str]) -> None:
             raise UserError(f"give --dataset or --scenes: {config.model_name_or_path} was not trained on scenes")
         earlier = Run(Path(resolve_checkpoint(config.model_name_or_path or "")).parent).config
         config = config.replace(scenes={"base": None} | source["scenes"], tile=config.tile or earlier.get("tile"))
+    for dataset in map(Dataset, config.datasets):
+        if any(example.objects is None for example in dataset.examples("train", images=False)):
+            raise UserError(f"{dataset.folder} has counts without points, and no reward can tell those from guesses")
     config, scenes = with_scenes(config, source.get("task", "counting"))
     pointing.train(scenes, config=config)
     print_run(config)

@@ -1,5 +1,6 @@
 """Damaged files and full disks: nothing is misread, and what can be rebuilt is."""
 
+import errno
 import shutil
 import signal
 import subprocess
@@ -87,10 +88,10 @@ def with_a_broken_image(tmp_path, monkeypatch):
         return write_dataset(tmp_path / "data", {"train": rows[:120], "test": rows[120:]}).folder
 
 
-def test_an_undecodable_image_is_skipped_and_counted_in_evaluation(with_a_broken_image, trained_run, tmp_path, capsys):
+def test_an_undecodable_image_counts_as_wrong_in_evaluation(with_a_broken_image, trained_run, tmp_path, capsys):
     command("eval", trained_run / "point", with_a_broken_image, "--out", tmp_path / "out")
     [entry] = load_run(tmp_path / "out").results.entries
-    assert (entry["n"], entry["unreadable"]) == (3, 1)
+    assert (entry["n"], entry["unreadable"], entry["missing"]) == (4, 1, 1)
     printed = capsys.readouterr()
     assert "row photo-122 cannot be read" in printed.err and "images are unreadable" in printed.out
 
@@ -170,8 +171,8 @@ def test_a_damaged_cache_is_rebuilt(name, stopped, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
-def test_a_disk_that_fills_gives_one_line_whichever_library_was_writing(scenes, tmp_path):
-    """A limit on file size stands in for the disk. These stop SQLite, safetensors and then torch.save."""
+def test_a_limit_on_file_size_gives_one_line_whichever_library_was_writing(scenes, tmp_path):
+    """These limits stop SQLite, safetensors and then torch.save."""
     script = (
         "import resource, sys; from pointing.cli import main\n"
         "for limit in (20_000, 400_000, 1_000_000):\n"
@@ -184,9 +185,42 @@ def test_a_disk_that_fills_gives_one_line_whichever_library_was_writing(scenes, 
         [sys.executable, "-B", "-c", script, "run", "point_count", *flags], capture_output=True, text=True
     )
     assert done.stdout.split() == ["2"] * 3, done.stderr
-    assert done.stderr.count(f"error: the disk that holds {tmp_path}") == 3 and "Traceback" not in done.stderr
+    assert done.stderr.count("is larger than this shell") == 3 and "Traceback" not in done.stderr
     run_recipe(tmp_path, dataset=scenes.folder, **QUICK)
     assert load_run(tmp_path).results.entries
+
+
+def test_a_full_disk_is_called_that(tmp_path):
+    with pytest.raises(UserError, match="is full"), atomic_output(tmp_path / "out"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_the_second_of_two_writers_of_a_folder_is_told_so(tmp_path):
+    with pytest.raises(UserError, match="written by another process"), atomic_output(tmp_path / "data") as draft:
+        draft.mkdir()
+        (tmp_path / "data/first").mkdir(parents=True)
+    assert [path.name for path in tmp_path.rglob("*")] == ["data", "first"]
+
+
+@pytest.mark.parametrize("name", ["eval", "score", "predict", "run", "sweep", "export"])
+@pytest.mark.parametrize("visible", [["results.json", "config.yaml", "sweep.json", "counts.csv"], []])
+def test_a_refused_command_leaves_a_users_folder_as_it_was(name, visible, trained_run, tmp_path, capsys):
+    (out := tmp_path / "thesis").mkdir()
+    for file in [*visible, ".thesis.draft.tex.swp", *(["notes/.paper.draft.md"] if visible else [])]:
+        (out / file).parent.mkdir(exist_ok=True)
+        (out / file).write_text('{"mine": 1}')
+    Image.new("RGB", (42, 42)).save(tmp_path / "a.png")
+    words = {
+        "eval": [trained_run, trained_run / "data", "--out"],
+        "score": [trained_run, trained_run / "data", "--out"],
+        "predict": [trained_run, tmp_path / "a.png", "--out"],
+        "run": ["point_count", "--dataset", trained_run / "data", "--output_dir"],
+        "sweep": ["search", "--out"],
+        "export": [trained_run / "data", "--out"],
+    }
+    before = {path: path.is_file() and path.read_bytes() for path in out.rglob("*")}
+    refusal(capsys, command, name, *words[name], out)
+    assert {path: path.is_file() and path.read_bytes() for path in out.rglob("*")} == before
 
 
 def test_a_control_token_in_a_label_is_not_exported(tmp_path, capsys):

@@ -52,7 +52,7 @@ def predicted_points(transcript: Transcript) -> list[PredictedPoint]:
         pairs = [
             (x.span(), y.span())
             for index, y in enumerate(numbers)
-            for x in numbers[:index]
+            for x in (numbers[index + 1 :] if pointer.format.y_first else numbers[:index])
             if math.isclose(float(x[0]), point.x * x_scale) and math.isclose(float(y[0]), point.y * y_scale)
         ]
         x_span, y_span = pairs[-1] if pairs else (point.span, point.span)

@@ -9,7 +9,6 @@ import numpy as np
 from data_gen.tasks import TASKS, load_task
 from data_gen.tasks.scene import SceneTask
 from data_gen.tasks.search import Search
-from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.inference.pointer import Pointer
@@ -27,7 +26,7 @@ def in_distribution_scenes(pointer: Pointer, rows: int, seed: int) -> list[Examp
     """Generate scenes like the model's training data or, if that is not possible, the paper's counting scenes."""
     trained = _training_task(pointer)
     if trained is None and pointer.info:
-        warn(f"{pointer.model} was not trained on scenes that Pointing can generate; pass its data with --dataset")
+        raise UserError(f"{pointer.model} was not trained on generated scenes; pass its data with --dataset")
     task = trained or load_task("counting", "paper")
     settings = task.model_dump(mode="json")
     return _sample(task.name, settings, settings["splits"].get("test_id") or settings["splits"]["train"], rows, seed)

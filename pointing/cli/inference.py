@@ -7,16 +7,13 @@ import pointing
 from pointing.cli import print_results
 from pointing.cli.flags import CommandParser, positive, positive_number
 from pointing.cli.model_flags import add_model_flags, load_pointer, model_settings
-from pointing.console import warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError, import_extra
 from pointing.export.annotations import ANNOTATION_WRITERS, export_annotations
-from pointing.inference.backends.server import saving_replies
 from pointing.inference.prediction import find_images, report_files
 from pointing.inference.prediction_folder import (
     COUNTS_NAME,
     POINTS_NAME,
-    SERVED_NAME,
     claim_prediction_folder,
     open_prediction_folder,
 )
@@ -53,12 +50,13 @@ def score(argv: list[str]) -> None:
     parser.add_argument("dataset", type=Path, metavar="DATASET")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--trace", metavar="FORMAT", help=f"{TRACE_CHOICES} (default: as evaluated, or numbered)")
+    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N examples of each split")
     _add_radius_flag(parser)
     flags = parser.read(argv)
 
     from pointing.inference.rescoring import rescore  # Slow to import.
 
-    rescore(flags.predictions, Dataset(flags.dataset), flags.out, flags.trace, flags.radius)
+    rescore(flags.predictions, Dataset(flags.dataset), flags.out, flags.trace, flags.radius, flags.limit)
     print_results(flags.out)
 
 
@@ -97,29 +95,21 @@ def predict(argv: list[str]) -> None:
         if flags.out:
             stack.enter_context(claim_prediction_folder(flags.out))
         pointer = load_pointer(flags.model, flags)
-        labels = list(dict.fromkeys(filter(None, flags.label or ()))) or pointer.labels
+        labels = pointer.resolve_labels(list(filter(None, flags.label or ())) or pointer.labels)
         if flags.export and not pointer.format.has_points:
             raise UserError(f"{flags.model} answers without pointing, so it has no points to export")
-        if flags.label and "{label}" not in pointer.prompt:
-            warn(
-                f"the prompt {pointer.prompt!r} has no {{label}}, so the model is not told to count {', '.join(labels)}"
-            )
         if flags.out:
-            settings = pointer.fingerprint() | {"bands": pointer.image_reader.bands}
-            has_points = pointer.format.has_points
-            output = stack.enter_context(open_prediction_folder(flags.out, settings, paths, labels, has_points))
-            stack.enter_context(saving_replies(pointer.backend, flags.out / SERVED_NAME))
-        failed = report_files(pointer, paths, labels, output)
-        if output and flags.export:
+            output = stack.enter_context(open_prediction_folder(flags.out, pointer, paths, labels))
+        statuses, counts = report_files(pointer, paths, labels, output)
+        failed = statuses["failed"]
+        if output and flags.export and counts:
             # The same command will run again after a failure, and the user may have corrected an export by then.
             target = output.folder / (f"{flags.export}-partial" if failed else flags.export)
             if not (failed and target.exists()):
                 images = (image for _, image in output.finished())
                 export_annotations(flags.export, target, images, labels, pointer.image_reader, pointer.crops)
-        if output:
-            output.finish()
-        if failed:
-            raise SystemExit(1)
+    if failed or not counts:
+        raise SystemExit(1)
 
 
 def merge(argv: list[str]) -> None:

@@ -15,8 +15,8 @@ class GrpoRunConfig(SceneRunConfig):
     trl_config: ClassVar[str] = "GRPOConfig"
 
     modes: list[Mode] = Field(default=["point"])
-    rewards: list[RewardName] | None = Field(default=None, min_length=1)
-    """The rewards to add up: f1, count and format. By default all, or without f1 if the data has only counts."""
+    rewards: list[RewardName] = Field(default=["f1", "count", "format"], min_length=1)
+    """The rewards to add up: f1, count and format."""
     reward_weights: list[NonNegativeFloat] | None = None
     """The weight of each of --rewards. By default, 1."""
     num_generations: Annotated[int, Field(ge=2)] = 8
@@ -51,10 +51,13 @@ class GrpoRunConfig(SceneRunConfig):
                 "in colocate mode, TRL hands vLLM image tokens that vLLM expands a second time, so replies would be "
                 "sampled for another prompt than they are trained on; use --vllm_mode server"
             )
-        if self.rewards and len(set(self.rewards)) < len(self.rewards):
+        weights = self.reward_weights or [1.0] * len(self.rewards)
+        if not any(weight for name, weight in zip(self.rewards, weights, strict=False) if name != "format"):
+            raise ValueError("the format reward alone is won by points on nothing; add f1 or count to --rewards")
+        if len(set(self.rewards)) < len(self.rewards):
             raise ValueError("rewards must name each reward once")
-        if self.reward_weights and len(self.reward_weights) != len(self.rewards or ()):
-            raise ValueError("reward_weights needs --rewards, and one weight for each")
+        if self.reward_weights and len(self.reward_weights) != len(self.rewards):
+            raise ValueError("reward_weights needs one weight for each of --rewards")
         if signals := sorted(self.auxiliary_signals.keys() - {"window", "curriculum"}):
             raise ValueError(f"{signals[0]} is for supervised training, and GRPO has no target text")
         return self

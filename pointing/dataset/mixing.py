@@ -7,8 +7,7 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from pointing.console import warn
-from pointing.dataset.reading import TRAINING_SPLITS, VALIDATION_SPLIT, Dataset
+from pointing.dataset.reading import VALIDATION_SPLIT, Dataset
 from pointing.dataset.splitting import image_key, validation_images
 from pointing.dataset.writing import write_dataset
 from pointing.errors import UserError
@@ -19,8 +18,7 @@ def mix_datasets(datasets: Sequence[Dataset], folder: Path, hold_out: bool = Fal
     """Write the union of `datasets`, split by split.
 
     Each id starts with its dataset's name, and the card's `source["mixture"]` lists the names in order. Within a
-    split the datasets take turns, so that its first examples represent all of them. An image that one dataset holds
-    out is removed from the training split of every other.
+    split the datasets take turns, so that its first examples represent all of them.
 
     Args:
         datasets: Each must have a `train` split.
@@ -30,7 +28,6 @@ def mix_datasets(datasets: Sequence[Dataset], folder: Path, hold_out: bool = Fal
     if len({dataset.card.content_hash for dataset in datasets}) < len(datasets):
         raise UserError("the same dataset is given twice; to draw more from it, use --dataset_weights")
     names = _unique_names(datasets)
-    held_out = [_held_out_images(dataset) for dataset in datasets]
 
     def examples(number: int, split: str) -> Iterator[Example]:
         dataset = datasets[number]
@@ -38,8 +35,8 @@ def mix_datasets(datasets: Sequence[Dataset], folder: Path, hold_out: bool = Fal
             return (example for example in dataset.examples("train") if image_key(example) in validation[number])
         if split != "train":
             return dataset.examples(split) if split in dataset.splits else iter(())
-        elsewhere = set().union(*held_out[:number], *held_out[number + 1 :])
-        return _training_examples(dataset, set().union(*validation), elsewhere)
+        held = set().union(*validation)
+        return (example for example in dataset.examples("train") if image_key(example) not in held)
 
     def mixed(split: str) -> Iterator[Example]:
         by_image = [_by_image(examples(number, split), name) for number, name in enumerate(names)]
@@ -62,22 +59,6 @@ def mix_datasets(datasets: Sequence[Dataset], folder: Path, hold_out: bool = Fal
 def _unique_names(datasets: Sequence[Dataset]) -> list[str]:
     names = [re.sub(r"[^\w.-]", "_", dataset.folder.resolve().name) for dataset in datasets]
     return names if len(set(names)) == len(names) else [f"{number}-{name}" for number, name in enumerate(names, 1)]
-
-
-def _held_out_images(dataset: Dataset) -> set[bytes]:
-    splits = [split for split in dataset.splits if split not in TRAINING_SPLITS]
-    return {image_key(example) for split in splits for example in dataset.examples(split) if example.image}
-
-
-def _training_examples(dataset: Dataset, validation: set[bytes], held_out_elsewhere: set[bytes]) -> Iterator[Example]:
-    leaked = set()
-    for example in dataset.examples("train"):
-        if (key := image_key(example)) in held_out_elsewhere:
-            leaked.add(key)
-        elif key not in validation:
-            yield example
-    if leaked:
-        warn(f"{len(leaked)} training images of {dataset.folder} are left out, as another dataset holds them out")
 
 
 def _by_image(examples: Iterator[Example], name: str) -> Iterator[list[Example]]:

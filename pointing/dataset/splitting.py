@@ -1,4 +1,4 @@
-"""New splits of a dataset: holding out validation images, and splitting by count (binding paper, A.2.3)."""
+"""New splits of a dataset: holding out images, and splitting by count (binding paper, A.2.3)."""
 
 import hashlib
 from collections import Counter
@@ -8,12 +8,14 @@ from pathlib import Path
 
 from pointing.console import note, progress, warn
 from pointing.dataset import Dataset, write_dataset
-from pointing.dataset.reading import VALIDATION_SPLIT
+from pointing.dataset.reading import TRAINING_SPLITS, VALIDATION_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example
 
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_IMAGES = 200
+_CHOOSING = "train", VALIDATION_SPLIT
+"""The splits that weights and thresholds are chosen on."""
 
 
 def image_key(row: Example) -> bytes:
@@ -26,24 +28,62 @@ def validation_images(training: Iterable[tuple[bytes, Example]]) -> set[bytes]:
     counts: dict[bytes, int] = {}
     for key, row in training:
         counts[key] = counts.get(key, 0) + row.count
+    return _spread_sample(counts, VALIDATION_SPLIT)
+
+
+def _spread_sample(counts: dict[bytes, int], split: str) -> set[bytes]:
     if len(counts) < 2:
-        raise UserError("a validation split cannot be held out from one training image: label at least two")
+        raise UserError(f"a {split} split cannot be held out from the one training image that is left: label more")
     ranked = sorted(counts, key=lambda key: (counts[key], key))
     held = min(max(1, round(VALIDATION_SHARE * len(ranked))), MAX_VALIDATION_IMAGES)
     return {ranked[int((number + 0.5) * len(ranked) / held)] for number in range(held)}
 
 
-def with_validation_split(dataset: Dataset, folder: Path) -> Dataset:
-    """Write a copy of `dataset` in which some images of `train` have moved to `val`."""
-    rows = progress(dataset.examples("train"), "hold out images", total=dataset.rows("train"), unit="examples")
-    held = validation_images((image_key(row), row) for row in rows)
-    splits: dict[str, Iterable[Example]] = {
-        "train": (row for row in dataset.examples("train") if image_key(row) not in held),
-        VALIDATION_SPLIT: (row for row in dataset.examples("train") if image_key(row) in held),
+def with_separate_splits(dataset: Dataset, folder: Path, needs_validation: bool, needs_test: bool) -> Dataset:
+    """`dataset` itself or, if it must change, a copy in `folder` whose test images are used for nothing else.
+
+    An image whose bytes are in several splits stays in the test splits, or else in `val`. Generated scenes are
+    independent draws, and are left alone. A `val` or a `test` split that is needed and missing is taken from `train`.
+    """
+    tests = [split for split in dataset.splits if split not in (*TRAINING_SPLITS, VALIDATION_SPLIT)]
+    wanted = {
+        "test": needs_test and not tests,
+        VALIDATION_SPLIT: needs_validation and VALIDATION_SPLIT not in dataset.splits,
     }
-    others = {split: dataset.examples(split) for split in dataset.splits if split != "train"}
-    note(f"{dataset.folder} has no {VALIDATION_SPLIT} split, so {len(held)} training images are held out as one")
-    return write_dataset(folder, splits | others, dataset.card.source)
+    may_have_copies = not dataset.is_generated or "mixture" in dataset.card.source
+    if not may_have_copies and not any(wanted.values()):
+        return dataset
+    keys: dict[str, dict[bytes, int]] = {split: Counter() for split in dataset.splits}
+    for split, key, row in _keyed(dataset, "compare images"):
+        keys[split][key] += row.count
+    places: dict[bytes, str] = {}
+    for split in [VALIDATION_SPLIT, *tests] if may_have_copies else ():
+        places |= dict.fromkeys(keys.get(split, ()), split)
+    copies = {split: {key for key in keys.get(split, ()) if places.get(key, split) != split} for split in _CHOOSING}
+    for split in [split for split in copies if copies[split]]:
+        note(f"{len(copies[split])} images of {split} are left out, as they have the same bytes as held-out ones")
+    training = {key: count for key, count in keys.get("train", {}).items() if key not in copies["train"]}
+    wanted[VALIDATION_SPLIT] |= needs_validation and copies[VALIDATION_SPLIT] == set(keys.get(VALIDATION_SPLIT, ()))
+    moved: dict[bytes, str] = {}
+    for split in [split for split in wanted if wanted[split]]:
+        held = _spread_sample({key: count for key, count in training.items() if key not in moved}, split)
+        note(f"{dataset.folder} has no {split} split, so {len(held)} training images are held out as one")
+        moved |= dict.fromkeys(held, split)
+    if not moved and not any(copies.values()):
+        return dataset
+    if not training:
+        raise UserError(f"every training image of {dataset.folder} is also in a held-out split")
+
+    def rows(split: str) -> Iterator[Example]:
+        if split == "train" or wanted.get(split):
+            keyed = ((image_key(row), row) for row in dataset.examples("train"))
+            return (row for key, row in keyed if key in training and moved.get(key, "train") == split)
+        return (row for row in dataset.examples(split) if image_key(row) not in copies.get(split, ()))
+
+    names = dict.fromkeys(
+        ["train", *([VALIDATION_SPLIT] if needs_validation else []), *dataset.splits, *moved.values()]
+    )
+    return write_dataset(folder, {split: rows(split) for split in names}, dataset.card.source)
 
 
 HELD_OUT_SHARE = 10

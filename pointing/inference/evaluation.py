@@ -5,27 +5,24 @@ import inspect
 import itertools
 import os
 import tempfile
-import uuid
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pointing import distributed
-from pointing.atomic import lock_folder, remove, write_json
+from pointing.atomic import lock_folder, remove
 from pointing.config import read_json
 from pointing.console import hide_known_warnings, note, progress, warn
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.errors import UserError, did_you_mean
-from pointing.example import Example
 from pointing.images import decode_image
-from pointing.inference.backends.server import saving_replies
 from pointing.inference.distribution_shift import DistributionShiftCheck
+from pointing.inference.journal import JOURNAL_MARKER, Journal, refuse_another_job
 from pointing.inference.pointer import Pointer, group_by_image
 from pointing.reports.conditions import load_conditions
 from pointing.reports.page import write_report
@@ -34,18 +31,12 @@ from pointing.runs.results import (
     REPORT_NAME,
     RESULTS_NAME,
     Results,
-    prediction_line,
-    read_predictions,
     validation_history,
 )
 from pointing.runs.scoring import ModelReplies, write_results
 from pointing.scoring.baseline import Baselines
 from pointing.scoring.matching import HitRule
 from pointing.traces.reply import UNREADABLE, Reply
-
-PARTIAL_NAME = ".evaluating"
-_MARKER_FILES = (PARTIAL_NAME, RESULTS_NAME)
-"""A folder with either of these belongs to an evaluation."""
 
 
 def evaluate(
@@ -88,7 +79,8 @@ def evaluate(
         device = torch.device("cpu") if pointers[0].is_served else pointers[0].local.device
         stack.enter_context(distributed.process_group(device))
         if out is not None:
-            distributed.on_rank_zero(lambda: stack.enter_context(lock_folder(Path(out), _MARKER_FILES, "--out")))
+            markers = JOURNAL_MARKER, RESULTS_NAME
+            distributed.on_rank_zero(lambda: stack.enter_context(lock_folder(Path(out), markers, "--out")))
             return evaluate_models(pointers, data, splits, limit, Path(out), radius=radius)
         temporary = tempfile.TemporaryDirectory()
         results = evaluate_models(pointers, data, splits, limit, Path(temporary.name), radius=radius, report=False)
@@ -134,58 +126,47 @@ def evaluate_models(
         "rows": {split: dataset.rows(split, limit) for split in splits},
         "models": {pointer.mode: pointer.fingerprint() for pointer in pointers},
     } | ({"radius": radius} if radius else {})
-    if not distributed.on_rank_zero(lambda: _start_or_resume(folder, evaluation)):
+    journal = Journal(folder)
+    if not distributed.on_rank_zero(lambda: _start_or_resume(journal, evaluation)):
         for pointer in pointers:
-            _predict_share(pointer, dataset, evaluation["rows"], folder / PARTIAL_NAME)
+            _predict_share(pointer, dataset, evaluation["rows"], journal)
             if len(pointers) > 1:
                 pointer.unload()
 
         def score() -> None:
-            replies = [_saved_replies(pointer, folder / PARTIAL_NAME) for pointer in pointers]
+            replies = [_saved_replies(pointer, journal) for pointer in pointers]
             remove(folder / REPORT_NAME)
             write_results(folder, dataset, evaluation, replies, baselines)
 
         distributed.on_rank_zero(score)
-    distributed.on_rank_zero(lambda: _finish(folder, report))
+    distributed.on_rank_zero(lambda: _finish(journal, report))
     return Results.load(folder)
 
 
-def _start_or_resume(folder: Path, evaluation: dict[str, Any]) -> bool:
+def _start_or_resume(journal: Journal, evaluation: dict[str, Any]) -> bool:
     """Record the evaluation, and return whether it is already finished. A folder with a different one is refused."""
-    plan, finished = folder / PARTIAL_NAME / "plan.json", (folder / RESULTS_NAME).exists()
-    # An attempt that answered nothing, as with a mistyped model, leaves the folder to the corrected command.
-    if not finished and not any(file.stat().st_size for file in plan.parent.glob("*.jsonl")):
-        write_json(plan, evaluation)
-    if (Results.load(folder).evaluation if finished else read_json(plan)) != evaluation:
-        raise UserError(f"{folder} holds an evaluation of another model, data or settings; choose another folder")
-    return finished and not (plan.exists() and Results.load(folder).failed)
+    if not (journal.output / RESULTS_NAME).exists():
+        journal.start(evaluation)
+        return False
+    results = Results.load(journal.output)
+    refuse_another_job(journal.output, results.evaluation, evaluation)
+    return not (journal.is_open and results.failed)
 
 
-def _partial_replies(partial: Path, mode: str) -> Iterator[dict[str, Any]]:
-    for file in sorted(partial.glob(f"{mode}-*.jsonl")):
-        yield from read_predictions(file, skip_damaged=True)
-
-
-def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], partial: Path) -> None:
-    done = distributed.on_rank_zero(lambda: {line["id"] for line in _partial_replies(partial, pointer.mode)})
+def _predict_share(pointer: Pointer, dataset: Dataset, rows: dict[str, int], journal: Journal) -> None:
+    done = distributed.on_rank_zero(lambda: {line["id"] for line in journal.entries() if line["mode"] == pointer.mode})
     share = range(sum(rows.values()) - len(done))[distributed.rank() :: distributed.world_size()]
     if not share:
         return
     _warn_of_mismatch(pointer, dataset, rows)
-    examples = ((split, example) for split, limit in rows.items() for example in dataset.examples(split, limit))
-    remaining = (
-        ((split, replace(example, image=None)), example) for split, example in examples if example.id not in done
-    )
+    examples = (example for split, limit in rows.items() for example in dataset.examples(split, limit))
+    remaining = ((example.id, example) for example in examples if example.id not in done)
     assigned = itertools.islice(remaining, share.start, None, share.step)
-    with (
-        # A new file for each attempt, so that nothing is ever appended to a line that was cut short.
-        (partial / f"{pointer.mode}-{uuid.uuid4().hex}.jsonl").open("w", buffering=1, encoding="utf-8") as file,
-        saving_replies(pointer.backend, partial / "tiles") if pointer.tiling else nullcontext(),
-    ):
+    with journal.recording(pointer) as add:
 
-        def record(key: tuple[str, Example], reply: Reply = UNREADABLE) -> None:
+        def record(key: str, reply: Reply = UNREADABLE) -> None:
             if reply.status != "failed":
-                file.write(prediction_line(pointer.mode, *key, reply))
+                add({"mode": pointer.mode, "id": key} | reply.to_json())
 
         replies = pointer.answer(group_by_image(assigned, on_unreadable=record))
         for key, reply in progress(replies, f"test {pointer.mode}", total=len(share), unit="examples"):
@@ -210,8 +191,8 @@ def _warn_of_mismatch(pointer: Pointer, dataset: Dataset, rows: dict[str, int]) 
             )
 
 
-def _saved_replies(pointer: Pointer, partial: Path) -> ModelReplies:
-    replies = {line["id"]: Reply.from_json(line) for line in _partial_replies(partial, pointer.mode)}
+def _saved_replies(pointer: Pointer, journal: Journal) -> ModelReplies:
+    replies = {line["id"]: Reply.from_json(line) for line in journal.entries() if line["mode"] == pointer.mode}
     return ModelReplies(pointer.format, _describe(pointer), pointer.info.seed if pointer.info else None, replies)
 
 
@@ -239,12 +220,13 @@ def _describe(pointer: Pointer) -> dict[str, Any]:
     }
 
 
-def _finish(folder: Path, report: bool) -> None:
+def _finish(journal: Journal, report: bool) -> None:
+    folder = journal.output
     if report:
         if not (folder / REPORT_NAME).exists():
             write_report(load_conditions([folder]), folder / REPORT_NAME)
         note(f"report: {folder / REPORT_NAME}")
     if failed := Results.load(folder).failed:
-        warn(f"{failed} requests failed, and are not scored; the same command asks for them again")
+        warn(f"{failed} requests failed, and count as wrong; the same command asks for them again")
     else:
-        remove(folder / PARTIAL_NAME)
+        journal.close()

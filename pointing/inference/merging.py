@@ -51,10 +51,16 @@ def combine_replies(
     """
     if any(reply.status == "failed" for _, reply in replies):
         return FAILED
-    answered = [(tile, reply) for tile, reply in replies if reply.status == "ok"]
-    failed = [reply for _, reply in replies if reply.status != "ok"]
+    # A tile's total plays no part in merging its points, and those off the photo are dropped there.
+    answered = [(tile, reply) for tile, reply in replies if reply.status in ("ok", "inconsistent")]
+    failed = [reply for _, reply in replies if reply.status in ("malformed", "truncated")]
+    whole_views = {tile.view for tile, _ in replies} - {
+        tile.view for tile, reply in replies if reply.status in ("malformed", "truncated")
+    }
     counted_by: CountedBy = "points" if trace_format.has_points else "tile totals"
-    if len(failed) > MAX_FAILED_SHARE * len(replies):
+    # With one view, or with totals, nothing else covers what a failed tile held.
+    is_covered = whole_views or (trace_format.has_points and tiling.views > 1)
+    if not is_covered or len(failed) > MAX_FAILED_SHARE * len(replies):
         return replace(failed[0], tokens=(), failed_tiles=len(failed), counted_by=counted_by)
     if any(isinstance(reply.answer, bool) for _, reply in answered):
         raise UserError("the model answers True or False, and --tile, --views and --min-confidence are for counting")
@@ -67,7 +73,7 @@ def combine_replies(
         totals: Counter[int] = Counter()
         for tile, reply in answered:
             totals[tile.view] += reply.answer or 0
-        count = round(totals.total() / len(totals))
+        count = round(sum(totals[view] for view in whole_views) / len(whole_views))
     text = trace_format.render(Trace(points, count, label), canvas)
     return Reply(text, "ok", count, points, failed_tiles=len(failed), counted_by=counted_by)
 

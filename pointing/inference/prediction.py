@@ -13,12 +13,24 @@ from typing import TYPE_CHECKING
 from pointing.console import note, progress, warn
 from pointing.errors import UserError
 from pointing.images import IMAGE_SUFFIXES
+from pointing.images.files import ImageFile
 from pointing.inference.distribution_shift import DistributionShiftCheck
-from pointing.inference.prediction_folder import PredictedImage, PredictionFolder, holds_predictions, preview_if_large
+from pointing.inference.prediction_folder import (
+    PredictedImage,
+    PredictionFolder,
+    preview_if_large,
+    written_by_prediction,
+)
 from pointing.traces.reply import COUNTED_BY, UNREADABLE, Reply
 
 if TYPE_CHECKING:
     from pointing.inference.pointer import Pointer
+
+_ADVICE = {
+    "truncated": "raise --max-new-tokens, or set a smaller --tile",
+    "malformed": "name the format that the model writes with --trace",
+    "inconsistent": "their points are off the image, or not their total; check --trace, or set a smaller --tile",
+}
 
 
 def find_images(paths: Sequence[Path]) -> list[Path]:
@@ -27,7 +39,11 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise UserError(f"{path}: no such image file or folder")
-        inside = list(_images_in(path))
+        files = list(_files_in(path))
+        inside = [file for file in files if _is_image(file)]
+        if others := Counter(file.suffix.lower() or file.name for file in set(files) - set(inside)):
+            kinds = ", ".join(kind for kind, _ in others.most_common(5))
+            note(f"{others.total()} files in {path} are not images that can be read, and are skipped: {kinds}")
         if path.is_dir() and not inside:
             raise UserError(f"{path} holds no images")
         found += sorted(inside, key=_natural_order) or [path]
@@ -69,9 +85,14 @@ def predict_files(
 
 def report_files(
     pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str], output: PredictionFolder | None
-) -> int:
-    """Print each reply as it comes, after those that `output` already has. Returns how many images' requests failed."""
+) -> tuple[Counter[str], int]:
+    """Print each reply as it comes, after those that `output` already has.
+
+    Returns:
+        The number of images with each status, and the number of counts that were found.
+    """
     statuses: Counter[str] = Counter()
+    replies: Counter[str] = Counter()
     sources: set[str] = set()
 
     def show(image: PredictedImage) -> None:
@@ -79,10 +100,7 @@ def report_files(
         for label, reply in image.replies.items():
             print(json.dumps({"image": str(image.path), "label": label} | reply.to_json()), flush=True)
             sources.add(reply.counted_by)
-            if reply.failed_tiles and reply.status == "ok" and pointer.tiling and pointer.tiling.views == 1:
-                warn(
-                    f"{image.path}: {reply.failed_tiles} tiles had no readable reply for {label}; --views 2 covers them"
-                )
+            replies[reply.status] += 1
 
     remaining = dict(enumerate(paths))
     for index, image in output.finished() if output else ():
@@ -103,20 +121,34 @@ def report_files(
         warn(f"{unread} of {statuses.total()} images could not be read")
     if statuses["failed"]:
         warn(f"the requests for {statuses['failed']} images failed; the same command asks for them again")
+    for status in [status for status in _ADVICE if replies[status]]:
+        advice = _ADVICE[status] + (", or add --views 2" if pointer.tiling and pointer.tiling.views == 1 else "")
+        warn(f"{replies[status]} of {replies.total()} replies are {status}, and have no count: {advice}")
     for source in sources & COUNTED_BY.keys():
         note(f"{'each count' if len(sources) == 1 else 'the count of a tiled image'} is {COUNTED_BY[source]}")
-    return statuses["failed"]
+    return statuses, replies["ok"]
 
 
-def _images_in(folder: Path) -> Iterator[Path]:
-    """The images in and below a folder, without hidden files and the overlays of an earlier prediction."""
+def _files_in(folder: Path) -> Iterator[Path]:
+    """The files in and below a folder, without hidden ones and those that an earlier prediction wrote."""
     seen: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        again = os.path.realpath(parent) in seen or (bool(seen) and holds_predictions(Path(parent)))
+        names = [*folders, *files]
+        skipped = set(names) if os.path.realpath(parent) in seen else {name for name in names if name.startswith(".")}
+        skipped |= written_by_prediction(Path(parent), names) if seen else set()
         seen.add(os.path.realpath(parent))
-        folders[:] = [] if again else sorted(name for name in folders if not name.startswith("."))
-        names = [] if again else [name for name in files if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if Path(name).suffix.lower() in IMAGE_SUFFIXES)
+        folders[:] = sorted(set(folders) - skipped)
+        yield from (Path(parent, name) for name in files if name not in skipped)
+
+
+def _is_image(file: Path) -> bool:
+    """A file with an image's suffix is one even if it is damaged, so that it gets a row. Any other goes by content."""
+    if file.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    try:
+        return file.is_file() and bool(ImageFile(file, file).header())
+    except UserError:
+        return False
 
 
 def _natural_order(path: Path) -> list[tuple[str, int]]:

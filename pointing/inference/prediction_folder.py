@@ -7,33 +7,37 @@ import csv
 import itertools
 import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from pointing.atomic import LOCK_NAME, atomic_output, lock_folder, remove, write_json
-from pointing.config import read_json
+from pointing.atomic import LOCK_NAME, atomic_output, lock_folder, remove
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.images import ImageReader
+from pointing.inference.journal import JOURNAL_MARKER, Entry, Journal
 from pointing.reports.overlay import draw_labels, resize_longer_side
+from pointing.runs.results import RESULTS_NAME
 from pointing.text_files import as_csv_text, file_name_as_text
 from pointing.traces.reply import Reply
 
+if TYPE_CHECKING:
+    from pointing.inference.pointer import Pointer
+
 COUNTS_NAME, POINTS_NAME = "counts.csv", "points.csv"
-PLAN_NAME, JOURNAL_NAME, SERVED_NAME = ".predicting.json", ".predicted.jsonl", ".served"
 
 _ONE_LABEL_COLUMNS = "image", "label", "status", "count", "points", "overlay"
 POINT_COLUMNS = "image", "label", "x", "y", "confidence"
 _OVERLAY_SIDES = 336, 2048
 _LARGE_IMAGE_PIXELS = 50_000_000
-_UNANSWERED = "failed", "unreadable"
-"""An image with one of these statuses has a row and no overlay, and is tried again when the prediction continues."""
+_EXPORT = re.compile(r"(coco|yolo|cvat|label-studio|imagej)(-partial)?")
+"""The folders that `--export` writes, which hold copies of the images."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,11 @@ class PredictedImage:
         statuses = [reply.status for reply in self.replies.values() if reply.status != "ok"]
         return "failed" if "failed" in statuses else next(iter(statuses), "ok")
 
+    @property
+    def is_answered(self) -> bool:
+        """If not, the image has a row and no overlay, and is tried again when the prediction continues."""
+        return self.status != "failed" and any(reply.status == "ok" or reply.points for reply in self.replies.values())
+
 
 def preview_if_large(image: Image.Image) -> Image.Image | None:
     return resize_longer_side(image, _OVERLAY_SIDES[1]) if math.prod(image.size) > _LARGE_IMAGE_PIXELS else None
@@ -60,10 +69,18 @@ class PredictionFolder:
     An image is known by its index in `paths`. An earlier attempt's replies are kept if their file is unchanged.
     """
 
-    def __init__(self, folder: Path, paths: Sequence[Path], labels: Sequence[str], has_points: bool) -> None:
-        self.folder, self._paths, self._labels, self._has_points = folder, paths, labels, has_points
-        self._offsets: dict[int, int] = {}
-        """Where each added image's line starts in the journal."""
+    def __init__(
+        self,
+        journal: Journal,
+        record: Callable[[Entry], None],
+        paths: Sequence[Path],
+        labels: Sequence[str],
+        has_points: bool,
+    ) -> None:
+        self.folder, self._journal, self._record = journal.output, journal, record
+        self._paths, self._labels, self._has_points = paths, labels, has_points
+        self._entries: dict[int, str] = {}
+        """Each added image's entry, as JSON, which takes a fraction of the memory of its points."""
         self._overlays: set[str] = set()
         self._tables = ExitStack()
         self._read_journal()
@@ -74,22 +91,23 @@ class PredictionFolder:
         return ((index, _from_line(line)) for index, line in self._lines())
 
     def add(self, index: int, image: PredictedImage, reader: ImageReader) -> None:
-        overlay = "" if image.status in _UNANSWERED else self._draw_overlay(index, image, reader)
+        overlay = self._draw_overlay(index, image, reader) if image.is_answered else ""
         replies = {label: reply.to_json() for label, reply in image.replies.items()}
         line = {"path": str(image.path), "stamp": _stamp(image.path), "size": image.size, "overlay": overlay}
-        with (self.folder / JOURNAL_NAME).open("ab") as journal:
-            offset = journal.tell()
-            journal.write(json.dumps(line | {"replies": replies}).encode() + b"\n")
-        self._offsets[index] = offset
+        self._entries[index] = json.dumps(line := line | {"replies": replies})
+        if overlay:
+            self._record(line)
         self._add_rows(image, overlay)
 
     def finish(self) -> None:
-        """Put the rows in order and, unless a request failed, make the folder one that no command writes to again."""
+        """Put the rows in order."""
         self._write_tables()
         self.close()
-        if all(image.status != "failed" for _, image in self.finished()):
-            for name in (SERVED_NAME, PLAN_NAME, JOURNAL_NAME):
-                remove(self.folder / name)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether some image has an answer, and no request failed."""
+        return bool(self._overlays) and all(image.status != "failed" for _, image in self.finished())
 
     def close(self) -> None:
         self._tables.close()
@@ -98,32 +116,26 @@ class PredictionFolder:
         indices, outdated, others = defaultdict(list), set(), []
         for index, path in enumerate(self._paths):
             indices[str(path)].append(index)
-        for offset, line in _answered_lines(self.folder):
+        for line in self._journal.entries():
             path = Path(line["path"])
             if line["path"] not in indices:
                 others.append(path)
-            if indices.get(line["path"]) and line.get("stamp") == _stamp(path):
-                self._offsets[indices[line["path"]].pop(0)] = offset
+            if indices.get(line["path"]) and line["stamp"] == _stamp(path):
+                self._entries[indices[line["path"]].pop(0)] = json.dumps(line)
                 self._overlays.add(line["overlay"])
             else:
                 outdated.add(line["overlay"])
         # That some images have been deleted since does not make it another prediction.
-        if others and (not self._offsets or any(path.exists() for path in others)):
+        if others and (not self._entries or any(path.exists() for path in others)):
             raise UserError(
                 f"{self.folder} holds an unfinished prediction of other images, such as {others[0]}; "
                 "choose another --out"
             )
         for overlay in outdated - self._overlays:
             remove(self.folder / overlay)
-        with (self.folder / JOURNAL_NAME).open("ab") as journal:
-            # The last line is cut short if its writer was killed.
-            journal.write(b"\n")
 
-    def _lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        with (self.folder / JOURNAL_NAME).open("rb") as journal:
-            for index, offset in sorted(self._offsets.items()):
-                journal.seek(offset)
-                yield index, json.loads(journal.readline())
+    def _lines(self) -> Iterator[tuple[int, Entry]]:
+        return ((index, json.loads(text)) for index, text in sorted(self._entries.items()))
 
     def _draw_overlay(self, index: int, image: PredictedImage, reader: ImageReader) -> str:
         # The number keeps apart images that share a name. It may be taken if images were added between attempts.
@@ -150,7 +162,7 @@ class PredictionFolder:
         name, replies = as_csv_text(file_name_as_text(str(image.path))), image.replies
         if len(replies) == 1:
             [(label, reply)] = replies.items()
-            points = len(reply.points) if image.status == "ok" and self._has_points else None
+            points = len(reply.points) if image.status in ("ok", "inconsistent") and self._has_points else None
             self._counts.writerow([name, as_csv_text(label), image.status, reply.answer, points, overlay])
         else:
             self._counts.writerow([name, image.status, *(reply.answer for reply in replies.values()), overlay])
@@ -162,19 +174,6 @@ class PredictionFolder:
         table = csv.writer(self._tables.enter_context(file))
         table.writerow(columns)
         return table
-
-
-def _answered_lines(folder: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The journal's undamaged lines about images that have an answer, each with its offset."""
-    if not (folder / JOURNAL_NAME).exists():
-        return
-    offset = 0
-    with (folder / JOURNAL_NAME).open("rb") as journal:
-        for text in journal:
-            with suppress(ValueError):
-                if (line := json.loads(text.decode())).get("overlay"):
-                    yield offset, line
-            offset += len(text)
 
 
 def _from_line(line: dict[str, Any]) -> PredictedImage:
@@ -198,12 +197,14 @@ def point_rows(name: str, replies: Mapping[str, Reply]) -> Iterator[list[Any]]:
 @contextmanager
 def claim_prediction_folder(folder: Path) -> Iterator[None]:
     """Lock a new folder, or one with an unfinished prediction."""
-    if holds_predictions(folder) and not (folder / PLAN_NAME).exists():
-        remove(folder / JOURNAL_NAME)
+    if _overlays_listed_in(folder) is not None and not Journal(folder).is_open:
+        with suppress(OSError):
+            # A command that was killed as it finished leaves the journal's empty folder.
+            (folder / JOURNAL_MARKER).parent.rmdir()
         raise UserError(f"{folder} already exists; choose another --out")
     is_new, is_locked = not folder.exists(), False
     try:
-        with lock_folder(folder, [PLAN_NAME], "--out"):
+        with lock_folder(folder, [JOURNAL_MARKER], "--out"):
             is_locked = True
             yield
     finally:
@@ -213,32 +214,44 @@ def claim_prediction_folder(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def open_prediction_folder(
-    folder: Path, settings: dict[str, Any], paths: Sequence[Path], labels: Sequence[str], has_points: bool
+    folder: Path, pointer: "Pointer", paths: Sequence[Path], labels: Sequence[str]
 ) -> Iterator[PredictionFolder]:
-    """Start or continue in a claimed folder. `settings` is all that determines the replies."""
-    plan = json.loads(json.dumps(settings | {"labels": labels}))
-    if not (folder / PLAN_NAME).exists() or not any(_answered_lines(folder)):
-        write_json(folder / PLAN_NAME, plan)
-    if read_json(folder / PLAN_NAME) != plan:
-        raise UserError(
-            f"{folder} holds an unfinished prediction by another model, labels or settings; choose another --out"
-        )
+    """Start or continue in a claimed folder. Once it is complete, no command writes to it again."""
+    journal = Journal(folder)
+    if (folder / RESULTS_NAME).exists():
+        raise UserError(f"{folder} holds an evaluation; choose another --out")
+    journal.start(pointer.fingerprint() | {"labels": labels})
     try:
-        with closing(PredictionFolder(folder, paths, labels, has_points)) as output:
+        with (
+            journal.recording(pointer) as record,
+            closing(PredictionFolder(journal, record, paths, labels, pointer.format.has_points)) as output,
+        ):
             yield output
+            output.finish()
     except UserError:
         # Nothing is worth keeping, and the corrected command can use the folder.
-        if not any(folder.glob("*.png")) and not (folder / SERVED_NAME).exists():
-            for name in (COUNTS_NAME, POINTS_NAME, JOURNAL_NAME, PLAN_NAME):
-                remove(folder / name)
+        if journal.is_empty:
+            remove(folder / COUNTS_NAME)
+            remove(folder / POINTS_NAME)
+            journal.close()
         raise
+    if output.is_complete:
+        journal.close()
 
 
-def holds_predictions(folder: Path) -> bool:
-    """Whether `folder` is the output of an earlier prediction."""
+def written_by_prediction(folder: Path, names: Iterable[str]) -> set[str]:
+    """Those of a folder's files and subfolders that an earlier prediction wrote there: its overlays and exports."""
+    if not (overlays := (_overlays_listed_in(folder) or set()) & set(names)):
+        return set()
+    return overlays | {name for name in names if _EXPORT.fullmatch(name)}
+
+
+def _overlays_listed_in(folder: Path) -> set[str] | None:
+    """None if the folder has no table of ours."""
     if not (folder / COUNTS_NAME).is_file():
-        return False
-    with (folder / COUNTS_NAME).open("rb") as file:
-        header = file.readline(1_000_000).rstrip()
-    is_ours = header.startswith((b"image,label,status,", b"image,status,")) and header.endswith(b",overlay")
-    return is_ours or (folder / PLAN_NAME).exists()
+        return None
+    with (folder / COUNTS_NAME).open(newline="", encoding="utf-8-sig", errors="replace") as file, suppress(csv.Error):
+        table = csv.DictReader(file)
+        if {"image", "status", "overlay"} <= set(table.fieldnames or ()):
+            return {row["overlay"] for row in table}
+    return None

@@ -23,7 +23,7 @@ from pointing.runs.results import PREDICTIONS_NAME, REPORT_NAME, RESULTS_NAME, R
 from pointing.runs.scoring import ModelReplies, write_results
 from pointing.text_files import read_lines
 from pointing.traces import Canvas, TraceFormat, trace_format
-from pointing.traces.reply import Reply, parse_reply
+from pointing.traces.reply import MISSING, Reply, parse_reply
 
 Line = dict[str, Any]
 
@@ -31,7 +31,9 @@ _ROUNDING = 0.001
 """The text of a tiled reply gives its points to a thousandth of the image."""
 
 
-def rescore(path: Path, dataset: Dataset, folder: Path, trace: str | None, radius: float | None) -> None:
+def rescore(
+    path: Path, dataset: Dataset, folder: Path, trace: str | None, radius: float | None, limit: int | None = None
+) -> None:
     """Write an evaluation's folder from the replies in `path`.
 
     Args:
@@ -40,15 +42,20 @@ def rescore(path: Path, dataset: Dataset, folder: Path, trace: str | None, radiu
         folder: A new folder.
         trace: The format of the replies. If the file has two models, it applies to the one of its mode.
         radius: A point matches an object within this many pixels of its centre.
+        limit: Score only the first examples of each split. By default all, or those that Pointing evaluated.
     """
     refuse_existing(folder)
     path = path / PREDICTIONS_NAME if path.is_dir() else path
     by_mode = _lines_by_mode(path)
-    examples, rows = _find_examples(dataset, {name for lines in by_mode.values() for name in lines}, path)
+    examples, splits = _find_examples(dataset, {name for lines in by_mode.values() for name in lines}, path)
     is_ours = None not in by_mode and (path.parent / RESULTS_NAME).is_file()
     earlier = Results.load(path.parent) if is_ours else None
+    # The file cannot decide what is scored, or one that stops before the hard examples would score well.
+    rows = {split: dataset.rows(split, limit) for split in splits}
     if earlier and earlier.evaluation["dataset"] != dataset.card.content_hash:
         note(f"the replies were made on other data than {dataset.folder}, and are matched to it by id")
+    elif earlier and not limit:
+        rows = earlier.evaluation["rows"]
     if earlier and earlier.hit_rule.radius and not radius:
         note(f"these replies were scored with --radius {earlier.hit_rule.radius:g}, and now by the default rule")
     traces = {mode: trace for mode in by_mode if trace and (len(by_mode) == 1 or trace_format(trace).mode == mode)}
@@ -79,16 +86,20 @@ def _lines_by_mode(path: Path) -> dict[str | None, dict[str, Line]]:
         if not isinstance(line.get("id"), str | int) or not isinstance(line.get("text", 0), str | None):
             raise UserError(f"{where} needs an `id` and a `text`, and has {', '.join(line) or 'nothing'}")
         mode = line.get("mode") if "format_version" in line and line.get("mode") in MODES else None
-        if line["text"] is None or line.get("finish_reason") in UNANSWERED_REASONS:
-            continue
-        if (name := str(line["id"])) in by_mode[mode]:
+        earlier = by_mode[mode].get(name := str(line["id"]))
+        if earlier and _is_reply(earlier) and _is_reply(line):
             raise UserError(f"{where} is a second reply to {name}")
-        by_mode[mode][name] = line
-    if not by_mode:
+        if not (earlier and _is_reply(earlier)):
+            by_mode[mode][name] = line
+    if not any(_is_reply(line) for lines in by_mode.values() for line in lines.values()):
         raise UserError(f"{path} holds no replies")
     if None in by_mode and len(by_mode) > 1:
         raise UserError(f"{path} mixes Pointing's predictions with another tool's replies; score them apart")
     return by_mode
+
+
+def _is_reply(line: Line) -> bool:
+    return line["text"] is not None and line.get("finish_reason") not in UNANSWERED_REASONS
 
 
 def _json_lines(path: Path) -> Iterator[tuple[str, Line]]:
@@ -102,22 +113,17 @@ def _json_lines(path: Path) -> Iterator[tuple[str, Line]]:
         yield f"{path}, line {number}", {key.lower(): value for key, value in line.items()} | line
 
 
-def _find_examples(dataset: Dataset, ids: set[str], path: Path) -> tuple[dict[str, Example], dict[str, int]]:
-    """The examples with these ids, and for each split that has some, its number of examples up to the last of them."""
-    examples, rows = {}, {}
-    for split in dataset.splits:
-        for number, example in enumerate(dataset.examples(split, images=False), 1):
-            if example.id in ids:
-                examples[example.id], rows[split] = example, number
-        if 0 < rows.get(split, 0) < dataset.rows(split):
-            note(f"the replies end at example {rows[split]} of the {dataset.rows(split)} in {split}")
+def _find_examples(dataset: Dataset, ids: set[str], path: Path) -> tuple[dict[str, Example], list[str]]:
+    """The examples with these ids, and the splits that have some."""
+    found = {split: [row for row in dataset.examples(split, images=False) if row.id in ids] for split in dataset.splits}
+    examples = {row.id: row for rows in found.values() for row in rows}
     if unknown := sorted(ids - examples.keys()):
         sample = next(dataset.examples(dataset.splits[-1], 1, images=False)).id
         raise UserError(
             f"{len(unknown)} ids of {path} are not in {dataset.folder}, such as {unknown[0]!r:.60}; "
             f"its ids look like {sample!r}"
         )
-    return examples, rows
+    return examples, [split for split in found if found[split]]
 
 
 def _reparse_all(
@@ -133,14 +139,17 @@ def _reparse_all(
     saved_trace = description.get("trace")
     if trace is None and saved_trace and is_plugin(saved_trace):
         raise UserError(f"the replies are in the format of {saved_trace}: add --trace with the path of that file")
+    is_guessed = not (trace or saved_trace)
     trace = trace or saved_trace or ("direct" if mode == "direct" else "numbered")
     text_format, as_saved = trace_format(trace), Path(trace).name == saved_trace
     if text_format.frame == "resized_pixels" and not as_saved:
         raise UserError(f"{trace} points are in pixels of the model's resized image, whose size is not in {path}")
     replies, not_parsed = {}, 0
-    for key, line in lines.items():
+    for key, line in ((key, line) for key, line in lines.items() if _is_reply(line)):
         saved = _saved_reply(line, path) if mode else None
-        if saved and saved.failed_tiles and saved.status != "ok":
+        if saved and saved.status in MISSING:
+            replies[key] = saved
+        elif saved and saved.failed_tiles and saved.status != "ok":
             # The text is one tile's, and says nothing about the whole image.
             replies[key], not_parsed = saved, not_parsed + 1
         elif saved and text_format.frame == "resized_pixels":
@@ -150,7 +159,9 @@ def _reparse_all(
     if not_parsed and not as_saved:
         warn(f"{not_parsed} tiled images stay without an answer, as their tiles' replies are not saved; run eval again")
     if all(reply.status == "malformed" for reply in replies.values()):
-        warn(f"no reply is in the format {trace}; name theirs with --trace")
+        if is_guessed:
+            raise UserError(f"no reply of {path} is in the format {trace}; name theirs with --trace")
+        warn(f"no reply is in the format {trace}")
     description = description | {"trace": Path(trace).name}
     return ModelReplies(text_format, description, earlier.seed if earlier else None, replies)
 

@@ -1,4 +1,4 @@
-"""Building an untrained compact model, on a pretrained backbone if one is named and available."""
+"""Building an untrained compact model, on a pretrained backbone if one is named."""
 
 import math
 import re
@@ -17,7 +17,6 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from pointing.config import read_json
 from pointing.config.run import Architecture
-from pointing.console import warn
 from pointing.errors import UserError
 from pointing.models.compact import TOWER_STRIDE, CompactConfig, CompactForConditionalGeneration, CompactTowerConfig
 from pointing.models.coordinates import CoordinateTokens, fourier_features, trace_pieces
@@ -149,16 +148,18 @@ def _tower(size: Architecture, image_size: int) -> tuple[CompactTowerConfig, dic
     return config, backbone.state_dict(), {"image_mean": statistics["mean"], "image_std": statistics["std"]}
 
 
-def _backbone_files(name: str) -> Path | None:
-    """The folder with the backbone's config and weights, or None, with a warning, if the Hub is out of reach."""
+def _backbone_files(name: str) -> Path:
+    """The folder with the backbone's config and weights."""
     if Path(name).is_dir():
         return Path(name)
     try:
         hf_hub_download(name, "config.json")
         return Path(hf_hub_download(name, "model.safetensors")).parent
     except LocalEntryNotFoundError:
-        warn(f"the backbone {name} cannot be downloaded, so a small tower is trained from scratch; it is less accurate")
-        return None
+        raise UserError(
+            f"the backbone {name} cannot be downloaded. Connect to the Hub once, name a local copy with "
+            "--architecture '{backbone: FOLDER}', or train a less accurate tower with --architecture '{backbone: null}'"
+        ) from None
     except (HfHubHTTPError, ValueError) as error:
         raise UserError(f"cannot load the backbone {name}: {str(error).splitlines()[0]}") from None
 

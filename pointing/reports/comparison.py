@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pointing.console import note
 from pointing.reports.conditions import Condition
 from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.paired import paired_test
@@ -49,6 +50,10 @@ def paired_table(conditions: Sequence[Condition]) -> list[list[str]]:
                 names = [f"{condition.name}, {mode}", f"{reference.name}, {other}", split]
                 numbers = [str(test.seeds), str(test.scenes), f"{100 * test.difference:+.1f}"]
                 rows.append([*names, *numbers, _p(test.p_scenes), _p(test.p_seeds)])
+            elif (other, split) in reference.entries():
+                note(
+                    f"{condition.name} and {reference.name} share no seed and scene of {split}, so they are not paired"
+                )
     return rows
 
 
@@ -88,7 +93,9 @@ def _correctness(run: Results) -> Correctness:
     correctness: Correctness = defaultdict(dict)
     path = run.folder / PREDICTIONS_NAME
     for line in read_predictions(path) if path.is_file() else ():
-        scene = line["id"], scenes(line["split"]).get(line["id"], run.evaluation["dataset"])
+        # A mixture puts its datasets' names before their ids.
+        name = line["id"].partition("/")[2] if dataset and "mixture" in dataset.card.source else line["id"]
+        scene = name, scenes(line["split"]).get(line["id"], run.evaluation["dataset"])
         correctness[line["mode"], line["split"]][scene] = line["correct"]
     return correctness
 

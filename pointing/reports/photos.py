@@ -60,7 +60,7 @@ def label_table(runs: NamedRuns) -> list[list[str]]:
 
 
 def predicted_counts(runs: NamedRuns) -> dict[str, dict[str, list[tuple[int, int]]]]:
-    """For the most frequent labels, each model's (true, predicted) counts. A reply with no answer predicts 0."""
+    """For the most frequent labels, each model's (true, predicted) counts. With no answer, its points are counted."""
     pairs: defaultdict[str, defaultdict[str, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
     objects: Counter[str] = Counter()
     for name, run in runs:
@@ -68,7 +68,7 @@ def predicted_counts(runs: NamedRuns) -> dict[str, dict[str, list[tuple[int, int
         for line in read_predictions(path) if path.is_file() else ():
             label, series = line.get("label", "all labels"), f"{line['mode']}, {line['split']}"
             pairs[label][f"{name}: {series}" if len(runs) > 1 else series].append(
-                (line["expected"], line["answer"] or 0)
+                (line["expected"], line["answer"] or len(line["points"]))
             )
             objects[label] += line["expected"]
     return {label: pairs[label] for label, _ in objects.most_common(_MAX_PANELS)}

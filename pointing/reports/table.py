@@ -22,8 +22,9 @@ METRIC_HEADINGS = {
     "binding_errors": "binding errors",
     "malformed": "malformed",
     "truncated": "truncated",
+    "inconsistent": "inconsistent",
 }
-_ONLY_IN_FULL = ("precision", "recall", "shape_accuracy", "color_accuracy")
+_ONLY_IN_FULL = ("precision", "recall", "shape_accuracy", "color_accuracy", "inconsistent")
 
 
 def named_runs(conditions: Sequence[Condition]) -> list[tuple[str, Results]]:
@@ -82,7 +83,7 @@ def caveats(conditions: Sequence[Condition]) -> list[str]:
     ]
     failed = [
         f"{model(name, entry['mode'])} has no reply to {entry[key]} examples of {entry['split']}{reason}, "
-        "and they are left out of its scores."
+        + ("which count as wrong." if "missing" in entry else "and they are left out of its scores.")
         for name, run in runs
         for entry in run.entries + run.unscored
         for key, reason in (("failed", ""), ("unreadable", " whose images are unreadable"))

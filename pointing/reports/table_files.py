@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pointing.reports.conditions import Condition
 from pointing.reports.table import METRIC_HEADINGS, caveats, count_notes, decoded_greedily, named_runs
 from pointing.text_files import as_csv_text
+from pointing.traces.reply import MISSING
 
 _HEADINGS = {"accuracy": "accuracy"} | METRIC_HEADINGS
 _SHOWN = ("accuracy", "mean_absolute_error", "point_count_accuracy", "f1", "binding_errors")
@@ -29,6 +30,8 @@ class ResultRow:
     seeds: int
     examples: int
     """The mean number that a seed was scored on."""
+    missing: int
+    """The examples with no reply, over all seeds."""
     values: dict[str, list[float]]
     """For each metric that applies, its value for each seed."""
 
@@ -43,9 +46,9 @@ def result_rows(conditions: Sequence[Condition]) -> list[ResultRow]:
             values = {key: [entry[key] for entry in entries if entry.get(key) is not None] for key in _HEADINGS}
             examples = round(statistics.mean(entry["n"] for entry in entries))
             names = condition.name, mode, split
-            rows.append(
-                ResultRow(names, len(entries), examples, {key: found for key, found in values.items() if found})
-            )
+            missing = sum(entry.get(status, 0) for entry in entries for status in MISSING)
+            values = {key: found for key, found in values.items() if found}
+            rows.append(ResultRow(names, len(entries), examples, missing, values))
     return rows
 
 
@@ -54,11 +57,12 @@ def as_csv(conditions: Sequence[Condition]) -> str:
     rows, file = result_rows(conditions), io.StringIO()
     metrics = [metric for metric in _HEADINGS if any(metric in row.values for row in rows)]
     table = csv.writer(file, lineterminator="\n")
-    table.writerow(["condition", "mode", "split", "seeds", "n", *(key + end for key in metrics for end in ("", "_sd"))])
+    columns = [key + end for key in metrics for end in ("", "_sd")]
+    table.writerow(["condition", "mode", "split", "seeds", "n", *columns, "missing"])
     for row in rows:
         numbers = (number for metric in metrics for number in _mean_and_sd(row.values.get(metric, [])))
         rounded = (None if number is None else round(number, 6) for number in numbers)
-        table.writerow([*map(as_csv_text, row.names), row.seeds, row.examples, *rounded])
+        table.writerow([*map(as_csv_text, row.names), row.seeds, row.examples, *rounded, row.missing])
     return file.getvalue()
 
 

@@ -114,7 +114,7 @@ def lock_run_folder(folder: Path, values: dict[str, Any]) -> Iterator[None]:
         try:
             yield
         except Exception:
-            if new and not _has_weights(folder):
+            if new and not has_weights(folder):
                 for name in ("data", "prepared", "checkpoints", TEXT_PHASE, CONFIG_NAME):
                     remove(folder / name)
             raise
@@ -126,17 +126,20 @@ def learning_settings(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_another_run(folder: Path, earlier: dict[str, Any], values: dict[str, Any]) -> None:
-    if "format_version" not in earlier:
-        raise UserError(f"{folder} already holds a {CONFIG_NAME} that is not a run's; choose another --output_dir")
-    check_version(earlier["format_version"], folder / CONFIG_NAME)
+    check_version(earlier.get("format_version"), folder / CONFIG_NAME)
     for key in learning_settings(values | earlier):
         if values.get(key) != earlier.get(key):
             change = f"is {earlier.get(key)!r:.60} there and {values.get(key)!r:.60} here"
             detail = "differs" if isinstance(values.get(key), dict) else change
-            advice = "" if _has_weights(folder) else ", or delete it: it has not trained anything"
+            advice = "" if has_weights(folder) else ", or delete it: it has not trained anything"
             raise UserError(f"{folder} holds a different run ({key} {detail}); choose another --output_dir{advice}")
 
 
-def _has_weights(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
+    return bool(saved_checkpoints(folder))
+
+
+def saved_checkpoints(folder: Path) -> list[Path]:
+    """A run's finished and resumable checkpoints, of every phase."""
     phases = folder, folder / TEXT_PHASE
-    return any(find_checkpoints(phase) or any(phase.glob("checkpoints/*/checkpoint-*")) for phase in phases)
+    return [path for phase in phases for path in (*find_checkpoints(phase), *phase.glob("checkpoints/*/checkpoint-*"))]

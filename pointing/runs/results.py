@@ -63,14 +63,13 @@ def prediction_line(mode: str, split: str, example: Example, reply: Reply) -> st
     return json.dumps(line | reply.to_json() | {"correct": reply.is_correct(example.answer)}) + "\n"
 
 
-def read_predictions(path: Path, skip_damaged: bool = False) -> Iterator[dict[str, Any]]:
-    """Read each line. One is damaged if its writer was killed, or if the machine crashed before it was on disk."""
+def read_predictions(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
                 yield json.loads(line.decode())
             except ValueError:
-                if line.strip() and not skip_damaged:
+                if line.strip():
                     raise UserError(f"{path} is damaged at line {number}") from None
 
 
@@ -93,7 +92,7 @@ class Results:
     photos: bool = False
     """Whether the images are a user's own, and not generated scenes."""
     unscored: list[dict[str, Any]] = field(default_factory=list)
-    """Each mode and split without a single reply, and so without metrics, with its `failed` and `unreadable` counts."""
+    """Only in results that left missing replies out: each mode and split that had no reply, and so no metrics."""
 
     def to_pandas(self, by: Breakdown = None, baselines: bool = False) -> "pd.DataFrame":
         """The metrics as a table.
@@ -128,7 +127,7 @@ class Results:
 
     @property
     def failed(self) -> int:
-        """The number of examples that have no reply, because their requests failed. They are in no metric."""
+        """The number of examples that have no reply, because their requests failed. They count as wrong."""
         return sum(entry.get("failed", 0) for entry in self.entries + self.unscored)
 
     def open_dataset(self) -> Dataset | None:

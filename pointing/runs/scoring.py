@@ -9,13 +9,12 @@ from pointing.atomic import atomic_output
 from pointing.console import note
 from pointing.dataset import Dataset
 from pointing.errors import UserError
-from pointing.example import Example
 from pointing.runs.results import PREDICTIONS_NAME, Results, prediction_line
 from pointing.scoring.baseline import Baselines, default_baselines, score_baselines
 from pointing.scoring.matching import HitRule
-from pointing.scoring.metrics import score_split, split_unanswered
+from pointing.scoring.metrics import score_split, with_verdict
 from pointing.traces import TraceFormat
-from pointing.traces.reply import COUNTED_BY, FAILED, Reply
+from pointing.traces.reply import COUNTED_BY, FAILED, MISSING, Reply
 
 
 @dataclass(frozen=True)
@@ -35,34 +34,29 @@ def write_results(
     models: Sequence[ModelReplies],
     baselines: Baselines | None = None,
 ) -> None:
-    """Score the examples that `evaluation` lists. Those that are `failed` or `unreadable` are only counted."""
-    rule, entries, unscored = HitRule.for_dataset(dataset, evaluation.get("radius")), [], []
-    scored: dict[str, dict[str, Example]] = {}
+    """Score the examples that `evaluation` lists. One with no reply is wrong."""
+    rule, entries = HitRule.for_dataset(dataset, evaluation.get("radius")), []
+    scored = {split: list(dataset.examples(split, rows, images=False)) for split, rows in evaluation["rows"].items()}
     with atomic_output(folder / PREDICTIONS_NAME) as draft, draft.open("w", encoding="utf-8") as file:
         for model in models:
             mode = model.format.mode
-            for split, rows in evaluation["rows"].items():
-                examples = dataset.examples(split, rows, images=False)
-                pairs = ((example, model.replies.get(example.id, FAILED)) for example in examples)
-                answered, left_out = split_unanswered(pairs, model.format)
-                if not answered:
-                    unscored.append({"mode": mode, "split": split} | left_out)
-                    continue
-                scored.setdefault(split, {}).update((example.id, example) for example, _ in answered)
+            if all(reply.status in MISSING for reply in model.replies.values()):
+                raise UserError(
+                    f"the {mode} model has no reply to any of the {sum(map(len, scored.values()))} examples"
+                )
+            for split, examples in scored.items():
+                answered = [
+                    (row, with_verdict(row, model.replies.get(row.id, FAILED), model.format)) for row in examples
+                ]
                 file.writelines(prediction_line(mode, split, *pair) for pair in answered)
                 entry: dict[str, Any] = {"task": answered[0][0].task, "mode": mode, "split": split, "seed": model.seed}
                 sources = (reply.counted_by for _, reply in answered if reply.counted_by in COUNTED_BY)
                 entry["counted_by"] = next(sources, "stated total")
-                entries.append(entry | left_out | score_split(answered, model.format, rule))
+                entries.append(entry | score_split(answered, model.format, rule))
                 if tiles := sum(reply.failed_tiles for _, reply in answered):
                     note(f"{mode}, {split}: {tiles} tiles were malformed or truncated, and had no vote")
-            if not any(entry["mode"] == mode for entry in entries):
-                total = sum(evaluation["rows"].values())
-                raise UserError(f"the {mode} model has no reply to any of the {total} examples")
     described = {model.format.mode: model.description for model in models}
-    # A baseline is compared with the model, so it is scored on the same examples.
-    baseline_entries = score_baselines(
-        baselines or default_baselines(dataset), {split: by_id.values() for split, by_id in scored.items()}
-    )
-    photos = not dataset.is_generated
-    Results(folder, dataset.folder, evaluation, described, entries, baseline_entries, rule, photos, unscored).save()
+    baseline_entries = score_baselines(baselines or default_baselines(dataset), scored)
+    Results(
+        folder, dataset.folder, evaluation, described, entries, baseline_entries, rule, not dataset.is_generated
+    ).save()

@@ -1,4 +1,4 @@
-"""The metrics of a split. A malformed or truncated reply stays in every denominator."""
+"""The metrics of a split. An example with no usable reply is wrong, and stays in every denominator."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ import scipy
 from pointing.example import Example, SceneObject
 from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
 from pointing.traces import Point, TraceFormat
-from pointing.traces.reply import Reply
+from pointing.traces.reply import MISSING, Reply
 
 MAX_LABELS = 100
 
@@ -25,31 +25,25 @@ def score_split(
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for example, reply in answered:
-        totals = _count_outcomes(example, reply, trace_format, rule)
+        totals = _count_outcomes(example, with_verdict(example, reply, trace_format), trace_format, rule)
         counts[example.count].update(totals)
         labels[example.query].update(totals)
-    return _metrics(sum(counts.values(), Counter())) | {
-        "by_count": {str(count): _metrics(counts[count]) for count in sorted(counts)},
-        "by_label": {label: _metrics(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MAX_LABELS},
-    }
+    overall: Counter[str] = sum(counts.values(), Counter())
+    return (
+        _metrics(overall)
+        | {status: overall[status] for status in MISSING if overall[status]}
+        | {
+            "by_count": {str(count): _metrics(counts[count]) for count in sorted(counts)},
+            "by_label": {label: _metrics(labels[label]) for label in sorted(labels) if 1 < len(labels) <= MAX_LABELS},
+        }
+    )
 
 
-def split_unanswered(
-    pairs: Iterable[tuple[Example, Reply]], trace_format: TraceFormat
-) -> tuple[list[tuple[Example, Reply]], dict[str, int]]:
-    """The pairs that the model answered, and how many others are `failed` or `unreadable`, which are not its errors.
-
-    The answer to a search is its yes or no, even if the reply also gives a count, as in `Yes, there is 1`.
-    """
-    answered, left_out = [], Counter[str]()
-    for example, reply in pairs:
-        if reply.status in ("failed", "unreadable"):
-            left_out[reply.status] += 1
-            continue
-        gives_a_count = example.is_search and reply.status == "ok" and not isinstance(reply.answer, bool)
-        verdict = trace_format.parse_verdict(reply.text) if gives_a_count else None
-        answered.append((example, reply if verdict is None else replace(reply, answer=verdict)))
-    return answered, dict(sorted(left_out.items()))
+def with_verdict(example: Example, reply: Reply, trace_format: TraceFormat) -> Reply:
+    """The answer to a search is its yes or no, even if the reply also gives a count, as in `Yes, there is 1`."""
+    gives_a_count = example.is_search and reply.status == "ok" and not isinstance(reply.answer, bool)
+    verdict = trace_format.parse_verdict(reply.text) if gives_a_count else None
+    return reply if verdict is None else replace(reply, answer=verdict)
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
@@ -63,13 +57,15 @@ def _count_outcomes(example: Example, reply: Reply, trace_format: TraceFormat, r
     if example.is_search:
         totals.update(searches=1, said_true=int(reply.answer is True))
     else:
-        # A reply with no answer is taken to have found nothing.
-        totals.update(counts=1, error=abs((reply.answer or 0) - example.answer))
+        # A reply with no answer is taken to have found its points, if it has any.
+        totals.update(counts=1, error=abs((reply.answer or len(reply.points)) - example.answer))
     if not trace_format.has_points:
         return totals
     route = example.route
     expected = example.count if example.objects is None else len(route)
-    totals.update(pointing=1, right_number=int(reply.status == "ok" and len(reply.points) == expected))
+    totals.update(
+        pointing=1, right_number=int(reply.status in ("ok", "inconsistent") and len(reply.points) == expected)
+    )
     if example.objects is None:
         return totals
     pairs = match_points(reply.points, route, example.size, rule)
@@ -115,4 +111,6 @@ def _metrics(totals: Counter[str]) -> dict[str, Any]:
         "binding_errors": ratio(totals["misbound"], totals["described"]),
         "malformed": totals["malformed"] / rows,
         "truncated": totals["truncated"] / rows,
+        "inconsistent": ratio(totals["inconsistent"], totals["pointing"]),
+        "missing": sum(totals[status] for status in MISSING),
     }

@@ -62,31 +62,39 @@ def count_reward(
 ) -> list[float | None]:
     """`1 / (1 + error)`, where the error is the largest of those of the total, the points and the objects found.
 
-    The right total therefore earns nothing without as many points, and a repeated point finds no object. Where the
-    objects' positions are known, nor does a point that misses. For a search, it is 1 for the right answer.
+    The right total therefore earns nothing without as many points, and a point that repeats or misses finds no
+    object. For a search, it is 1 for the right answer.
 
     Args:
         completions: Each reply, as text or as a list with one message.
         trace: The format of the replies.
         rule: When a point hits an object.
-        **columns: The dataset's columns. `objects` may be absent.
+        **columns: The dataset's columns.
 
     Returns:
         A reward for each reply.
 
+    Raises:
+        UserError: If an example has a count and no points. The right number of points on nothing would win there.
+
     Example:
-        >>> count_reward(["1:(10.0, 20.0). [1]"], width=[100], height=[100], answer=[2])
+        >>> objects = [{"x": 10, "y": 20}, {"x": 50, "y": 50}]
+        >>> count_reward(["1:(10.0, 20.0). [1]"], width=[100], height=[100], answer=[2], objects=[objects])
         [0.5]
     """
 
-    def reward(example: Example, parsed: Trace) -> float:
+    def reward(example: Example, parsed: Trace | None) -> float:
+        if example.objects is None and not example.is_search:
+            raise UserError("count_reward needs the column `objects`: with counts alone, scattered points would win it")
+        if parsed is None:
+            return 0.0
         if example.is_search or isinstance(parsed.answer, bool):
             return float(parsed.answer is example.answer)
         points = _distinct_points(example, parsed, rule)
-        found = len(points if example.objects is None else match_points(points, example.objects, example.size, rule))
+        found = len(match_points(points, example.route, example.size, rule))
         return 1 / (1 + max(abs(count - example.answer) for count in (parsed.answer, len(parsed.points), found)))
 
-    return [reward(example, parsed) if parsed else 0.0 for example, parsed in _parse(completions, trace, columns)]
+    return [reward(example, parsed) for example, parsed in _parse(completions, trace, columns)]
 
 
 def format_reward(

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pointing.console import warn
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.scoring.matching import HitRule
-from pointing.scoring.metrics import score_split, split_unanswered
+from pointing.scoring.metrics import score_split, with_verdict
 from pointing.traces import Canvas, TraceFormat, trace_format
 from pointing.traces.reply import Reply, parse_reply
 
@@ -60,7 +59,7 @@ def score(
 
     Returns:
         Accuracy, count error and, if the replies have points, precision, recall and F1. Requests that failed are
-        counted as `failed`, and are in no metric.
+        wrong, and `missing` is their number.
 
     Example:
         >>> examples = list(Dataset("data/pears").examples("test"))
@@ -78,12 +77,8 @@ def score(
         for reply, example in zip(given, examples, strict=True)
     ]
     scored_as = text_format if trace else _implied_format(parsed)
-    answered, left_out = split_unanswered(zip(examples, parsed, strict=True), text_format)
-    if not answered:
-        raise UserError(f"none of the {len(examples)} examples has a reply: the requests failed")
-    if left_out:
-        warn(f"{len(examples) - len(answered)} examples have no reply, and are left out of the scores")
-    return Scores(score_split(answered, scored_as, HitRule.for_examples(examples, radius)) | left_out)
+    parsed = [with_verdict(*pair, text_format) for pair in zip(examples, parsed, strict=True)]
+    return Scores(score_split(zip(examples, parsed, strict=True), scored_as, HitRule.for_examples(examples, radius)))
 
 
 def metrics_frame(entries: Sequence[Mapping[str, Any]], by: Breakdown = None) -> "pd.DataFrame":

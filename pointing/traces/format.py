@@ -68,6 +68,8 @@ class TraceFormat(ABC):
     """None for a format without points."""
     prompt: str
     """The default instruction. `{label}` stands for what is counted."""
+    y_first: bool = False
+    """Whether a point states its y before its x."""
     describes: bool = False
     """Whether each point states a shape and a colour."""
     states_total: bool = True

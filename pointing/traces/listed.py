@@ -29,7 +29,6 @@ class JsonPoints(NativePoints):
     """`[{"point_2d": [123, 456], "label": "cats"}]`, with the model's own `key` and order of axes."""
 
     key: str
-    y_first = False
 
     def render_points(self, places: list[tuple[float, float]], label: str) -> str:
         entries = [{self.key: place[::-1] if self.y_first else place, "label": label} for place in places]

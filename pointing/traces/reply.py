@@ -1,12 +1,13 @@
 """`Reply`: a model's output text, with the answer and the points parsed from it."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pointing.example import Answer
+from pointing.example import Answer, Size
 from pointing.traces import Canvas, Point, TraceFormat
 
-Status = Literal["ok", "malformed", "truncated", "unreadable", "failed"]
+Status = Literal["ok", "malformed", "truncated", "inconsistent", "unreadable", "failed"]
 CountedBy = Literal["stated total", "points", "tile totals"]
 
 COUNTED_BY = {
@@ -14,11 +15,18 @@ COUNTED_BY = {
     "tile totals": "the sum of the totals that the model stated for each tile, added up outside the model",
 }
 """A description of each source of an answer other than `stated total`."""
+MISSING = "failed", "unreadable"
+"""The statuses of an example that the model gave no reply to."""
+_OVERSHOOT = 0.02
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A model's reply to one question. Unless `status` is `ok`, `answer` is None and there are no `points`."""
+    """A model's reply to one question. Unless `status` is `ok`, `answer` is None.
+
+    An `inconsistent` reply has a point off the image, or a total that is not its number of points. It keeps its
+    `points`, and a reply of any other status but `ok` has none.
+    """
 
     text: str
     status: Status
@@ -66,4 +74,16 @@ def parse_reply(text: str, truncated: bool, trace_format: TraceFormat, canvas: C
     counted_by: CountedBy = "stated total" if trace_format.states_total else "points"
     if truncated or (trace := trace_format.parse(text, canvas)) is None:
         return Reply(text, "truncated" if truncated else "malformed", counted_by=counted_by)
-    return Reply(text, "ok", trace.answer, trace.points, counted_by=counted_by)
+    points = tuple(_moved_onto_image(point, canvas.size) for point in trace.points)
+    is_miscounted = trace_format.has_points and not isinstance(trace.answer, bool) and trace.answer != len(points)
+    if is_miscounted or any(
+        not (0 <= point.x <= canvas.size[0] and 0 <= point.y <= canvas.size[1]) for point in points
+    ):
+        return Reply(text, "inconsistent", None, points, counted_by=counted_by)
+    return Reply(text, "ok", trace.answer, points, counted_by=counted_by)
+
+
+def _moved_onto_image(point: Point, size: Size) -> Point:
+    """A point that is just past an edge, as for an object that the edge cuts, moves to it. Any other stays."""
+    x, y = min(max(point.x, 0), size[0]), min(max(point.y, 0), size[1])
+    return replace(point, x=x, y=y) if 0 < math.dist((x, y), (point.x, point.y)) <= _OVERSHOOT * max(size) else point

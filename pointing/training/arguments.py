@@ -1,6 +1,7 @@
 """What a `RunConfig` means on this machine, and the arguments that it becomes for TRL."""
 
 import dataclasses
+import importlib.util
 import math
 import sys
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 import trl
 from accelerate.utils import DeepSpeedPlugin, parse_flag_from_env
+from transformers import Trainer
 
 from pointing import distributed
 from pointing.config.run import RunConfig
@@ -24,6 +26,11 @@ _FIXED_ORDER: dict[str, dict[str, Any]] = {
     "GRPOConfig": {"shuffle_dataset": False},
 }
 """The settings that make each trainer take the examples as they are, in the schedule's order."""
+_ATTENTION_PACKAGES = {
+    "flash_attention_2": "flash_attn",
+    "flash_attention_3": "flash_attn_interface",
+    "flash_attention_4": "flash_attn",
+}
 
 
 def training_device(config: RunConfig) -> torch.device:
@@ -86,6 +93,21 @@ def build_trl_config(config: RunConfig, **overrides: Any) -> Any:
         raise UserError(" ".join(str(error).split())) from None
     use_one_gpu(args)
     return args
+
+
+def check_packages(config: RunConfig, args: Any) -> None:
+    """Refuse a setting whose package is missing, which the trainer would find only after loading the weights."""
+    packages = {"use_liger_kernel": "liger_kernel"} if getattr(args, "use_liger_kernel", False) else {}
+    if config.attn_implementation in _ATTENTION_PACKAGES and not config.use_kernels:
+        packages["attn_implementation"] = _ATTENTION_PACKAGES[config.attn_implementation]
+    for setting, package in packages.items():
+        if importlib.util.find_spec(package) is None:
+            raise UserError(f"this --{setting} needs the package {package}, which is not installed")
+    try:
+        Trainer.get_optimizer_cls_and_kwargs(args, torch.nn.Linear(1, 1))
+    except (ImportError, ValueError) as error:
+        if isinstance(error, ImportError) or "install" in str(error):
+            raise UserError(f"--optim {args.optim.value}: {' '.join(str(error).split())}") from None
 
 
 def worker_settings(config: RunConfig, device: torch.device) -> dict[str, Any]:

@@ -34,7 +34,7 @@ from pointing.training.data.collators import Collator, PackedCollator, StockColl
 from pointing.training.data.conversations import PromptStyle
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import BLANK_KEY, TrainingSet
-from pointing.training.grpo import PointingGrpoTrainer, choose_rewards, sampling_settings
+from pointing.training.grpo import PointingGrpoTrainer, sampling_settings
 from pointing.training.integrity import MANIFEST_NAME
 from pointing.training.memory import should_checkpoint_activations
 from pointing.training.preparation import PreparedData
@@ -249,5 +249,5 @@ def _checkpoint_info(prepared: PreparedData, mode: str) -> CheckpointInfo:
         model_type=prepared.chat.family.config.model_type,
         point_order=config.point_order,
         window=config.window if style.format.has_points else 0,
-        rewards=list(choose_rewards(config, prepared.split.dataset)) if isinstance(config, GrpoRunConfig) else None,
+        rewards=list(config.rewards) if isinstance(config, GrpoRunConfig) else None,
     )

@@ -1,6 +1,5 @@
 """TRL's `GRPOTrainer`, given a run's examples as prompts and Pointing's rewards. The algorithm is all TRL's."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 from trl import GRPOTrainer
 
 from pointing.config.grpo import GrpoRunConfig
-from pointing.dataset import Dataset
 from pointing.dataset.rows import to_row
 from pointing.errors import UserError, import_extra
 from pointing.models.loading import load_family
@@ -37,7 +35,7 @@ class PointingGrpoTrainer(RunTrainer, GRPOTrainer):
         config, dataset, examples = prepared.config, prepared.split.dataset, prepared.training_set("point")
         assert isinstance(config, GrpoRunConfig)
         settings = {"trace": examples.style.format, "rule": HitRule.for_dataset(dataset, config.radius)}
-        rewards = [partial(REWARDS[name], **settings) for name in choose_rewards(config, dataset)]
+        rewards = [partial(REWARDS[name], **settings) for name in config.rewards]
         prompts = draws_of(prepared.order).with_transform(partial(_prompt_rows, examples))
         # TRL loads the reference model by this name. After a resume it would be the resumed checkpoint.
         model.config.name_or_path = model.config.name_or_path if config.use_peft else prepared.initial_model()
@@ -53,13 +51,6 @@ def _generate_in_eval_mode(model: Any, generate: Any, *args: Any, **kwargs: Any)
         return generate(*args, **kwargs)
     finally:
         model.train(was_training)
-
-
-def choose_rewards(config: GrpoRunConfig, dataset: Dataset) -> Sequence[str]:
-    has_points = any(example.objects is not None for example in dataset.examples("train", images=False))
-    if not has_points and "f1" in (config.rewards or ()):
-        raise UserError(f"{dataset.folder} has counts but no points, so it has no f1; set --rewards count format")
-    return config.rewards or [name for name in REWARDS if has_points or name != "f1"]
 
 
 def sampling_settings(config: GrpoRunConfig, prepared: PreparedData) -> dict[str, Any]:

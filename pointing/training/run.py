@@ -26,10 +26,10 @@ from pointing.models.loading import load_config
 from pointing.models.private_api import unset_zero3_loading
 from pointing.models.published import published_config
 from pointing.reports.model_card import add_results_to_card
-from pointing.runs.checkpoint import resolve_checkpoint
-from pointing.runs.folder import TEXT_PHASE, Run, lock_run_folder
+from pointing.runs.checkpoint import read_info, resolve_checkpoint
+from pointing.runs.folder import TEXT_PHASE, Run, lock_run_folder, saved_checkpoints
 from pointing.scoring.baseline import Baselines
-from pointing.training.arguments import build_trl_config, deepspeed_settings, precision, training_device
+from pointing.training.arguments import build_trl_config, check_packages, deepspeed_settings, precision, training_device
 from pointing.training.checkpoints import remove_resume_state
 from pointing.training.data.assembly import WriteDataset, assemble_dataset, with_crops_if_crowded, with_dataset_prompts
 from pointing.training.data.schedule import Schedule
@@ -211,7 +211,7 @@ def open_run(
         distributed.process_group(training_device(config), config.ddp_timeout),
         ExitStack() as stack,
     ):
-        _check_settings(config)
+        _check_settings(_with_earlier_precision(config))
         datasets = [Dataset(folder) for folder in config.datasets]
         config = with_crops_if_crowded(config, datasets)
 
@@ -234,8 +234,17 @@ def open_run(
 
         dataset = distributed.on_rank_zero(start)
         yield TrainingRun(
-            with_dataset_prompts(config, dataset), TrainingSplit(dataset, sampler=sampler, limit=config.train_limit)
+            with_dataset_prompts(_with_earlier_precision(config), dataset),
+            TrainingSplit(dataset, sampler=sampler, limit=config.train_limit),
         )
+
+
+def _with_earlier_precision(config: RunConfig) -> RunConfig:
+    """A run that chose its precision by the machine keeps the one that its checkpoints record, on any other."""
+    saved = next(filter(None, map(read_info, saved_checkpoints(config.folder))), None)
+    if config.bf16 is not None or saved is None or saved.dtype == precision(config):
+        return config
+    return config.replace(bf16=saved.dtype == "bfloat16")
 
 
 def _check_settings(config: RunConfig) -> None:
@@ -258,6 +267,7 @@ def _check_settings(config: RunConfig) -> None:
             "separate learning rates need the trainer's optimiser: remove `optimizer` from the DeepSpeed file"
         )
     args = build_trl_config(config, deepspeed=None, eval_strategy="no")
+    check_packages(config, args)
     if config.muon and conflicts_with_muon(config.to_values()):
         raise UserError("Muon cannot go with DeepSpeed, fp16 or another --optim; set --muon false")
     for tracker in args.report_to:

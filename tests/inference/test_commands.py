@@ -24,7 +24,7 @@ def test_eval_of_a_run_repeats_the_runs_own_results(trained_run, tmp_path, capsy
     assert results(tmp_path) == results(trained_run)
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"predictions.jsonl", "results.json", "report.html"}
     other = refusal(capsys, command, "eval", trained_run, trained_run / "data", "--out", tmp_path, "--limit", 1)
-    assert "holds an evaluation of another" in other
+    assert "another job (rows.test_id differs)" in other
 
 
 def test_truncated_replies_stay_in_the_denominator(trained_run, tmp_path):
@@ -69,7 +69,7 @@ def test_an_interrupted_evaluation_resumes(trained_run, tmp_path, monkeypatch):
     words = ["eval", trained_run, trained_run / "data", "--out", tmp_path]
     with pytest.raises(SystemExit):
         command(*words)
-    [partial] = (tmp_path / ".evaluating").glob("*.jsonl")
+    [partial] = (tmp_path / ".journal").glob("*.jsonl")
     partial.write_bytes(partial.read_bytes()[:-10])
     command(*words)
     assert len(answered) == 2 * 48 + 2
@@ -92,7 +92,7 @@ def test_a_new_process_predicts_in_original_pixels_from_the_checkpoint_alone(tra
         assert line["answer"] == 1
         assert 0.5 < line["points"][0].pop("confidence") <= 1
         assert line["points"] == [pytest.approx({"x": item.x * scale, "y": item.y * scale}, abs=0.05 * scale)]
-    assert re.findall(r"warning: (\S+)", done.stderr) == ["large.png", "dark.png"]
+    assert re.findall(r"warning: (\S+) is", done.stderr) == ["large.png", "dark.png"]
     assert "420x420, not 42x42" in done.stderr
     assert "background differs" in done.stderr
     assert Image.open(tmp_path / "drawn" / "2-large.png").size == (420, 420)

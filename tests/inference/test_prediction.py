@@ -39,10 +39,33 @@ def test_linked_folders_are_followed_once_and_earlier_overlays_are_not_photos(tm
     for name in ("photos/a.jpg", "photos/drawn/1-a.png", "elsewhere/b.jpg"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    (tmp_path / "photos/drawn/counts.csv").write_text("image,label,status,count,points,overlay\n")
+    (tmp_path / "photos/drawn/counts.csv").write_text(
+        "image,label,status,count,points,overlay\na.jpg,dots,ok,1,1,1-a.png\n"
+    )
     (tmp_path / "photos/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "photos/loop").symlink_to(tmp_path / "photos")
     assert find_images([tmp_path / "photos"]) == [tmp_path / "photos/a.jpg", tmp_path / "photos/linked/b.jpg"]
+
+
+def test_photos_beside_a_copy_of_the_table_and_with_an_unknown_suffix_are_found(tmp_path, capsys):
+    (tmp_path / "day-1").mkdir()
+    (tmp_path / "day-1/counts.csv").write_text("image,label,status,count,points,overlay\na.png,dots,ok,1,1,1-a.png\n")
+    for name in ("a.png", "b.scan", "c"):
+        (tmp_path / "day-1" / name).write_bytes(dotted(name).image)
+    (tmp_path / "day-1/d.cr3").write_bytes(bytes(64))
+    assert [path.name for path in find_images([tmp_path])] == ["a.png", "b.scan", "c"]
+    assert "2 files in" in (printed := capsys.readouterr().err) and ".cr3" in printed
+
+
+def test_with_no_usable_reply_it_fails_and_leaves_the_folder_to_the_corrected_command(trained_run, tmp_path, capsys):
+    (tmp_path / "a.png").write_bytes(next(Dataset(trained_run / "data").examples("test_id")).image)
+    words = ["predict", trained_run, tmp_path / "a.png", "--out", tmp_path / "out"]
+    with pytest.raises(SystemExit, match="1"):
+        command(*words, "--max-new-tokens", 2)
+    assert "1 of 1 replies are truncated, and have no count: raise --max-new-tokens" in capsys.readouterr().err
+    command(*words)
+    assert ",ok,1," in (tmp_path / "out/counts.csv").read_text()
+    assert "already exists" in refusal(capsys, command, *words)
 
 
 def test_large_photos_are_read_a_few_at_a_time(pretrained, monkeypatch):

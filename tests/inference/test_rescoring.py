@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -5,6 +6,7 @@ import pytest
 
 from pointing import Canvas, Trace, load_run
 from pointing.traces import trace_format
+from pointing.traces.reply import parse_reply
 from tests.samples import command, read_lines, refusal
 
 
@@ -40,8 +42,44 @@ def test_another_tools_replies_are_matched_by_id(trace, encoding, photos, tmp_pa
     file = replies_file(tmp_path / "theirs.jsonl", [*reversed(others), first], trace, encoding)
     command("score", file, photos.folder, "--trace", trace, "--out", tmp_path / "out")
     [entry] = load_run(tmp_path / "out").results.entries
-    assert (entry["split"], entry["n"], entry["failed"], entry["accuracy"]) == ("test", 3, 1, 1)
-    assert entry["f1"] == (None if trace == "plain" else 1)
+    assert (entry["split"], entry["n"], entry["failed"], entry["accuracy"]) == ("test", 4, 1, 3 / 4)
+    # The examples have 2, 3, 4 and 5 objects, and the one with 3 has no reply.
+    assert entry["f1"] == (None if trace == "plain" else 2 * 11 / (11 + 14))
+
+
+@pytest.mark.parametrize("rest", ["null", "absent"])
+def test_missing_replies_are_wrong_and_every_output_counts_them(rest, photos, tmp_path, capsys):
+    first, *others = photos.examples("test")
+    file = replies_file(tmp_path / "theirs.jsonl", [first])
+    nulls = "".join("\n" + json.dumps({"id": row.id, "text": None}) for row in others)
+    file.write_text(file.read_text() + nulls * (rest == "null"))
+    command("score", file, photos.folder, "--out", tmp_path / "out")
+    [entry] = load_run(tmp_path / "out").results.entries
+    assert (entry["n"], entry["missing"], entry["accuracy"], entry["mean_absolute_error"]) == (4, 3, 1 / 4, 3)
+    said = "no reply to 3 examples of test, which count as wrong"
+    assert said in capsys.readouterr().out and said in (tmp_path / "out/report.html").read_text()
+    command("report", tmp_path / "out", "--out", tmp_path / "table.csv")
+    assert next(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))["missing"] == "3"
+    command("score", tmp_path / "out", photos.folder, "--out", tmp_path / "again")
+    assert load_run(tmp_path / "again").results.entries == [entry]
+    command("score", file, photos.folder, "--limit", 1, "--out", tmp_path / "first")
+    assert load_run(tmp_path / "first").results.entries[0]["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "xs"),
+    [
+        ("1:(500.0, 10.0). [1]", "inconsistent", [3200]),
+        ("1:(10.0, 10.0), 2:(50.0, 10.0). [7]", "inconsistent", [64, 320]),
+        ("[1]", "inconsistent", []),
+        ("1:(100.5, 10.0). [1]", "ok", [640]),
+        ("1:(10.0, 10.0), 2:(50.0, 10.0). [False]", "ok", [64, 320]),
+        ("", "malformed", []),
+    ],
+)
+def test_a_reply_that_contradicts_itself_or_the_image_has_no_answer(text, status, xs):
+    reply = parse_reply(text, False, trace_format("numbered"), Canvas((640, 480)))
+    assert (reply.status, reply.answer is None, [point.x for point in reply.points]) == (status, status != "ok", xs)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +90,7 @@ def test_another_tools_replies_are_matched_by_id(trace, encoding, photos, tmp_pa
         ('{"id": "photo-8", "response": "[1]"}', [], "has id, response"),
         ('{"id": "photo-8", "te', [], "line 1 is not a JSON object"),
         ("", [], "no replies"),
+        ('{"id": "photo-8", "text": "two"}', [], "name theirs with --trace"),
         ('{"id": "photo-8", "text": "[1]", "finish_reason": "content_filter"}', [], "no replies"),
         ('{"id": "photo-8", "text": "[1]", "format_version": 1, "mode": "point"}', [], "is incomplete"),
         ('{"id": "photo-8", "text": "[]"}', ["--trace", "qwen2.5-vl"], "resized image"),

@@ -14,7 +14,7 @@ from pointing.training.grpo import PointingGrpoTrainer
 from recipes.arguments import read_arguments
 from recipes.point_grpo import Config
 from tests.launching import launch
-from tests.samples import COMPACT, as_flags, refusal, run_recipe, weights
+from tests.samples import COMPACT, as_flags, dotted, refusal, run_recipe, weights
 from tests.tiny_models import GENERIC, SEEING, save_tiny_model
 
 QUICK = {"max_steps": 4, "global_batch_size": 8, "num_generations": 4, "per_device_train_batch_size": 8}
@@ -38,12 +38,12 @@ def test_a_checkpoint_is_continued_on_its_own_scenes_and_validated(trained_run, 
     assert {entry["step"] for entry in load_run(tmp_path).results.models["point"]["validation"]} == {2, 4}
 
 
-def test_counts_alone_raise_the_reward(trained_run, tmp_path):
-    rows = [replace(row, objects=None) for row in Dataset(trained_run / "data").examples("train", 100)]
-    data = write_dataset(tmp_path / "counts", {"train": rows[:96], "test": rows[96:]})
+def test_training_raises_the_reward(trained_run, tmp_path):
+    rows = list(Dataset(trained_run / "data").examples("train", 100))
+    data = write_dataset(tmp_path / "data", {"train": rows[:96], "test": rows[96:]})
     # At this temperature, many of the model's samples are malformed at first.
-    settings = {"max_steps": 50, "global_batch_size": 64, "per_device_train_batch_size": 64, "num_generations": 16}
-    settings |= {"dataset": data.folder, "max_completion_length": 12}
+    settings = {"max_steps": 40, "global_batch_size": 64, "per_device_train_batch_size": 64, "num_generations": 16}
+    settings |= {"dataset": data.folder, "max_completion_length": 12, "rewards": ["count", "format"]}
 
     def final_reward(name, **overrides):
         log = grpo(tmp_path / name, trained_run, **settings | overrides)
@@ -82,10 +82,10 @@ def test_the_compact_model_continues_on_crops(photos, tmp_path):
 @pytest.mark.parametrize("family", [*SEEING, *GENERIC])
 def test_every_family_takes_a_step(family, photos, tmp_path, monkeypatch):
     # A random model earns no reward, and equal rewards give no gradient.
-    monkeypatch.setitem(REWARDS, "format", varying_reward)
+    monkeypatch.setitem(REWARDS, "count", varying_reward)
     model = save_tiny_model(family, tmp_path / "model")
     settings = {"dataset": photos.folder, "max_steps": 1, "max_pixels": 100_000, "eval_limit": 1, "max_new_tokens": 2}
-    log = grpo(tmp_path / "run", model, **settings, max_completion_length=4, rewards="format")
+    log = grpo(tmp_path / "run", model, **settings, max_completion_length=4, rewards="count")
     assert log[0]["grad_norm"] > 0
 
 
@@ -104,8 +104,11 @@ def test_what_grpo_cannot_do_is_refused(trained_run, tmp_path, capsys):
     assert "answers directly" in refusal(capsys, grpo, tmp_path, trained_run / "direct")
     assert "multiple of num_generations" in refusal(capsys, grpo, tmp_path, trained_run, num_generations=3)
     assert "no target text" in refusal(capsys, grpo, tmp_path, trained_run, counting_on=0.5)
+    assert "points on nothing" in refusal(capsys, grpo, tmp_path, trained_run, rewards="format")
+    counts = write_dataset(tmp_path / "counts", {"train": [replace(dotted("a"), objects=None)]})
+    assert "counts without points" in refusal(capsys, grpo, tmp_path / "run", trained_run, dataset=counts.folder)
     assert "colocate" in refusal(capsys, grpo, tmp_path, trained_run, use_vllm=True, vllm_mode="colocate")
-    assert "pixel budget" in refusal(capsys, grpo, tmp_path, trained_run, use_vllm=True, max_pixels=5000)
+    assert "pixel budget" in refusal(capsys, grpo, tmp_path / "run", trained_run, use_vllm=True, max_pixels=5000)
 
 
 @pytest.mark.slow

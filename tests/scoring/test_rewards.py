@@ -41,9 +41,9 @@ def test_hand_worked_rewards(reply, expected):
     assert rewards(reply) == pytest.approx(expected)
 
 
-def test_with_counts_alone_there_is_no_f1_and_repeats_still_lose():
-    assert rewards(text(PLACES), None) == [None, 1, 1]
-    assert rewards(text([(10, 10), (10.5, 10), (10, 10)]), None) == [None, 1 / 3, 0]
+def test_counts_alone_earn_no_reward_because_guesses_would_win_it():
+    with pytest.raises(UserError, match="scattered points would win"):
+        rewards(text([(30, 30), (70, 70), (30, 70)]), None)
 
 
 def test_an_empty_scene_rewards_an_empty_trace():

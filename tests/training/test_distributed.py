@@ -121,6 +121,18 @@ def test_fine_tuning_under_deepspeed_matches_one_process(options, settings, pret
 
 
 @pytest.mark.slow
+def test_the_aids_work_with_lora_under_zero3(photos, tmp_path):
+    settings = {"max_steps": 3, "warmup_steps": 0, "logging_steps": 1, "global_batch_size": 4, **EVALUATION}
+    settings |= {"config": PRESETS / "real_count/laptop.yaml", "dataset": photos.folder, "max_pixels": 128**2}
+    settings |= {"model_name_or_path": save_tiny_model("idefics3", tmp_path / "model"), "muon": False}
+    settings |= {"shallow_layers": 1, "full_depth_steps": 1, "learning_rate": 1e-4}
+    assert launch(tmp_path / "two", deepspeed="zero3", **settings) == [("DeepSpeedEngine", 3, 0)] * 2
+    run_recipe(tmp_path / "one", **settings)
+    assert losses(tmp_path / "two/point") == pytest.approx(losses(tmp_path / "one/point"), rel=0.01)
+    assert weights(tmp_path / "two/point").keys() == weights(tmp_path / "one/point").keys()
+
+
+@pytest.mark.slow
 def test_zero3_shards_a_family_that_is_loaded_whole(photos, tmp_path):
     settings = SETTINGS | EVALUATION | {"text_replay": 0, "modes": "point", "trace": "numbered", "max_pixels": 100_000}
     settings |= {"dataset": photos.folder, "model_name_or_path": save_tiny_model("molmo2", tmp_path / "model")}

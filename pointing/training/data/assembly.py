@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pointing.atomic import remove
+from pointing.atomic import draft_path, remove
 from pointing.config.run import MODES, RunConfig
 from pointing.console import note
 from pointing.dataset import Dataset
 from pointing.dataset.mixing import mix_datasets
-from pointing.dataset.reading import VALIDATION_SPLIT
-from pointing.dataset.splitting import split_by_count, with_validation_split
+from pointing.dataset.splitting import split_by_count, with_separate_splits
 from pointing.prompts import PROMPT_KEYS
+from pointing.runs.folder import has_weights
 
 WriteDataset = Callable[[Path], Dataset]
 
@@ -22,13 +22,16 @@ _SHORT_PROMPTS = {"point": "Point", "direct": "Count"}
 def assemble_dataset(
     config: RunConfig, datasets: Sequence[Dataset], write_dataset: WriteDataset | None, folder: Path
 ) -> Dataset:
-    """Generate or mix the data, then split it by count or hold out `val`, as the config asks.
+    """Generate or mix the data, then split it by count or separate its splits, as the config asks.
 
     The result is written to `folder`, unless it is a single given dataset that needs no change.
     """
     if folder.exists():
         return Dataset(folder)
-    draft = folder.with_name(f".{folder.name}.draft")
+    if len(datasets) == 1 and has_weights(folder.parent):
+        # The run began on the dataset as it is, and has already trained on any image that would be held out now.
+        return datasets[0]
+    draft = draft_path(folder.with_name("assembled"))
     try:
         if write_dataset:
             dataset = write_dataset(draft)
@@ -40,9 +43,9 @@ def assemble_dataset(
             trained = range(config.min_train_count, config.max_train_count + 1)
             extra = Dataset(config.ood_dataset) if config.ood_dataset else None
             return split_by_count(dataset, folder, trained, config.max_test_count, extra, config.needs_validation_split)
-        if config.needs_validation_split and VALIDATION_SPLIT not in dataset.splits:
-            return with_validation_split(dataset, folder)
-        return Dataset(draft.replace(folder)) if draft.exists() else dataset
+        chooses = config.needs_validation_split
+        dataset = with_separate_splits(dataset, folder, chooses, needs_test=chooses and not config.eval_splits)
+        return Dataset(draft.replace(folder)) if dataset.folder == draft else dataset
     finally:
         remove(draft)
 

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 import numpy as np
 from PIL import Image
 
-from pointing.config.grpo import GrpoRunConfig
 from pointing.config.run import PointOrder, RunConfig
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
@@ -34,13 +33,11 @@ class PromptStyle:
 
     format: TraceFormat
     prompt: str
-    needs_points: bool = True
-    """False where the answer is not trained on, as in GRPO."""
 
     @classmethod
     def from_config(cls, config: RunConfig, mode: str) -> "PromptStyle":
         trace, prompt = trace_format(config.trace_for(mode)), config.prompt_for(mode)
-        return cls(trace, trace.prompt if prompt is None else prompt, not isinstance(config, GrpoRunConfig))
+        return cls(trace, trace.prompt if prompt is None else prompt)
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,8 @@ class Conversation:
         """The prompt and the answer."""
         try:
             has_count_only = self.augmented and self.augmented.example.objects is None
-            if has_count_only and style.format.has_points and style.needs_points:
-                raise UserError("it has a count but no points to learn from; train with --modes direct, or point_grpo")
+            if has_count_only and style.format.has_points:
+                raise UserError("it has a count but no points to learn from; train with --modes direct")
             prompt = self.question(style.prompt)
             # The index of a given point states the earlier count. Without one, the prompt must.
             if self.counting_on and (self.given_point is None or not style.format.has_points):

@@ -36,16 +36,18 @@ lora_dropout: 0
 lora_target_modules: [q_proj, k_proj, v_proj, o_proj, down_proj]
 
 seed: 0
-max_steps: 2000
+max_steps: 1600
 global_batch_size: 8
 per_device_train_batch_size: 8
 per_device_eval_batch_size: 25
 muon: true
-learning_rate: 5.0e-3
+# At a higher rate, or without decay, the adapters grow and the loss rises again after a few hundred steps.
+learning_rate: 3.5e-3
+weight_decay: 0.3
 warmup_steps: 10
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 0.7, decay_type: linear, min_lr_ratio: 0.08}
+lr_scheduler_kwargs: {num_decay_steps: 0.9, decay_type: linear, min_lr_ratio: 0.1}
 parallel_modes: true
 activation_checkpointing: false
 logging_steps: 20
-save_steps: 325
+save_steps: 310
