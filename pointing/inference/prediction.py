@@ -70,6 +70,7 @@ def predict_files(
             warn(str(error))
             seen[index], replies[index] = PredictedImage(path, (0, 0), {}), dict.fromkeys(labels, UNREADABLE)
             return None
+        pointer.check_scale(image.size, path)
         familiarity.check(path, image, labels)
         seen[index] = PredictedImage(path, image.size, {}, preview_if_large(image))
         return Photo(image, image.size, [Question((index, label), label) for label in labels])

@@ -82,7 +82,7 @@ def test_a_new_process_predicts_in_original_pixels_from_the_checkpoint_alone(tra
     scene.save(tmp_path / "same.png")
     scene.resize((420, 420), Image.Resampling.NEAREST).save(tmp_path / "large.png")
     Image.new("RGB", (42, 42), "black").save(tmp_path / "dark.png")
-    words = ["predict", trained_run / "point", "same.png", "large.png", "dark.png", "--out", "drawn"]
+    words = ["predict", trained_run / "point", "same.png", "large.png", "dark.png", "--tile", "off", "--out", "drawn"]
     done = subprocess.run(
         [sys.executable, "-m", "pointing", *words], cwd=tmp_path, capture_output=True, text=True, check=True
     )

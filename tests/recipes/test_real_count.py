@@ -102,30 +102,29 @@ def test_a_higher_threshold_keeps_the_surer_points(run, new_photo):
 
 
 @pytest.mark.parametrize(
-    ("flags", "size", "warning"),
+    ("flags", "size", "cause"),
     [
         (["--label", "green"], None, "not trained on the label 'green', only on red, blue"),
         (["--label", "red,blue"], None, "repeat the flag: --label red --label blue"),
-        (["--label", "Red"], None, r"did you mean red\?"),
-        (["--tile", "off"], None, "shrunk 2.8 times more"),
         ([], (30, 24), "30x24, and the training images were at least 90x72.*--tile 11"),
     ],
 )
-def test_an_unfamiliar_question_gets_a_warning(run, new_photo, flags, size, warning, capsys):
+def test_an_unfamiliar_question_is_refused(run, new_photo, flags, size, cause, capsys):
     if size:
         Image.open(new_photo[0]).resize(size).save(new_photo[0])
-    command("predict", run, new_photo[0], *flags)
-    assert re.search(warning, capsys.readouterr().err)
+    assert re.search(cause, refusal(capsys, command, "predict", run, new_photo[0], *flags))
 
 
-def test_a_fine_tuned_model_warns_too(photos, pretrained, tmp_path, capsys):
+def test_a_fine_tuned_model_warns_of_a_new_label_and_a_chosen_scale(photos, pretrained, tmp_path, capsys):
     settings = {"modes": "point", "max_steps": 1, "eval_limit": 1, "max_new_tokens": 2, "max_pixels": 20_000}
     run_recipe(tmp_path / "run", "real_count", dataset=photos.folder, model_name_or_path=pretrained, **settings)
     for name, size in {"usual": (140, 90), "huge": (1400, 900)}.items():
         Image.new("RGB", size).save(tmp_path / f"{name}.png")
     capsys.readouterr()
-    command("predict", tmp_path / "run", tmp_path / "usual.png", tmp_path / "huge.png", "--label", "neutrophil")
-    label, scale = re.findall("warning: (.*)", capsys.readouterr().err)
+    images = tmp_path / "usual.png", tmp_path / "huge.png"
+    with pytest.raises(SystemExit, match="1"):
+        command("predict", tmp_path / "run", *images, "--label", "neutrophil", "--tile", "off")
+    label, scale, _ = re.findall("warning: (.*)", capsys.readouterr().err)
     assert "not trained on the label 'neutrophil'" in label
     assert re.search(r"huge.png is shrunk .* --tile 150", scale)
 

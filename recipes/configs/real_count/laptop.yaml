@@ -2,7 +2,7 @@
 base: null
 model_name_or_path: HuggingFaceTB/SmolVLM-256M-Instruct
 modes: [point]
-train_limit: 200
+train_limit: 160
 # One view of each image. The frozen tower runs once for each, and shifts make a thousand examples of it.
 max_pixels: 262144
 freeze: [vision, projector]
@@ -30,7 +30,7 @@ lora_dropout: 0
 lora_target_modules: [q_proj, k_proj, v_proj, o_proj, down_proj]
 
 seed: 0
-max_steps: 1600
+max_steps: 1200
 global_batch_size: 8
 per_device_train_batch_size: 8
 per_device_eval_batch_size: 25
@@ -41,7 +41,6 @@ weight_decay: 0.3
 warmup_steps: 10
 lr_scheduler_type: warmup_stable_decay
 lr_scheduler_kwargs: {num_decay_steps: 0.9, decay_type: linear, min_lr_ratio: 0.1}
-parallel_modes: true
 activation_checkpointing: false
 logging_steps: 20
 save_steps: 310
