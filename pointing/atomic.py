@@ -40,8 +40,10 @@ def lock_folder(folder: Path, markers: Sequence[str], flag: str) -> Iterator[Non
     """
     lock_file = folder / LOCK_NAME
     if folder.exists() and not any(_is_ours(folder / marker) for marker in markers):
-        unused_lock = {lock_file} if lock_file.is_file() and not lock_file.stat().st_size else set()
-        if not folder.is_dir() or set(folder.iterdir()) - unused_lock - set(_drafts_in(folder)):
+        # What a command leaves if it is killed before its marker is written.
+        begun = {(folder / marker).parent for marker in markers if _is_empty_folder((folder / marker).parent)}
+        begun |= {lock_file} if lock_file.is_file() and not lock_file.stat().st_size else set()
+        if not folder.is_dir() or set(folder.iterdir()) - begun - set(_drafts_in(folder)):
             raise UserError(f"{folder} already holds something else; choose another {flag}")
     folder.mkdir(parents=True, exist_ok=True)
     try:

@@ -2,6 +2,8 @@
 
 import json
 import random
+import signal
+from contextlib import contextmanager
 
 import pytest
 from PIL import Image, ImageDraw
@@ -98,3 +100,16 @@ def prepared_for(folder, dataset, recipe="point_count", **settings):
 def draws(*indices):
     """What the trainer hands to a collator for these examples in the first epoch."""
     return [{"index": index, "epoch": 0} for index in indices]
+
+
+@contextmanager
+def stopped_by_sigterm():
+    """The run in this block gets SIGTERM during its first step, and so saves and exits."""
+    from pointing.training.trainer import PointingTrainer
+
+    step = PointingTrainer.training_step
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(
+            PointingTrainer, "training_step", lambda *args: signal.raise_signal(signal.SIGTERM) or step(*args)
+        )
+        yield

@@ -1,7 +1,5 @@
 """Models that have no family of their own, each through its own processor and `generate`."""
 
-import signal
-
 import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -13,9 +11,8 @@ from pointing.models import Generic
 from pointing.models.chat import Chat
 from pointing.models.loading import load_family, load_weights
 from pointing.training.fit import build_trainer
-from pointing.training.trainer import PointingTrainer
 from tests.models.test_families import noise, processed
-from tests.samples import command, draws, prepared_for, read_lines, refusal, weights
+from tests.samples import command, draws, prepared_for, read_lines, refusal, stopped_by_sigterm, weights
 from tests.tiny_models import GENERIC, save_tiny_model
 
 QUICK = {"max_steps": 3, "global_batch_size": 2, "warmup_steps": 0, "learning_rate": 1e-3, "use_cpu": True}
@@ -48,18 +45,14 @@ def test_an_examples_loss_is_the_same_alone_and_in_a_batch(checkpoint, photos, t
     assert prepared.chat.decode(labels[labels != -100][:-1]) == trainer.data_collator.examples.get(2).answer
 
 
-def test_it_trains_resumes_and_answers_as_stock_transformers_does(checkpoint, photos, tmp_path, monkeypatch):
+def test_it_trains_resumes_and_answers_as_stock_transformers_does(checkpoint, photos, tmp_path):
     settings = QUICK | {"model_name_or_path": checkpoint}
     whole = pointing.train(photos, tmp_path / "whole", **settings).checkpoints["point"]
     before, after = (load_weights(model, "float32").state_dict() for model in (checkpoint, whole))
     changed = {load_family(whole).part_of(name) for name in before if not before[name].equal(after[name])}
     assert changed == {"vision", "projector", "decoder"}
 
-    step = PointingTrainer.training_step
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(
-            PointingTrainer, "training_step", lambda *args: signal.raise_signal(signal.SIGTERM) or step(*args)
-        )
+    with stopped_by_sigterm():
         pointing.train(photos, tmp_path / "resumed", **settings)
     resumed = pointing.train(photos, tmp_path / "resumed", **settings).checkpoints["point"]
     torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -22,8 +21,7 @@ from pointing.training.alignment import align_projector, heat_map
 from pointing.training.attention_loss import attention_loss
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
-from pointing.training.trainer import PointingTrainer
-from tests.samples import COMPACT, dotted, draws, prepared_for, read_lines, weights
+from tests.samples import COMPACT, dotted, draws, prepared_for, read_lines, stopped_by_sigterm, weights
 from tests.tiny_models import GENERIC, SEEING, save_tiny_model
 
 TOKENS = {"coordinate_tokens": 32, "coordinate_smoothing": 0.5, "window": 4, "max_pixels": 100_000}
@@ -170,18 +168,14 @@ print(processor.decode(reply, skip_special_tokens=True).strip())
 """
 
 
-def test_the_laptop_recipe_resumes_exactly_and_saves_an_ordinary_checkpoint(tmp_path, monkeypatch):
+def test_the_laptop_recipe_resumes_exactly_and_saves_an_ordinary_checkpoint(tmp_path):
     photos = write_dataset(tmp_path / "data", {"train": map(dotted, "abcd"), "test": map(dotted, "ef")})
     model = save_tiny_model("smolvlm", tmp_path / "model")
     GenerationConfig(do_sample=True, temperature=5.0, repetition_penalty=1.5).save_pretrained(model)
     settings = LAPTOP | QUICK | EVALUATION | {"model_name_or_path": model, "max_steps": 25, "learning_rate": 0.03}
     settings |= {"full_depth_steps": 20, "coordinate_tokens": 4}
     whole = pointing.train(photos, tmp_path / "whole", **settings).checkpoints["point"]
-    step = PointingTrainer.training_step
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(
-            PointingTrainer, "training_step", lambda *args: signal.raise_signal(signal.SIGTERM) or step(*args)
-        )
+    with stopped_by_sigterm():
         pointing.train(photos, tmp_path / "resumed", **settings)
     resumed = pointing.train(photos, tmp_path / "resumed", **settings).checkpoints["point"]
     torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)

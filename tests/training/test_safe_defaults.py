@@ -1,6 +1,5 @@
 """What a run must not do in silence: score on what it has seen, or change what it was asked for."""
 
-import signal
 from dataclasses import replace
 
 import pytest
@@ -9,8 +8,7 @@ import torch
 import pointing
 from pointing import Dataset, UserError, write_dataset
 from pointing.dataset.splitting import with_separate_splits
-from pointing.training.trainer import PointingTrainer
-from tests.samples import command, dotted, weights
+from tests.samples import command, dotted, stopped_by_sigterm, weights
 
 QUICK = {"max_steps": 3, "warmup_steps": 0, "global_batch_size": 4, "max_new_tokens": 4, "use_cpu": True}
 QUICK |= {"modes": ["point"]}
@@ -67,11 +65,8 @@ def test_a_resumed_run_keeps_its_precision_on_another_kind_of_cpu(
         settings = QUICK | {"model_name_or_path": pretrained, "eval_limit": 1}
         return weights(pointing.train(photos, tmp_path / name, **settings).checkpoints["point"])
 
-    whole, step = train("whole", began_in_bf16), PointingTrainer.training_step
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(
-            PointingTrainer, "training_step", lambda *args: signal.raise_signal(signal.SIGTERM) or step(*args)
-        )
+    whole = train("whole", began_in_bf16)
+    with stopped_by_sigterm():
         train("moved", began_in_bf16)
     torch.testing.assert_close(train("moved", not began_in_bf16), whole, rtol=0, atol=0)
 
