@@ -26,7 +26,7 @@ from recipes.point_count import Config
 from recipes.scenes import with_scenes
 
 SPLIT = "test_id"
-_STEPS_PER_IMAGE, _MIN_FULL_DEPTH_STEPS = 8, 12
+_STEPS_PER_IMAGE, _MIN_FULL_DEPTH_STEPS = 8, 25
 """A short run cannot afford the tower on every image, nor all of the preset's steps at full depth."""
 _TRL_SAVES = 3
 
@@ -37,7 +37,7 @@ Curve = list[tuple[float, float]]
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, nargs="+", default=[200, 600, 1600], help="of each of Pointing's runs")
+    parser.add_argument("--steps", type=int, nargs="+", default=[200, 600, 1650], help="of each of Pointing's runs")
     parser.add_argument("--minutes", type=float, help="for TRL")
     parser.add_argument("--trl-learning-rate", type=float, default=1e-4)
     parser.add_argument("--limit", type=int, default=100, help="test scenes")

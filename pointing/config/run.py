@@ -171,7 +171,7 @@ class RunConfig(Settings):
     shallow_layers: NonNegativeInt = 0
     """Run only this many of the decoder's first layers, which is faster, until the last --full_depth_steps."""
     full_depth_steps: PositiveFloat = 0.05
-    """With --shallow_layers, the last steps that run every layer. Below 1, it is a fraction of the run."""
+    """With --shallow_layers, the last steps, which run every layer and train as many last ones. Below 1, a share."""
     align_projector: bool = False
     """Before training, add a heat map of the labelled objects to the image tokens, fitted by ridge regression."""
     shift_patches: bool = False

@@ -134,8 +134,7 @@ def build_trainer(
     else:
         # The tower's features cannot be cached before an adapter that may change them is loaded.
         collator = _build_collator(prepared, prepared.training_set(mode), model, args, order, may_cache=not adapter)
-        shallow_steps = len(order) - in_steps(config.full_depth_steps, len(order))
-        aids = config.attention_loss, config.shallow_layers, shallow_steps
+        aids = config.attention_loss, config.shallow_layers, _shallow_steps(config, len(order))
         trainer = PointingTrainer(model, args, collator, order, *aids, peft_config=peft_config, **shared)
     if adapter:
         trainer.model.load_adapter(str(adapter), trainer.model.active_adapter, is_trainable=True, torch_device="cpu")
@@ -153,9 +152,14 @@ def _step_settings(config: RunConfig, schedule: Schedule, validates: bool) -> di
     for action in ("save", "logging"):
         if config.to_values().get(f"{action}_strategy") == "epoch":
             settings |= {f"{action}_strategy": "steps", f"{action}_steps": schedule.steps_per_epoch}
+    scheduled = _shallow_steps(config, schedule.steps) or schedule.steps
     if decay := (scheduler := config.lr_scheduler_kwargs or {}).get("num_decay_steps"):
-        settings["lr_scheduler_kwargs"] = scheduler | {"num_decay_steps": in_steps(decay, schedule.steps)}
+        settings["lr_scheduler_kwargs"] = scheduler | {"num_decay_steps": in_steps(decay, scheduled)}
     return settings
+
+
+def _shallow_steps(config: RunConfig, steps: int) -> int:
+    return max(0, steps - in_steps(config.full_depth_steps, steps)) if config.shallow_layers else 0
 
 
 def _build_collator(

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.lr_scheduler import LambdaLR
 from trl import SFTTrainer
 
+from pointing.errors import UserError
 from pointing.models.attention import AttentionProbe
 from pointing.training.attention_loss import EarlyImageLabels, attention_loss, supervised_layer
 from pointing.training.data.collators import Collator, PackedCollator
 from pointing.training.data.targets import IGNORED
 from pointing.training.hooks import accept_packed_batches
 from pointing.training.run_trainer import RunTrainer, draws_of
-from pointing.training.shallow import ShallowPass
+from pointing.training.shallow import ShallowPass, restarted
 
 _TARGETS = "labels", "shift_labels", "target_ids", "target_weights", "attention_targets"
 
@@ -57,6 +59,16 @@ class PointingTrainer(RunTrainer, SFTTrainer):
         self.model_accepts_loss_kwargs = True
         self._parameter_count = self.model.num_parameters(exclude_embeddings=True)
 
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if not self._shallow or self.lr_scheduler is not None:
+            return super().create_scheduler(num_training_steps, optimizer)
+        first = super().create_scheduler(self._shallow_steps, optimizer)
+        if not isinstance(first, LambdaLR):
+            raise UserError(f"shallow_layers cannot go with the scheduler {self.args.lr_scheduler_type.value}")
+        factors = restarted(first.lr_lambdas[0], self._shallow_steps, num_training_steps)
+        self.lr_scheduler = LambdaLR(first.optimizer, factors)
+        return self.lr_scheduler
+
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
@@ -74,13 +86,18 @@ class PointingTrainer(RunTrainer, SFTTrainer):
         """The cross-entropy with soft targets, if the batch has them, and the attention loss."""
         labels = inputs["labels"][..., None]
         ids, weights = inputs.get("target_ids", labels.clamp(min=0)), inputs.get("target_weights", labels != IGNORED)
-        if self._shallow:
-            is_shallow = self.state.global_step < self._shallow_steps
-            self._shallow.vocabulary, ids = ids.unique(return_inverse=True) if is_shallow else (None, ids)
-        if self._early:
-            self._early.is_image = inputs["input_ids"] == self.family.image_token_id
         arguments = {name: value for name, value in inputs.items() if name not in _TARGETS}
-        if "attention_targets" in inputs:
+        is_image = inputs["input_ids"] == self.family.image_token_id
+        if self._early:
+            self._early.is_image = is_image
+        if self._shallow and self.state.global_step >= self._shallow_steps:
+            # The auxiliary losses are for the first layers, which no longer train.
+            is_text = ~is_image.flatten()[inputs["supervised"]]
+            self._shallow.vocabulary, ids, weights = None, ids[:, is_text], weights[:, is_text]
+            arguments["supervised"] = inputs["supervised"][is_text]
+        elif self._shallow:
+            self._shallow.vocabulary, ids = ids.unique(return_inverse=True)
+        if "attention_targets" in inputs and not (self._shallow and self._shallow.vocabulary is None):
             arguments["attention_probe"] = AttentionProbe(self._attention_layer)
         log_probs = model(**arguments, use_cache=False).logits.float().log_softmax(-1)
         loss = -(log_probs.gather(-1, ids) * weights).sum()

@@ -21,6 +21,7 @@ from pointing.training.alignment import align_projector, heat_map
 from pointing.training.attention_loss import attention_loss
 from pointing.training.data.feature_cache import FeatureCache
 from pointing.training.fit import build_trainer
+from pointing.training.shallow import restarted
 from tests.samples import COMPACT, dotted, draws, prepared_for, read_lines, stopped_by_sigterm, weights
 from tests.tiny_models import GENERIC, SEEING, save_tiny_model
 
@@ -86,23 +87,25 @@ def test_labels_and_attention_targets_are_on_the_image_tokens_that_hold_the_obje
 
 def test_the_aided_loss_does_not_depend_on_the_batch_and_reaches_the_new_tokens(prepared, tmp_path):
     trainer = build_trainer(prepared, "point", tmp_path)
-    trainer.state.global_step = 2
 
     def loss(*rows):
         return trainer.compute_loss(trainer.model, trainer.data_collator(draws(*rows)), num_items_in_batch=1)
 
-    torch.testing.assert_close(whole := loss(0, 3, 5), loss(0) + loss(3) + loss(5), rtol=1e-3, atol=0)
-    whole.backward()
+    loss(0, 3, 5).backward()
+    trainer.state.global_step = 2
+    torch.testing.assert_close(loss(0, 3, 5), loss(0) + loss(3) + loss(5), rtol=1e-3, atol=0)
     assert trainer.model.get_input_embeddings().weight.grad[prepared.chat.family.coordinate_tokens.ids].any()
 
 
-def test_shallow_steps_train_only_the_first_layers(photos, tmp_path):
+def test_shallow_steps_train_the_first_layers_and_the_others_the_last(photos, tmp_path):
     trainer = build_trainer(prepared_with_aids("qwen2_vl", photos, tmp_path), "point", tmp_path)
     layers = trainer.family.decoder(trainer.model).layers
-    for step, expected in ((1, [True, False]), (2, [True, True])):
+    for step, expected in ((1, [True, False]), (2, [False, True])):
+        trainer.model.zero_grad()
         trainer.state.global_step = step
         trainer.compute_loss(trainer.model, trainer.data_collator(draws(3))).backward()
         assert [layer.mlp.up_proj.weight.grad is not None for layer in layers] == expected
+    assert list(map(restarted(lambda step: 0.5, 2, 6), range(6))) == [0.5, 0.5, 2, 1.5, 1, 0.5]
 
 
 def test_the_attention_loss_is_the_cross_entropy_within_an_example():
@@ -173,7 +176,7 @@ def test_the_laptop_recipe_resumes_exactly_and_saves_an_ordinary_checkpoint(tmp_
     model = save_tiny_model("smolvlm", tmp_path / "model")
     GenerationConfig(do_sample=True, temperature=5.0, repetition_penalty=1.5).save_pretrained(model)
     settings = LAPTOP | QUICK | EVALUATION | {"model_name_or_path": model, "max_steps": 25, "learning_rate": 0.03}
-    settings |= {"full_depth_steps": 20, "coordinate_tokens": 4}
+    settings |= {"full_depth_steps": 10, "coordinate_tokens": 4}
     whole = pointing.train(photos, tmp_path / "whole", **settings).checkpoints["point"]
     with stopped_by_sigterm():
         pointing.train(photos, tmp_path / "resumed", **settings)

@@ -27,7 +27,7 @@ attention_loss: 1.3
 window: 11
 
 shallow_layers: 4
-full_depth_steps: 50
+full_depth_steps: 100
 use_peft: true
 lora_r: 32
 lora_alpha: 128
@@ -36,7 +36,7 @@ lora_dropout: 0
 lora_target_modules: [q_proj, k_proj, v_proj, o_proj, down_proj]
 
 seed: 0
-max_steps: 1600
+max_steps: 1650
 global_batch_size: 8
 per_device_train_batch_size: 8
 per_device_eval_batch_size: 25

@@ -21,7 +21,7 @@ image_token_dropout: 0.7
 attention_loss: 1.3
 
 shallow_layers: 4
-full_depth_steps: 50
+full_depth_steps: 80
 use_peft: true
 lora_r: 32
 lora_alpha: 128
@@ -30,7 +30,7 @@ lora_dropout: 0
 lora_target_modules: [q_proj, k_proj, v_proj, o_proj, down_proj]
 
 seed: 0
-max_steps: 1200
+max_steps: 1250
 global_batch_size: 8
 per_device_train_batch_size: 8
 per_device_eval_batch_size: 25

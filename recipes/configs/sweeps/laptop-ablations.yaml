@@ -3,9 +3,9 @@ recipe: point_count
 settings:
   config: laptop
   modes: [point]
-  max_steps: 300
-  full_depth_steps: 10
-  lr_scheduler_kwargs: {num_decay_steps: 0.3, decay_type: linear, min_lr_ratio: 0.3}
+  max_steps: 325
+  full_depth_steps: 25
+  lr_scheduler_kwargs: {num_decay_steps: 0.3, decay_type: linear}
   max_new_tokens: 100
   scenes.splits:
     train: {counts: 6-10, per_count: 10}
