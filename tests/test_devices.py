@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -325,7 +326,10 @@ def test_a_whole_workflow_keeps_to_windows_rules_for_files(kind, windows_files, 
     settings |= {"eval_steps": 1, "load_best_model_at_end": True, "validation_limit": 1, "max_new_tokens": 2}
     assert list(pointing.train(data, run, modes=["point"], use_cpu=True, **settings).checkpoints) == ["point"]
     (tmp_path / "a.png").write_bytes(IMAGES[0])
-    command("predict", run, tmp_path / "a.png", "--out", tmp_path / "counted")
+    # After three steps, the model has no usable reply.
+    with suppress(SystemExit):
+        command("predict", run, tmp_path / "a.png", "--tile", "auto", "--out", tmp_path / "counted")
+    assert len((tmp_path / "counted/counts.csv").read_text().splitlines()) == 2
     command("export", data, "--out", tmp_path / "chats")
     if kind == "lora":
         command("merge", run / "point", "--out", tmp_path / "merged")

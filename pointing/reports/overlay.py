@@ -5,8 +5,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import scipy  # Its submodules load on first use.
 from PIL import Image, ImageDraw
-from scipy.spatial import KDTree
 
 from pointing.example import SceneObject, Size
 from pointing.fonts import dejavu_sans, drawable
@@ -92,7 +92,7 @@ def _ring_radius(marked: Sequence[Point | SceneObject], scale: float, side: int)
     if len(marked) < 2:
         return largest
     positions = np.array([(item.x, item.y) for item in marked]) * scale
-    spacing = np.median(KDTree(positions).query(positions, k=[2])[0])
+    spacing = np.median(scipy.spatial.KDTree(positions).query(positions, k=[2])[0])
     return float(np.clip(0.4 * spacing, smallest, largest))
 
 

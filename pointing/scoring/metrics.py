@@ -57,8 +57,9 @@ def _count_outcomes(example: Example, reply: Reply, trace_format: TraceFormat, r
     if example.is_search:
         totals.update(searches=1, said_true=int(reply.answer is True))
     else:
-        # A reply with no answer is taken to have found its points, if it has any.
-        totals.update(counts=1, error=abs((reply.answer or len(reply.points)) - example.answer))
+        # A reply with no answer is taken to have found its points. If it contradicts them, it is off by at least 1.
+        error = abs((reply.answer or len(reply.points)) - example.answer)
+        totals.update(counts=1, error=max(error, int(reply.status == "inconsistent")))
     if not trace_format.has_points:
         return totals
     route = example.route

@@ -159,7 +159,8 @@ def test_coordinate_tokens_are_found_in_every_format_even_when_the_index_looks_a
         [2, 12],
     ]
     assert all(
-        len(point.x_tokens) == len(point.y_tokens) and point.x_tokens < point.y_tokens for point in predicted[:1]
+        len(point.x_tokens) == len(point.y_tokens) and (point.x_tokens > point.y_tokens) == pointer.format.y_first
+        for point in predicted[:1]
     )
 
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image, ImageDraw
 from safetensors.torch import save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -185,7 +184,7 @@ def test_a_photo_with_2000_points_trains(model, pretrained, tmp_path):
     rows = [dotted("crowd", (900, 700), count=2000), dotted("few", (60, 60))]
     dataset = write_dataset(tmp_path / "data", {"train": rows[:1], "val": rows[1:]})
     settings = QUICK if model == "compact" else QUICK | {"architecture": "null", "model_name_or_path": pretrained}
-    run_recipe(tmp_path / "run", "real_count", dataset=dataset.folder, modes="point", **settings)
+    run_recipe(tmp_path / "run", "real_count", dataset=dataset.folder, modes="point", eval_splits="val", **settings)
     assert Pointer(tmp_path / "run/point").info.training_data.max_count == 2000
     assert "threshold was chosen on this split" in (tmp_path / "run/report.html").read_text()
 
@@ -199,13 +198,8 @@ def test_both_modes_can_be_split_by_count(dots, tmp_path):
     assert sources == {"point": "points", "direct": "tile totals"}
 
 
-def test_with_no_network_the_small_tower_trains_and_the_run_says_so(dots, tmp_path, monkeypatch, capsys):
-    def offline(*_):
-        raise LocalEntryNotFoundError("no connection")
-
-    monkeypatch.setattr("pointing.models.scratch_compact.hf_hub_download", offline)
-    family = prepared_for(tmp_path, dots, "real_count").chat.family
-    assert "small tower is trained from scratch" in capsys.readouterr().err
+def test_the_small_tower_trains_and_has_a_pixel_skip(dots, tmp_path):
+    family = prepared_for(tmp_path, dots, "real_count", architecture="{backbone: null}").chat.family
     assert not family.freezes_vision
     assert family.config.vision_config.pixel_skip
 

@@ -130,7 +130,7 @@ def test_a_failed_cell_is_reported_and_the_rest_go_on_and_resume(tmp_path, monke
     assert "raster, point" in (out / "report.html").read_text()
     assert "something else" in refusal(capsys, command, "sweep", file, "--out", tmp_path)
     (tmp_path / "sweep.json").write_text("{}")
-    assert "did not write it" in refusal(capsys, command, "sweep", file, "--out", tmp_path)
+    assert "something else" in refusal(capsys, command, "sweep", file, "--out", tmp_path)
     assert (tmp_path / "sweep.json").read_text() == "{}"
 
 

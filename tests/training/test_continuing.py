@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import pointing
 from pointing import Dataset, Pointer, UserError, write_dataset
 from pointing.dataset.mixing import mix_datasets
+from pointing.dataset.splitting import with_separate_splits
 from pointing.training.data.schedule import Schedule
 from pointing.training.data.training_set import TrainingSet
 from recipes.arguments import read_arguments
@@ -119,9 +120,10 @@ def test_each_dataset_gets_its_share_and_its_examples_are_drawn_evenly(parts, st
 def test_mixing_never_trains_on_what_another_dataset_holds_out(photos, tmp_path, capsys):
     leaked = replace(next(photos.examples("test")), id="copy", image_id="copy")
     other = write_dataset(tmp_path / "data", {"train": [leaked, *(dotted(f"other-{index}") for index in range(3))]})
-    mixed = mix_datasets([photos, other], tmp_path / "mixed", hold_out=True)
+    union = mix_datasets([photos, other], tmp_path / "mixed", hold_out=True)
+    mixed = with_separate_splits(union, tmp_path / "separate", True, True)
     assert leaked.image not in {example.image for example in mixed.examples("train")}
-    assert "1 training images" in capsys.readouterr().err
+    assert "1 images of train are left out" in capsys.readouterr().err
     assert [example.id.split("/")[0] for example in mixed.examples("val")] == ["1-data", "2-data"]
     with pytest.raises(UserError, match="given twice"):
         mix_datasets([photos, Dataset(photos.folder)], tmp_path / "twice")

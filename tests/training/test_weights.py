@@ -75,7 +75,7 @@ def test_each_part_moves_at_its_own_rate(train, pretrained):
 def test_cached_vision_features_give_the_same_training(train, family, tmp_path, monkeypatch):
     save_tiny_model(family, tmp_path / "model")
     reads, read = [], FeatureCache.read
-    monkeypatch.setattr(FeatureCache, "read", lambda self, images: reads.extend(images) or read(self, images))
+    monkeypatch.setattr(FeatureCache, "read", lambda self, *args: reads.extend(args[0]) or read(self, *args))
     cached, stock = (train(str(fast), tmp_path / "model", freeze="vision", fast_path=fast) for fast in (True, False))
     assert len(reads) == 3 * 4
     assert losses(cached) == pytest.approx(losses(stock), rel=1e-5)
