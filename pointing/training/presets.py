@@ -51,7 +51,7 @@ REPLACES = {
     "dataset": "dataset_weights",
 }
 _MAPPING_KEYS = (*NESTED_KEYS, "curriculum")
-_FIRST_RUN_ONLY = ("align_projector", "shallow_layers", "coordinate_tokens")
+_FIRST_RUN_ONLY = ("align_projector", "coordinate_tokens")
 _TINY_SETTINGS = ("dataset", "scenes", "architecture", "trace", "text_replay", "counting_on", "fillers", "curriculum")
 
 
@@ -85,7 +85,7 @@ def resolve_config(recipe: str, config_class: type[Config], values: Mapping[str,
     merged = {"output_dir": folder} | _merge([*preset_layers, inherited, *user_layers])
     merged.pop("base", None)
     if checkpoints:
-        # A model that points already has its tokens and its aligned projector, and needs all of its layers.
+        # A model that points already has its tokens and its aligned projector.
         merged = {key: value for key, value in merged.items() if key not in _FIRST_RUN_ONLY or key in from_user}
     merged = _with_saved_precision(merged, Run(Path(folder).expanduser()).config)
     merged = _with_usable_optimizer(_with_deepspeed_settings(_with_global_batch(merged)), from_user)

@@ -193,8 +193,8 @@ def test_the_laptop_recipe_resumes_exactly_and_saves_an_ordinary_checkpoint(tmp_
     assert subprocess.run(words, capture_output=True, text=True, check=True).stdout.strip() == line["text"]
     assert line["text"].startswith("1:(")
 
-    again = prepared_for(tmp_path / "again", photos, "real_count", model_name_or_path=whole, config="laptop")
-    assert not (again.is_adapted or again.config.shallow_layers)
+    again = prepared_for(tmp_path / "again", photos, "real_count", model_name_or_path=whole, **LAPTOP)
+    assert not again.is_adapted
     with pytest.raises(UserError, match="already has 4 coordinate tokens"):
         prepared_for(tmp_path / "other", photos, "real_count", model_name_or_path=whole, coordinate_tokens=8)
 
