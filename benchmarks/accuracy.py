@@ -26,8 +26,10 @@ from recipes.point_count import Config
 from recipes.scenes import with_scenes
 
 SPLIT = "test_id"
-_STEPS_PER_IMAGE, _MIN_FULL_DEPTH_STEPS = 8, 25
-"""A short run cannot afford the tower on every image, nor all of the preset's steps at full depth."""
+_STEPS_PER_IMAGE = 10
+"""A short run cannot afford the tower on every image."""
+_MIN_FULL_DEPTH_STEPS = 70
+"""With 25, the last layers have not yet learnt to keep to the trace."""
 _TRL_SAVES = 3
 
 Curve = list[tuple[float, float]]
@@ -37,7 +39,7 @@ Curve = list[tuple[float, float]]
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, nargs="+", default=[200, 600, 1650], help="of each of Pointing's runs")
+    parser.add_argument("--steps", type=int, nargs="+", default=[550, 1000, 1650], help="of each of Pointing's runs")
     parser.add_argument("--minutes", type=float, help="for TRL")
     parser.add_argument("--trl-learning-rate", type=float, default=1e-4)
     parser.add_argument("--limit", type=int, default=100, help="test scenes")
@@ -95,7 +97,7 @@ def _train_pointing(config: RunConfig, out: Path, steps: int) -> None:
         output_dir=str(out / f"pointing-{steps}"),
         max_steps=steps,
         train_limit=max(1, steps // _STEPS_PER_IMAGE),
-        full_depth_steps=max(_MIN_FULL_DEPTH_STEPS, config.full_depth_steps * steps // config.max_steps),
+        full_depth_steps=min(config.full_depth_steps, max(_MIN_FULL_DEPTH_STEPS, steps // 10)),
     )
     start = time.perf_counter()
     with open_run(config) as run:

@@ -3,9 +3,8 @@ recipe: point_count
 settings:
   config: laptop
   modes: [point]
-  max_steps: 325
-  full_depth_steps: 25
-  lr_scheduler_kwargs: {num_decay_steps: 0.3, decay_type: linear}
+  max_steps: 550
+  full_depth_steps: 70
   max_new_tokens: 100
   scenes.splits:
     train: {counts: 6-10, per_count: 10}
@@ -22,4 +21,4 @@ variants:
   xy order: {point_order: xy}
   digits: {coordinate_tokens: 0, coordinate_smoothing: 0, image_token_labels: 0, image_token_dropout: 0, max_new_tokens: 200}
   # In the same time.
-  no shallow steps: {shallow_layers: 0, max_steps: 55}
+  no shallow steps: {shallow_layers: 0, max_steps: 110}
