@@ -106,7 +106,7 @@ def without_second_listings(images: list[LabelledImage], source: ImportSource) -
             continue
         first, second = ((set(it.objects), set(it.counts), it.uncountable_labels) for it in (other, image))
         if first != second:
-            raise UserError(f"{other.origin} and {image.origin} both describe {image.file}, and they disagree")
+            raise UserError(f"{other.origin} and {image.origin} both describe {key}, and they disagree")
         source.skipped.add("annotations: an image is listed again with the same objects", image.origin)
         listed[key] = max(other, image, key=lambda it: held_out_rank(it.split or UNLISTED))
     return list(listed.values())

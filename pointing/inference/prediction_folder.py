@@ -93,8 +93,9 @@ class PredictionFolder:
     def add(self, index: int, image: PredictedImage, reader: ImageReader) -> None:
         overlay = self._draw_overlay(index, image, reader) if image.is_answered else ""
         replies = {label: reply.to_json() for label, reply in image.replies.items()}
-        line = {"path": str(image.path), "stamp": _stamp(image.path), "size": image.size, "overlay": overlay}
-        self._entries[index] = json.dumps(line := line | {"replies": replies})
+        line: Entry = {"path": str(image.path), "stamp": _stamp(image.path), "size": image.size}
+        line |= {"overlay": overlay, "replies": replies}
+        self._entries[index] = json.dumps(line)
         if overlay:
             self._record(line)
         self._add_rows(image, overlay)

@@ -33,6 +33,8 @@ class PointingTrainer(RunTrainer, SFTTrainer):
         **kwargs: Arguments of `RunTrainer` and of `SFTTrainer`.
     """
 
+    lr_scheduler: Any
+
     def __init__(
         self,
         model: Any,

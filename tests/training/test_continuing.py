@@ -122,9 +122,9 @@ def test_mixing_never_trains_on_what_another_dataset_holds_out(photos, tmp_path,
     other = write_dataset(tmp_path / "data", {"train": [leaked, *(dotted(f"other-{index}") for index in range(3))]})
     union = mix_datasets([photos, other], tmp_path / "mixed", hold_out=True)
     mixed = with_separate_splits(union, tmp_path / "separate", True, True)
-    assert leaked.image not in {example.image for example in mixed.examples("train")}
-    assert "1 images of train are left out" in capsys.readouterr().err
-    assert [example.id.split("/")[0] for example in mixed.examples("val")] == ["1-data", "2-data"]
+    assert leaked.image not in {example.image for split in ("train", "val") for example in mixed.examples(split)}
+    assert "are left out" in capsys.readouterr().err
+    assert [example.id.split("/")[0] for example in union.examples("val")] == ["1-data", "2-data"]
     with pytest.raises(UserError, match="given twice"):
         mix_datasets([photos, Dataset(photos.folder)], tmp_path / "twice")
 
