@@ -95,7 +95,7 @@ def predict(argv: list[str]) -> None:
         if flags.out:
             stack.enter_context(claim_prediction_folder(flags.out))
         pointer = load_pointer(flags.model, flags)
-        labels = pointer.resolve_labels(list(filter(None, flags.label or ())) or pointer.labels)
+        labels = pointer.resolve_labels(flags.label)
         if flags.export and not pointer.format.has_points:
             raise UserError(f"{flags.model} answers without pointing, so it has no points to export")
         if flags.out:

@@ -28,11 +28,12 @@ def refuse_another_job(folder: Path, earlier: Mapping[str, Any], job: Mapping[st
 
 
 def _first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
-    for key in (key for key in {**one, **other} if one.get(key) != other.get(key)):
-        is_nested = isinstance(one.get(key), dict) and isinstance(other.get(key), dict)
-        if inner := _first_difference(one[key], other[key]) if is_nested else "":
-            return f"{key}.{inner}"
-        if not is_nested:
+    for key in {**one, **other}:
+        first, second = one.get(key), other.get(key)
+        if isinstance(first, dict) and isinstance(second, dict):
+            if inner := _first_difference(first, second):
+                return f"{key}.{inner}"
+        elif first != second:
             return key
     return None
 

@@ -53,10 +53,9 @@ def combine_replies(
         return FAILED
     # A tile's total plays no part in merging its points, and those off the photo are dropped there.
     answered = [(tile, reply) for tile, reply in replies if reply.status in ("ok", "inconsistent")]
-    failed = [reply for _, reply in replies if reply.status in ("malformed", "truncated")]
-    whole_views = {tile.view for tile, _ in replies} - {
-        tile.view for tile, reply in replies if reply.status in ("malformed", "truncated")
-    }
+    failures = [(tile, reply) for tile, reply in replies if reply.status in ("malformed", "truncated")]
+    whole_views = {tile.view for tile, _ in replies} - {tile.view for tile, _ in failures}
+    failed = [reply for _, reply in failures]
     counted_by: CountedBy = "points" if trace_format.has_points else "tile totals"
     # With one view, or with totals, nothing else covers what a failed tile held.
     is_covered = whole_views or (trace_format.has_points and tiling.views > 1)

@@ -15,7 +15,7 @@ from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example
-from pointing.inference.backends.server import UNANSWERED_REASONS
+from pointing.inference.backends.chat_client import UNANSWERED_REASONS
 from pointing.plugins import is_plugin
 from pointing.reports.conditions import Condition
 from pointing.reports.page import write_report

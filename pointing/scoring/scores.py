@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.scoring.matching import HitRule
-from pointing.scoring.metrics import score_split, with_verdict
+from pointing.scoring.metrics import score_split
 from pointing.traces import Canvas, TraceFormat, trace_format
 from pointing.traces.reply import Reply, parse_reply
 
@@ -77,7 +77,6 @@ def score(
         for reply, example in zip(given, examples, strict=True)
     ]
     scored_as = text_format if trace else _implied_format(parsed)
-    parsed = [with_verdict(*pair, text_format) for pair in zip(examples, parsed, strict=True)]
     return Scores(score_split(zip(examples, parsed, strict=True), scored_as, HitRule.for_examples(examples, radius)))
 
 

@@ -27,7 +27,6 @@ from pointing.errors import UserError
 from pointing.example import Size
 from pointing.images import encode_png
 from pointing.inference.backends import Alternatives, Backend, Completion, KeepFrom, Request
-from pointing.inference.backends.chat_client import UNANSWERED_REASONS as UNANSWERED_REASONS
 from pointing.inference.backends.chat_client import ChatClient, ChatReply, Messages, RequestError
 from pointing.transforms import within_pixels
 
