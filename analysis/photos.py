@@ -5,20 +5,20 @@ from dataclasses import replace
 from pointing.example import Example
 from pointing.images import decode_image, encode_png
 from pointing.inference.tiles import Tiling
-from pointing.runs.checkpoint import CropSettings
-from pointing.transforms import Warp, hide_unlabelled
+from pointing.transforms import CropSettings, Warp, hide_unlabelled
 
 
 def fullest_tile(example: Example, crops: CropSettings) -> Example:
-    """The tile of a photo that holds the most labelled objects. Only a count of located objects is cropped."""
+    """The tile with the most objects, at the label's finest scale. Only a count of located objects is cropped."""
     if example.image is None or example.objects is None or not example.question_type.counts:
         return example
     example = hide_unlabelled(example)
     assert example.image and example.objects is not None
-    tiling, size = Tiling(crops.tile, crops.crop_size), (crops.crop_size, crops.crop_size)
+    size, level = (crops.crop_size, crops.crop_size), crops.levels_of(example.query)[0]
+    tiling = Tiling(crops.crop_size / crops.levels[level].scale, crops.crop_size)
+    taught = crops.taught_at(level, example.query, example.objects)
     objects = {
-        tile: Warp.around(tile.centre, size, tiling.scale).objects(example.objects)
-        for tile in tiling.tiles(example.size)
+        tile: Warp.around(tile.centre, size, tiling.scale).objects(taught) for tile in tiling.tiles(example.size)
     }
     tile = max(objects, key=lambda tile: len(objects[tile]))
     [picture] = tiling.cut(decode_image(example.image, example.id), [tile])

@@ -1,22 +1,23 @@
-"""A finished compact run beside a heat-map detector that gets the same tower, data, training time and views.
+"""A finished compact run beside detectors that get the same data and training time.
 
-Run it on the machine and with the threads that the run had:
+The heat-map detector also has the run's tower, scales and views. Use the machine and the threads that the run had:
 
   python -m benchmarks.photos runs/pears
-  python -m benchmarks.photos runs/trees --radius 10
+  python -m benchmarks.photos runs/trees --radius 10 --peers heat-map spotiflow
 """
 
 import argparse
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 
+from benchmarks.contenders import spotiflow_job
 from benchmarks.contenders.heat_map import HeatMapDetector
 from pointing import Dataset, Example, Point, Pointer, Reply, UserError
 from pointing.cli import run_command
@@ -35,23 +36,46 @@ from pointing.training.scratch.data import ScratchData
 from recipes.arguments import read_arguments
 from recipes.real_count import Config
 
+PEERS = "heat-map", "spotiflow"
+SPOTIFLOW_PYTHON = Path(".venv-spotiflow/bin/python")
+
 Predictions = Sequence[tuple[Example, Sequence[Point]]]
 
 
-def compare(run: Path, split: str, radius: float | None, seconds: float | None) -> str:
-    """The table of both models' scores on `split`. With `seconds` of 0 it has the run's alone."""
-    results, tiling = Results.load(run), Pointer(run / "point").tiling
-    if (dataset := results.open_dataset()) is None or tiling is None or split not in results.evaluation["rows"]:
+def compare(
+    run: Path,
+    split: str,
+    radius: float | None,
+    seconds: float | None,
+    peers: Sequence[str] = PEERS[:1],
+    spotiflow_python: Path = SPOTIFLOW_PYTHON,
+) -> str:
+    """The table of every model's scores on `split`. With `seconds` of 0 it has the run's alone."""
+    results, pointer = Results.load(run), Pointer(run / "point")
+    dataset, tiling, crops = results.open_dataset(), pointer.tiling, pointer.crops
+    if dataset is None or tiling is None or crops is None or split not in results.evaluation["rows"]:
         raise UserError(f"{run} must be a compact run that was tested on {split}, with its dataset still in place")
+    if "spotiflow" in peers and not spotiflow_python.exists():
+        raise UserError(f"there is no {spotiflow_python}; docs/photos.md says how to install spotiflow")
     lines = (line for line in read_predictions(run / PREDICTIONS_NAME) if line["mode"] == "point")
     replies = {line["id"]: Reply.from_json(line) for line in lines}
-    rows = dataset.examples(split, results.evaluation["rows"][split], images=False)
+    rows = list(dataset.examples(split, results.evaluation["rows"][split]))
+    validation = list(dataset.examples(VALIDATION_SPLIT))
     log = read_json(run / "point" / LOG_NAME)[-1]
     seconds = log["train_runtime"] if seconds is None else seconds
+    config = read_arguments("real_count", None, Config, ["--config", str(run / CONFIG_NAME)])
     models = {f"pointing, {log['step']} steps": [(row, replies[row.id].points) for row in rows]}
-    if seconds:
-        steps, predictions = _detector(run, dataset, tiling, split, results.evaluation["rows"][split], seconds)
-        models[f"heat map, {steps} steps"] = predictions
+    for peer in peers if seconds else ():
+        asked, seed = validation + rows, config.trl.seed
+        if peer == "spotiflow":
+            steps, found = spotiflow_job.detect(spotiflow_python, dataset, crops.object_sizes, asked, seconds, seed)
+        else:
+            steps, found = _heat_map(config, dataset, tiling, asked, seconds)
+        held_out, rule = _by_label([(row, found[row.id]) for row in validation]), HitRule.for_dataset(dataset)
+        thresholds = {label: choose_threshold(pairs, rule) for label, pairs in held_out.items()}
+        models[f"{peer}, {steps} steps"] = [
+            (row, tuple(it for it in found[row.id] if (it.confidence or 0) >= thresholds[row.query])) for row in rows
+        ]
     table = [["model", "label", "F1", "precision", "recall", "count error"]]
     for name, predictions in models.items():
         scores = {label: strict_scores(pairs, radius) for label, pairs in _by_label(predictions).items()}
@@ -77,31 +101,22 @@ def strict_scores(predictions: Predictions, radius: float | None) -> np.ndarray:
     return np.array([*shares, np.abs(found - counts).mean()])
 
 
-def _detector(
-    run: Path, dataset: Dataset, tiling: Tiling, split: str, rows: int, seconds: float
-) -> tuple[int, list[tuple[Example, tuple[Point, ...]]]]:
-    """Its steps, and its points on the first `rows` of `split` above thresholds that are chosen as the run's were."""
-    config = read_arguments("real_count", None, Config, ["--config", str(run / CONFIG_NAME)])
+def _heat_map(
+    config: Config, dataset: Dataset, tiling: Tiling, asked: Sequence[Example], seconds: float
+) -> tuple[int, dict[str, tuple[Point, ...]]]:
+    """Its steps, and the points of each row by its id, with no threshold."""
     with tempfile.TemporaryDirectory() as folder:
         prepare(prepared := ScratchData(config, dataset, Path(folder, "prepared")))
         torch.manual_seed(config.trl.seed)
         detector = HeatMapDetector(prepared)
         steps = detector.fit(seconds)
         prepared.close()
-
-    def predictions(name: str, limit: int | None = None) -> Iterator[tuple[Example, tuple[Point, ...]]]:
-        photos = group_by_image((row, row) for row in dataset.examples(name, limit))
-        for photo in progress(photos, f"detect {name}", unit="photos"):
-            assert photo.image
-            found = detector.predict(photo.image, tiling)
-            yield from ((question.key, found[question.label]) for question in photo.questions)
-
-    validation, rule = _by_label(list(predictions(VALIDATION_SPLIT))), HitRule.for_dataset(dataset)
-    thresholds = {label: choose_threshold(pairs, rule) for label, pairs in validation.items()}
-    return steps, [
-        (row, tuple(point for point in points if (point.confidence or 0) >= thresholds[row.query]))
-        for row, points in predictions(split, rows)
-    ]
+    found: dict[str, tuple[Point, ...]] = {}
+    for photo in progress(group_by_image((row.id, row) for row in asked), "detect", unit="photos"):
+        assert photo.image
+        points = detector.predict(photo.image, tiling)
+        found |= {question.key: points[question.label] for question in photo.questions}
+    return steps, found
 
 
 def _by_label(predictions: Predictions) -> dict[str, Predictions]:
@@ -118,9 +133,11 @@ def main(argv: list[str]) -> None:
     parser.add_argument("run", type=Path, help="the folder of a `real_count` run with the compact model")
     parser.add_argument("--split", default="test")
     parser.add_argument("--radius", type=float, help="pixels within which a point hits (default: from each box)")
-    parser.add_argument("--seconds", type=float, help="the detector's training time (default: the run's; 0: skip it)")
+    parser.add_argument("--seconds", type=float, help="each detector's training time (default: the run's; 0: skip)")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:1], help="default: heat-map")
+    parser.add_argument("--spotiflow-python", type=Path, default=SPOTIFLOW_PYTHON, help="default: %(default)s")
     flags = parser.parse_args(argv)
-    print(compare(flags.run, flags.split, flags.radius, flags.seconds))
+    print(compare(flags.run, flags.split, flags.radius, flags.seconds, flags.peers, flags.spotiflow_python))
 
 
 if __name__ == "__main__":

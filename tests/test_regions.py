@@ -17,14 +17,13 @@ from pointing import Canvas, Dataset, Example, Point, Pointer, Region, Reply, Sc
 from pointing.dataset import write_dataset
 from pointing.dataset.rows import to_row
 from pointing.images import decode_image, encode_png
-from pointing.runs.checkpoint import CropSettings
 from pointing.scoring import count_reward, format_reward, point_f1_reward
 from pointing.scoring.baseline import MeanCount
 from pointing.scoring.matching import HitRule
 from pointing.scoring.threshold import choose_threshold
 from pointing.traces import trace_format
 from pointing.training.data.sources import StoredSource, write_store
-from pointing.transforms import Augmentation
+from pointing.transforms import Augmentation, CropSettings
 from tests.samples import command, read_lines
 
 SIZE = 400, 200

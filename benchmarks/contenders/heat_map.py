@@ -1,4 +1,4 @@
-"""A heat-map detector with the compact model's tower, crops, optimiser, tiles and voting."""
+"""A heat-map detector with the compact model's tower, scales, crops, optimiser, tiles and voting."""
 
 import itertools
 import time
@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from pointing.inference.merging import merge_points, merging_radius
+from pointing.inference.merging import merge_points, merging_radii
 from pointing.inference.tiles import Tile, Tiling
 from pointing.models.compact import conv_block
 from pointing.models.loading import load_weights
@@ -100,15 +100,12 @@ class HeatMapDetector(nn.Module):
                 Point(x, y, confidence=peak) for (x, y), peak in zip(positions, heat_map[rows, columns], strict=True)
             ]
 
-        return {
-            label: merge_points(
-                [(tile, peaks(tile, heat_map)) for tile, heat_map in zip(tiles, heat[:, number].numpy(), strict=True)],
-                image.size,
-                merging_radius(self.crops, label, tiles[0]),
-                min_confidence=0,
-            )
-            for number, label in enumerate(self.labels)
-        }
+        def merged(label: str, maps: np.ndarray) -> tuple[Point, ...]:
+            levels = self.crops.levels_of(label)
+            found = [(tile, peaks(tile, it)) for tile, it in zip(tiles, maps, strict=True) if tile.level in levels]
+            return merge_points(found, image.size, merging_radii(self.crops, label, (tile for tile, _ in found)), 0)
+
+        return {label: merged(label, heat[:, number].numpy()) for number, label in enumerate(self.labels)}
 
     def _target(self, augmented: SourceExample) -> np.ndarray:
         """(labels, rows, columns): a Gaussian on each object of every label."""
@@ -116,7 +113,8 @@ class HeatMapDetector(nn.Module):
         target = np.zeros((len(self.labels), len(centres), len(centres)), dtype=np.float32)
         asked = [(item, augmented.example.query) for item in augmented.example.objects or ()]
         for item, label in [*asked, *((item, item.label) for item in augmented.other_objects)]:
-            sigma = max(_SIGMA_PER_SIDE * self.crops.scale * self.crops.object_sizes[label], _LEAST_SIGMA)
+            level = self.crops.levels[self.crops.levels_of(label)[0]]
+            sigma = max(_SIGMA_PER_SIDE * level.scale * level.object_sizes[label], _LEAST_SIGMA)
             blob = np.exp(-((centres - item.x) ** 2 + (centres[:, None] - item.y) ** 2) / (2 * sigma**2))
             np.maximum(target[self.labels.index(label)], blob, out=target[self.labels.index(label)])
         return target

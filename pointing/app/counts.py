@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from pointing.app.labels import Mark, PhotoLabels
 from pointing.app.model import Model
 from pointing.example import Answer
+from pointing.inference.prediction_tables import Columns, interval_cells
+from pointing.scoring.intervals import Interval
 from pointing.text_files import as_csv_text
 
 
@@ -39,6 +41,9 @@ class PhotoCounts:
     """For each label, the model's points that count, as in `Prediction.points`."""
     uncertainty: float = 0
     """The sum over the model's points of a score that is 1 at the threshold, and 0 at a confidence of 0 or 1."""
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    """Of the counts that are the model's alone, at its calibrated threshold."""
+    review: str | None = None
 
 
 def count_photo(name: str, labels: PhotoLabels | None, model: Model | None, view: View) -> PhotoCounts:
@@ -47,10 +52,11 @@ def count_photo(name: str, labels: PhotoLabels | None, model: Model | None, view
     if labels and labels.complete is None:
         result.source, result.counts = "corrected", {label: labels.counts[label] for label in view.labels}
         return result
+    is_edited = labels and (labels.points or labels.complete or labels.rejected)
     for text in view.asked:
         if not (model and (prediction := model.predictions.get((name, text, bool(view.question))))):
             continue
-        points, answer = prediction.points, prediction.answer
+        points, answer, result.review = prediction.points, prediction.answer, prediction.review
         if prediction.status != "ok":
             result.status = prediction.status
         # The points of a search, or of an answer in words, are what the model looked at.
@@ -62,9 +68,10 @@ def count_photo(name: str, labels: PhotoLabels | None, model: Model | None, view
             if labels:
                 points = _unreviewed(points, text, labels, model.radius(text, max(labels.width, labels.height)))
             answer = len(points) + (labels.counts[text] if labels else 0)
+            if (errors := model.columns.errors.get(text)) and threshold == model.thresholds[text] and not is_edited:
+                result.intervals[text] = errors.interval(answer)
         result.counts[text], result.suggested[text] = answer, points
         if answer is not None:
-            is_edited = labels and (labels.points or labels.complete or labels.rejected)
             result.source = "partly corrected" if is_edited else "model"
     return result
 
@@ -77,11 +84,18 @@ def _unreviewed(points: np.ndarray, label: str, labels: PhotoLabels, radius: flo
     return points
 
 
-def counts_table(photos: Iterable[PhotoCounts], view: View) -> str:
+def counts_table(photos: Iterable[PhotoCounts], view: View, model: Model | None) -> str:
     """A row for each photo, with a column for each label. An empty cell is a count that is not known."""
-    first = ["image", "source", "status"]
-    header = [*first, *(f"{text} count" if text in first else text for text in view.asked)]
-    return _as_csv([header, *([it.name, it.source, it.status, *it.counts.values()] for it in photos)])
+    known = model.columns if model and not view.question else Columns((), {}, reviews=False)
+    columns = Columns(view.asked, {it: known.errors[it] for it in view.asked if it in known.errors}, known.reviews)
+
+    def row(photo: PhotoCounts) -> list[Any]:
+        bounds = interval_cells(map(photo.intervals.get, columns.errors))
+        review = [photo.review] * known.reviews
+        return [photo.name, photo.source, photo.status, *photo.counts.values(), *bounds, *review]
+
+    header = columns.header(("image", "source", "status"), [*columns.bounds, *["review"] * known.reviews])
+    return _as_csv([header, *map(row, photos)])
 
 
 def points_table(photos: Iterable[PhotoCounts], view: View) -> str:

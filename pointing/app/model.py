@@ -13,6 +13,7 @@ import numpy as np
 from pointing.app.labels import file_stamp
 from pointing.errors import UserError
 from pointing.example import Answer
+from pointing.inference.prediction_tables import Columns
 
 if TYPE_CHECKING:
     from pointing.inference.pointer import Pointer
@@ -24,6 +25,7 @@ class Prediction:
     notes: Sequence[str]
     answer: Answer | None = None
     text: str = ""
+    review: str | None = None
     points: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
     """(points, 3): x, y and the confidence, which is NaN if it is not known."""
 
@@ -39,8 +41,10 @@ class Model:
         """The first value of each label's slider and, under the empty label, of any other's."""
         # A server may give no confidences, and then only the merging of tiles can apply a threshold.
         self.lowest = (given or 0) if pointer.is_served else 0
+        self.columns = Columns.of(pointer, pointer.labels)
+        """Its intervals hold only at the first value of a slider."""
         if info and trained:
-            unfiltered = info.model_copy(update={"min_confidence": dict.fromkeys(trained, 0.0)})
+            unfiltered = info.model_copy(update={"min_confidence": dict.fromkeys(trained, 0.0), "count_errors": None})
             pointer = pointer.with_handle(replace(pointer.handle, info=unfiltered))
         if listed or given:
             pointer = pointer.with_settings(min_confidence=dict.fromkeys(listed, 0.0) or self.lowest)
@@ -77,6 +81,7 @@ class Model:
                 continue
             shift = describe_image_shift(pointer.handle, pointer.tiling, image)
             notes = [not as_questions and pointer.trained_labels.describe_unknown(text), shift and f"{name} is {shift}"]
+            notes.append(reply.review and f"Review this photo, which is unlike those in training ({reply.review})")
             if reply.status in ADVICE:
                 notes.append(f"{text}: the reply is {reply.status}, and has no count: {ADVICE[reply.status]}")
             elif reply.status == "failed":
@@ -84,6 +89,7 @@ class Model:
             elif reply.failed_tiles:
                 notes.append(f"{text}: {reply.failed_tiles} tiles had no readable reply")
             values: dict[str, Any] = {"status": reply.status, "answer": reply.answer, "text": reply.text[:5000]}
+            values["review"] = reply.review
             points = [(round(it.x, 2), round(it.y, 2), it.confidence) for it in reply.points]
             self._keep(key, values := values | {"notes": list(filter(None, notes)), "points": points})
             with self._file.open("a") as file:

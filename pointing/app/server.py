@@ -86,7 +86,7 @@ def build_app(project: Project) -> FastAPI:
     def photos(view: View) -> Response:
         counts = project.counts(view)
         if project.model:
-            counts.sort(key=lambda it: (it.source == "corrected", it.status == "ok", -it.uncertainty))
+            counts.sort(key=lambda it: (it.source == "corrected", it.status == "ok", not it.review, -it.uncertainty))
         return JSONResponse(list(map(_summary, counts)))
 
     @app.post("/api/photo")
@@ -143,8 +143,9 @@ def build_app(project: Project) -> FastAPI:
 
     @app.post("/api/{table}.csv")
     def download(table: Literal["counts", "points"], view: View) -> Response:
-        write = counts_table if table == "counts" else points_table
-        return Response(write(project.counts(view), view), media_type="text/csv")
+        counts = project.counts(view)
+        text = counts_table(counts, view, project.model) if table == "counts" else points_table(counts, view)
+        return Response(text, media_type="text/csv")
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     return app
@@ -153,7 +154,8 @@ def build_app(project: Project) -> FastAPI:
 def _summary(photo: PhotoCounts) -> dict[str, Any]:
     is_started = bool(photo.labels and (photo.labels.points or photo.labels.complete))
     state = "done" if photo.source == "corrected" else "started" if is_started else ""
-    return {"name": photo.name, "state": state, "status": photo.status, "counts": list(photo.counts.values())}
+    status = "review" if photo.review and photo.status == "ok" else photo.status
+    return {"name": photo.name, "state": state, "status": status, "counts": list(photo.counts.values())}
 
 
 def _edit(project: Project, action: Action) -> None:

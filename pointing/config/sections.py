@@ -32,6 +32,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 MODES: tuple[Mode, ...] = get_args(Mode)
 PARTS: tuple[Part, ...] = get_args(Part)
 MAX_VIEWS = 32
+MAX_SCALES = 5
 MIN_TILE = 8
 
 
@@ -134,9 +135,11 @@ class AugmentationSettings(Section):
     """Crops and augmentation"""
 
     crops: bool | None = None
-    """Train on random crops, and predict in tiles. It is on if --scale or --crop_size is set."""
+    """Train on random crops, and predict in tiles. It is on if --scale, --scales or --crop_size is set."""
     scale: Annotated[float, Field(ge=0.001, le=16)] | None = None
     """The factor that photos are resized by before cropping. By default, derived from the labels."""
+    scales: Annotated[int, Field(ge=1, le=MAX_SCALES)] | None = None
+    """The number of scales, each coarser than the last. By default, as the objects' sizes need, or 1 with --scale."""
     crop_size: Annotated[int, Field(ge=16, le=4096)] | None = None
     """The side of a crop, in pixels of the model's input. By default, derived from the labels."""
     flips: Flips = "none"
@@ -152,12 +155,12 @@ class AugmentationSettings(Section):
 
     @property
     def uses_crops(self) -> bool:
-        return bool(self.crops or self.scale or self.crop_size)
+        return bool(self.crops or self.scale or self.scales or self.crop_size)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.crops is False and self.uses_crops:
-            raise ValueError("scale and crop_size describe crops, so they cannot go with --crops false")
+            raise ValueError("scale, scales and crop_size describe crops, so they cannot go with --crops false")
         return self
 
 

@@ -1,8 +1,8 @@
-"""Choosing a finished checkpoint's confidence thresholds on the validation split."""
+"""Calibrating a finished checkpoint: its confidence thresholds, its count intervals and the check of new photos."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,33 +10,48 @@ from pointing.console import note, progress
 from pointing.dataset import Dataset
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.example import Example
+from pointing.images import appearance
+from pointing.images.appearance import Appearance
 from pointing.inference.pointer import Pointer, group_by_image
 from pointing.inference.tiles import Tiling
+from pointing.scoring import intervals
+from pointing.scoring.intervals import CountErrors
 from pointing.scoring.matching import HitRule
+from pointing.scoring.metrics import within_region
 from pointing.scoring.threshold import choose_threshold
 from pointing.traces import Point
 from pointing.traces.reply import Reply
 
 MAX_TILES = 40_000
-MIN_ROWS = 10
+MIN_PHOTOS = 40
+"""The validation photos that are used however many tiles they have. Intervals from fewer vary too much."""
 
 
 def calibrate(pointer: Pointer, dataset: Dataset) -> None:
-    """Write a threshold for each label into the checkpoint's `pointing.json`, unless it has them already."""
+    """Write what the validation split shows into the checkpoint's `pointing.json`, unless it is there already."""
     info, tiling = pointer.info, pointer.tiling
-    assert info and tiling
+    assert info and info.crops and tiling
     if info.min_confidence is not None:
         return
-    pointer = pointer.with_settings(min_confidence=0)
-    stride = _stride(dataset, tiling)
-    rows = ((replace(example, image=None), example) for example in _sample(dataset, stride, images=True))
-    total = sum(1 for _ in _sample(dataset, stride, images=False))
-    answered = list(progress(pointer.answer(group_by_image(rows)), "choose thresholds", total=total, unit="examples"))
+    pointer, photos = pointer.with_settings(min_confidence=0), _affordable_photos(dataset, tiling)
+    total = sum(1 for _ in _sample(dataset, VALIDATION_SPLIT, photos, images=False))
+    rows = enumerate(_sample(dataset, VALIDATION_SPLIT, photos))
+    replies = pointer.answer(group_by_image(((place, replace(row, image=None)), row) for place, row in rows))
+    finished = sorted(progress(replies, "calibrate", total=total, unit="examples"), key=lambda pair: pair[0][0])
+    answered = [(row, reply) for (_, row), reply in finished]
     pointer.unload()
     thresholds = choose_thresholds(answered, info.training_data.labels, HitRule.for_dataset(dataset))
-    info.model_copy(update={"min_confidence": thresholds}).save(Path(pointer.model))
+    errors = _count_errors(answered, thresholds)
+    update = {
+        "min_confidence": thresholds,
+        "count_errors": errors,
+        "appearance": _appearance(dataset, info.crops.scale),
+    }
+    info.model_copy(update=update).save(Path(pointer.model))
     listed = ", ".join(f"{label} {threshold:g}" for label, threshold in itertools.islice(thresholds.items(), 10))
     note(f"confidence thresholds, chosen on {total} examples of {VALIDATION_SPLIT}: {listed}")
+    if not errors:
+        note(f"counts will have no interval, which needs {intervals.MIN_PHOTOS} photos in {VALIDATION_SPLIT}")
 
 
 def choose_thresholds(
@@ -55,13 +70,31 @@ def apply_threshold(reply: Reply, threshold: float) -> Reply:
     return replace(reply, points=points, answer=len(points)) if reply.status == "ok" else reply
 
 
-def _stride(dataset: Dataset, tiling: Tiling) -> int:
-    """Using one in this many photos keeps the work near `MAX_TILES` tiles."""
-    rows = dataset.examples(VALIDATION_SPLIT, images=False)
-    tiles = sum(len(tiling.tiles(size)) for size in {row.image_id: row.size for row in rows}.values())
-    return max(1, min(round(tiles / MAX_TILES), dataset.card.splits[VALIDATION_SPLIT].images // MIN_ROWS))
+def _count_errors(answered: Iterable[tuple[Example, Reply]], thresholds: Mapping[str, float]) -> dict[str, CountErrors]:
+    pairs: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    for example, reply in answered:
+        if reply.status == "ok" and example.query in thresholds:
+            kept = within_region(example, apply_threshold(reply, thresholds[example.query]))
+            pairs[example.query].append((len(kept.points), example.count))
+    return {label: errors for label, counts in pairs.items() if (errors := CountErrors.fit(counts))}
 
 
-def _sample(dataset: Dataset, stride: int, images: bool) -> Iterator[Example]:
-    photos = itertools.groupby(dataset.examples(VALIDATION_SPLIT, images=images), lambda row: row.image_id)
-    return (row for _, rows in itertools.islice(photos, 0, None, stride) for row in rows if row.objects is not None)
+def _appearance(dataset: Dataset, scale: float) -> Appearance | None:
+    rows = _sample(dataset, "train", appearance.MAX_PHOTOS)
+    photos = group_by_image((None, row) for row in rows)
+    return Appearance.fit([appearance.describe(photo.image, scale) for photo in photos if photo.image])
+
+
+def _affordable_photos(dataset: Dataset, tiling: Tiling) -> int:
+    """How many validation photos have about `MAX_TILES` tiles."""
+    sizes = Counter({row.image_id: row.size for row in dataset.examples(VALIDATION_SPLIT, images=False)}.values())
+    tiles = sum(count * len(tiling.tiles(size)) for size, count in sizes.items())
+    return max(MIN_PHOTOS, round(sizes.total() * MAX_TILES / tiles))
+
+
+def _sample(dataset: Dataset, split: str, photos: int, images: bool = True) -> Iterator[Example]:
+    """The rows that have points, of at most this many photos, which are spread evenly over the split."""
+    total = dataset.card.splits[split].images
+    grouped = itertools.groupby(dataset.examples(split, images=images), lambda row: row.image_id)
+    chosen = (rows for index, (_, rows) in enumerate(grouped) if index * photos % total < photos)
+    return (row for rows in chosen for row in rows if row.objects is not None)

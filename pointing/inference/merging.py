@@ -1,10 +1,12 @@
 """Merging the replies about an image's tiles and views into one reply.
 
 Every tile that covers a position has a vote on it. A vote counts less near the tile's edge, where objects are cut off.
+The levels of a pyramid are taught different objects, so each votes by itself, and their results are then joined.
 """
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +15,9 @@ from scipy.spatial import KDTree
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.inference.tiles import OVERLAP, Tile, Tiling
-from pointing.runs.checkpoint import CropSettings
 from pointing.traces import Canvas, Point, Trace, TraceFormat
 from pointing.traces.reply import FAILED, CountedBy, Reply
+from pointing.transforms import CropSettings
 
 MAX_FAILED_SHARE = 0.2
 """If more of a photo's tiles than this are malformed or truncated, the photo has no answer."""
@@ -24,15 +26,23 @@ _MIN_RADIUS_BINS = 3
 """Keeps the points of one tile that are in adjacent coordinate bins within `_REPEAT_SHARE` of the radius."""
 
 
-def merging_radius(crops: CropSettings | None, label: str, tile: Tile, bins: int | None = None) -> float:
-    """Half of an object's side, in pixels of the photo. Objects are taken to fill a tile as they did in training.
+def merging_radii(
+    crops: CropSettings | None, label: str, tiles: Iterable[Tile], bins: int | None = None
+) -> dict[int, float]:
+    """For each level of `tiles`, half of an object's side in pixels of the photo.
 
-    Without `crops` their size is unknown. `bins` is the number of values that the model can give a coordinate.
+    Objects are taken to fill a tile as they did in training. Without `crops` their size is unknown. `bins` is the
+    number of values that the model can give a coordinate.
     """
-    if crops is None:
-        return max(_DEFAULT_RADIUS, _MIN_RADIUS_BINS / bins if bins else 0) * max(tile.extent)
-    side = crops.object_sizes.get(label) or float(np.median(list(crops.object_sizes.values())))
-    return side / 2 * max(tile.extent) / crops.tile
+
+    def share(index: int) -> float:
+        if crops is None:
+            return max(_DEFAULT_RADIUS, _MIN_RADIUS_BINS / bins if bins else 0)
+        level = crops.levels[index]
+        side = level.object_sizes.get(label) or float(np.median(list(level.object_sizes.values())))
+        return side / 2 * level.scale / crops.crop_size
+
+    return {level: share(level) * max(extent) for level, extent in {it.level: it.extent for it in tiles}.items()}
 
 
 def combine_replies(
@@ -41,7 +51,7 @@ def combine_replies(
     trace_format: TraceFormat,
     canvas: Canvas,
     label: str,
-    radius: float,
+    radii: Mapping[int, float],
     min_confidence: float | None,
 ) -> Reply:
     """The merged points and their number or, for a format without points, the tiles' totals added up.
@@ -66,7 +76,7 @@ def combine_replies(
     points: tuple[Point, ...] = ()
     if trace_format.has_points:
         found = [(tile, _in_photo(reply.points, tile, tiling)) for tile, reply in answered]
-        points = merge_points(found, canvas.size, radius, min_confidence)
+        points = merge_points(found, canvas.size, radii, min_confidence)
         count = len(points)
     else:
         totals: Counter[int] = Counter()
@@ -90,29 +100,66 @@ _REPEAT_SHARE = 0.35
 
 
 def merge_points(
-    found: Sequence[tuple[Tile, Sequence[Point]]], size: Size, radius: float, min_confidence: float | None
+    found: Sequence[tuple[Tile, Sequence[Point]]], size: Size, radii: Mapping[int, float], min_confidence: float | None
 ) -> tuple[Point, ...]:
     """Merge each tile's points, which are in pixels of the photo.
 
-    Points of different tiles within `radius` are one object, at their weighted mean position. Its confidence is the
-    weighted mean over all the tiles that cover it, where a tile that did not find it gives 0.
-
     Args:
-        found: Every tile that was answered, with its points. All tiles have the same extent.
+        found: Every tile that was answered, with its points.
         size: The photo's size. Points well outside it are dropped.
-        radius: In pixels of the photo.
-        min_confidence: The least confidence to keep. None keeps the points that most of the votes are for.
+        radii: For each level, the distance in pixels of the photo within which two points are one object.
+        min_confidence: The least confidence to keep. None keeps the points that most of a level's votes are for.
 
     Returns:
         The points, sorted by x and then y.
     """
+    merged: list[Point] = []
+    for level, radius in sorted(radii.items()):
+        voters = [pair for pair in found if pair[0].level == level]
+        points = _vote(voters, size, radius, needs_majority=min_confidence is None)
+        merged = _join(merged, points, radius) if merged else points
+    is_known = any(point.confidence is not None for _, points in found for point in points)
+    kept = (
+        it if is_known else replace(it, confidence=None) for it in merged if _confidence(it) >= (min_confidence or 0)
+    )
+    # Points of one coordinate bin differ in x only by rounding errors, which depend on the batch.
+    return tuple(sorted(kept, key=lambda point: (round(point.x, 2), point.y)))
+
+
+def _confidence(point: Point) -> float:
+    return 1.0 if point.confidence is None else point.confidence
+
+
+def _join(finer: Sequence[Point], coarser: Sequence[Point], radius: float) -> list[Point]:
+    """Pair each coarser point with the nearest finer one within `radius`. The object is there if either is right.
+
+    No point is paired twice, so a large object hides at most one of the small ones in front of it.
+    """
+    joined, tree, paired = list(finer), KDTree([(point.x, point.y) for point in finer]), set[int]()
+    for point in sorted(coarser, key=_confidence, reverse=True):
+        if not (near := set(tree.query_ball_point((point.x, point.y), radius)) - paired):
+            joined.append(point)
+            continue
+        paired.add(index := min(near, key=lambda index: math.dist(tree.data[index], (point.x, point.y))))
+        either = 1 - (1 - _confidence(point)) * (1 - _confidence(finer[index]))
+        joined[index] = replace(max(finer[index], point, key=_confidence), confidence=either)
+    return joined
+
+
+def _vote(
+    found: Sequence[tuple[Tile, Sequence[Point]]], size: Size, radius: float, needs_majority: bool
+) -> list[Point]:
+    """Points of one level's tiles within `radius` are one object, at their weighted mean position.
+
+    Its confidence is the weighted mean over all the tiles that cover it, where a tile that did not find it gives 0.
+    """
     points = [point for _, tile_points in found for point in tile_points]
     if not points:
-        return ()
+        return []
     tile_of = np.repeat(np.arange(len(found)), [len(tile_points) for _, tile_points in found])
     centres, extent = np.array([tile.centre for tile, _ in found]), np.array(found[0][0].extent)
     positions = np.array([(point.x, point.y) for point in points])
-    confidences = np.array([1.0 if point.confidence is None else point.confidence for point in points])
+    confidences = np.array([_confidence(point) for point in points])
 
     def vote_weights(tiles: np.ndarray, places: np.ndarray) -> np.ndarray:
         inside = 0.5 - np.abs(places - centres[tiles]) / extent
@@ -126,13 +173,10 @@ def merge_points(
             continue
         covering = np.union1d(tile_tree.query_ball_point(place / extent, 0.5, p=np.inf), tile_of[members]).astype(int)
         shares = vote_weights(tile_of[members], place) / vote_weights(covering, place).sum()
-        confidence, strongest = float(shares @ confidences[members]), points[members[0]]
-        if shares.sum() >= 0.5 - 1e-9 if min_confidence is None else confidence >= min_confidence:
-            x, y = place.clip(0, size).tolist()
-            known = strongest.confidence is not None
-            merged.append(replace(strongest, x=x, y=y, span=None, confidence=confidence if known else None))
-    # Points of one coordinate bin differ in x only by rounding errors, which depend on the batch.
-    return tuple(sorted(merged, key=lambda point: (round(point.x, 2), point.y)))
+        if not needs_majority or shares.sum() >= 0.5 - 1e-9:
+            (x, y), confidence = place.clip(0, size).tolist(), float(shares @ confidences[members])
+            merged.append(replace(points[members[0]], x=x, y=y, span=None, confidence=confidence))
+    return merged
 
 
 def _clusters(positions: np.ndarray, strengths: np.ndarray, tile_of: list[int], radius: float) -> list[list[int]]:

@@ -4,7 +4,7 @@ import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +21,7 @@ from pointing.inference.backends.local import LocalBackend
 from pointing.inference.confidence import with_confidences
 from pointing.inference.distribution_shift import DistributionShiftCheck, describe_scale_shift
 from pointing.inference.labels import TrainedLabels, as_labels
-from pointing.inference.merging import combine_replies, merging_radius
+from pointing.inference.merging import combine_replies, merging_radii
 from pointing.inference.model_handle import ModelHandle, digest_files, open_local, open_served
 from pointing.inference.settings import PointerSettings
 from pointing.inference.tiles import Tile, Tiling, choose_tiling
@@ -29,10 +29,12 @@ from pointing.models.chat import Chat
 from pointing.plugins import is_plugin
 from pointing.prompts import QUESTION, check_prompt, fill_prompt, refuse_control_tokens
 from pointing.questions.basic import asks_for_words
-from pointing.runs.checkpoint import CheckpointInfo, CropSettings
+from pointing.runs.checkpoint import CheckpointInfo
+from pointing.scoring.intervals import CountErrors
 from pointing.traces import Canvas, TraceFormat, native_trace, trace_format
 from pointing.traces.reply import FAILED, Cost, Reply, parse_reply
 from pointing.traces.window import SlidingWindow
+from pointing.transforms import CropSettings
 
 Key = TypeVar("Key")
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -290,7 +292,7 @@ class Pointer:
 
     def answer(self, photos: Iterable[Photo[Key]]) -> Iterator[tuple[Key, Reply]]:
         """Answer every question, in tiles if `tiling` is set. Each reply is yielded with its key when it is ready."""
-        pending: dict[int, tuple[Question[Key], Size, list[Tile], dict[int, Reply]]] = {}
+        pending: dict[int, tuple[Question[Key], Size, dict[int, Tile], dict[int, Reply], str | None]] = {}
 
         def requests() -> Iterator[tuple[tuple[int, int], Image.Image | None, str, Size]]:
             numbers = itertools.count()
@@ -299,26 +301,30 @@ class Pointer:
                 if tiling and any(question.question for question in photo.questions):
                     raise UserError("a question is about the whole image, and not its tiles: set --tile off --views 1")
                 tiles = tiling.tiles(photo.size) if tiling and photo.image else []
-                pictures = tiling.cut(photo.image, tiles) if tiling and photo.image else [photo.image]
-                prompts = {}
+                prompts, asked, review = {}, {}, self._review(photo)
                 for question, number in zip(photo.questions, numbers, strict=False):
                     label = self.trained_labels.find(question.label) or question.label
-                    pending[number] = replace(question, label=label), photo.size, tiles, {}
+                    levels = self.crops.levels_of(label) if self.crops and tiling and tiling.coarser else [0]
+                    asked[number] = {index: tile for index, tile in enumerate(tiles) if tile.level in levels}
+                    pending[number] = replace(question, label=label), photo.size, asked[number], {}, review
                     prompts[number] = self.user_turn(pending[number][0])
+                pictures = tiling.cut(photo.image, tiles) if tiling and photo.image else [photo.image]
                 # Questions about one picture are adjacent, so that they share its pass through the vision tower.
                 for index, picture in enumerate(pictures):
                     for number, prompt in prompts.items():
-                        yield (number, index), picture, prompt, picture.size if picture else photo.size
+                        if not tiles or index in asked[number]:
+                            yield (number, index), picture, prompt, picture.size if picture else photo.size
                 # An orthomosaic must be freed before the next one is decoded.
                 del photo, pictures
 
         for (number, index), reply in self.stream(requests(), self.window, lambda key: pending[key[0]][0].in_words):
-            question, size, tiles, replies = pending[number]
+            question, size, tiles, replies, review = pending[number]
             replies[index] = reply
             if len(replies) >= len(tiles):
                 del pending[number]
-                answered = [(tile, replies[index]) for index, tile in enumerate(tiles)]
-                yield question.key, self._merge(answered, size, question.label) if tiles else reply
+                answered = [(tile, replies[index]) for index, tile in tiles.items()]
+                reply = self._merge(answered, size, question.label) if tiles else reply
+                yield question.key, reply if review is None else replace(reply, review=review)
 
     def stream(
         self,
@@ -368,9 +374,18 @@ class Pointer:
                     "points that half of the tiles vote for"
                 )
         coordinates = self.chat.family.coordinate_tokens if self.handle.chat else None
-        radius = merging_radius(self.crops, label, replies[0][0], coordinates.bins if coordinates else None)
-        merged = combine_replies(replies, self.tiling, self.format, Canvas(size), label, radius, threshold)
-        return replace(merged, cost=Cost.total(reply.cost for _, reply in replies))
+        radii = merging_radii(self.crops, label, dict(replies), coordinates.bins if coordinates else None)
+        merged = combine_replies(replies, self.tiling, self.format, Canvas(size), label, radii, threshold)
+        errors = self.count_errors.get(label)
+        interval = errors.interval(merged.answer) if errors and type(merged.answer) is int else None
+        return replace(merged, cost=Cost.total(reply.cost for _, reply in replies), interval=interval)
+
+    def _review(self, photo: Photo[Any]) -> str | None:
+        """A photo is compared at the scale of its tiles, so the right `tile` makes up for another magnification."""
+        if not (self.info and self.info.appearance and self.crops and photo.image):
+            return None
+        scale = self.tiling.scale if self.tiling and self.tiling.side else self.crops.scale
+        return self.info.appearance.difference(photo.image, scale) or ""
 
     def question(self, label: str, text: str | None = None) -> str:
         """The prompt for one label."""
@@ -414,7 +429,7 @@ class Pointer:
                 thresholds = trained
             elif isinstance(thresholds, Mapping):
                 thresholds = {**(trained or {}), **thresholds}
-            values |= {"tiling": asdict(self.tiling), "min_confidence": thresholds}
+            values |= {"tiling": self.tiling.to_json(), "min_confidence": thresholds}
         optional = {
             "window": self.window and self.window.points,
             "bands": list(self.image_reader.bands or ()),
@@ -438,6 +453,18 @@ class Pointer:
     @property
     def crops(self) -> CropSettings | None:
         return self.info.crops if self.info else None
+
+    @property
+    def count_errors(self) -> dict[str, CountErrors]:
+        """The held-out errors of the labels that are asked about as they were in calibration, which give intervals."""
+        info, given = self.info, self.settings.min_confidence
+        if not (info and info.count_errors and info.min_confidence):
+            return {}
+        if (self.trace, self.prompt) != (info.trace, info.prompt) or self.tiling != choose_tiling(info):
+            return {}
+        changed = given if isinstance(given, Mapping) else dict.fromkeys(info.min_confidence, given)
+        usual = {label for label, trained in info.min_confidence.items() if changed.get(label) in (None, trained)}
+        return {label: errors for label, errors in info.count_errors.items() if label in usual}
 
     @property
     def backend(self) -> Backend:

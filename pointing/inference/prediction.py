@@ -82,9 +82,11 @@ def report_files(
     statuses: Counter[str] = Counter()
     replies: Counter[str] = Counter()
     sources: set[str] = set()
+    marked: list[str] = []
 
     def show(image: PredictedImage) -> None:
         statuses[image.status] += 1
+        marked.extend([f"{image.path} ({image.review})"] if image.review else [])
         for label, reply in image.replies.items():
             print(
                 json.dumps(
@@ -116,6 +118,11 @@ def report_files(
         raise UserError(f"none of the {unread} images could be read")
     if unread:
         warn(f"{unread} of {statuses.total()} images could not be read")
+    if marked:
+        first = marked[0] + ", ..." * (len(marked) > 1)
+        warn(f"{len(marked)} of {statuses.total()} images are unlike the training photos and need review: {first}")
+    if pointer.info and (pointer.info.count_errors or {}).keys() & (set(labels) - pointer.count_errors.keys()):
+        note("a count has no interval if its tiles, views, threshold or prompt are not those that were calibrated")
     if statuses["failed"]:
         warn(f"the requests for {statuses['failed']} images failed; the same command asks for them again")
     for status in [status for status in ADVICE if replies[status]]:

@@ -25,6 +25,7 @@ from pointing.inference.prediction_tables import (
     COUNTS_NAME,
     POINTS_NAME,
     TOTALS_NAME,
+    Columns,
     PredictedImage,
     Table,
     overlays_listed_in,
@@ -116,7 +117,8 @@ class PredictionFolder:
 
         images = ((name, self._image(name), it if self._files.has(it) else "") for name, it in self._overlays.items())
         with ExitStack() as stack:
-            write_tables(open_table, images, self._labels, self._pointer.format.has_points, self._as_questions)
+            columns = Columns.of(self._pointer, self._labels)
+            write_tables(open_table, images, columns, self._pointer.format.has_points, self._as_questions)
 
     def finish(self) -> None:
         """Leave in the journal only the replies that the next run can use.

@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from pointing.example import Size
+from pointing.scoring.intervals import CountErrors, CountSum, Interval
 from pointing.text_files import as_csv_text, file_name_as_text
 from pointing.traces.reply import Reply
+
+if TYPE_CHECKING:
+    from pointing.inference.pointer import Pointer
 
 COUNTS_NAME, POINTS_NAME, TOTALS_NAME = "counts.csv", "points.csv", "totals.csv"
 POINT_COLUMNS = "image", "label", "x", "y", "confidence"
@@ -37,6 +41,10 @@ class PredictedImage:
         return "failed" if "failed" in statuses else next(iter(statuses), "ok" if self.replies else "pending")
 
     @property
+    def review(self) -> str | None:
+        return next((reply.review for reply in self.replies.values() if reply.review), None)
+
+    @property
     def is_answered(self) -> bool:
         return self.status != "failed" and any(reply.status == "ok" for reply in self.replies.values())
 
@@ -46,10 +54,37 @@ class PredictedImage:
         return self.is_answered or (self.status != "failed" and any(reply.points for reply in self.replies.values()))
 
 
+@dataclass(frozen=True)
+class Columns:
+    """What the tables of counts and of totals have columns for."""
+
+    labels: Sequence[str]
+    errors: Mapping[str, CountErrors]
+    """The labels whose counts have intervals, each with its held-out errors."""
+    reviews: bool
+    """Whether photos are compared with the training photos."""
+
+    @classmethod
+    def of(cls, pointer: "Pointer", labels: Sequence[str]) -> "Columns":
+        known = pointer.count_errors
+        errors = {label: known[label] for label in labels if label in known}
+        return cls(labels, errors, bool(pointer.info and pointer.info.appearance))
+
+    @property
+    def bounds(self) -> list[str]:
+        return [as_csv_text(f"{label} {end}") for label in self.errors for end in ("low", "high")]
+
+    def header(self, first: Sequence[str], last: Sequence[str]) -> list[str]:
+        """A column for each label between those two groups. A label with another column's name gets a suffix."""
+        taken = {*first, *last}
+        names = (f"{name} count" if name in taken else name for name in map(as_csv_text, self.labels))
+        return [*first, *names, *last]
+
+
 def write_tables(
     open_table: Callable[[str], Table],
     images: Iterable[tuple[str, PredictedImage, str]],
-    labels: Sequence[str],
+    columns: Columns,
     has_points: bool,
     as_questions: bool,
 ) -> None:
@@ -57,13 +92,14 @@ def write_tables(
 
     The answers to questions are not added up, so they have no totals.
     """
-    header = as_question_columns if as_questions else list
-    first, last = ("image", "status"), ("overlay", "width", "height")
-    one_label = "image", "label", "status", "count", "points"
+    header, labels = as_question_columns if as_questions else list, columns.labels
+    bounds = ["low", "high"] if len(labels) == 1 and columns.errors else columns.bounds
+    last = ["overlay", "width", "height", *bounds, *["review"] * columns.reviews]
+    one_label = ["image", "label", "status", "count", "points", *last]
     counts, points = open_table(COUNTS_NAME), open_table(POINTS_NAME) if has_points else lambda rows: None
-    counts([header((*(one_label if len(labels) == 1 else (*first, *_columns(labels, first + last))), *last))])
+    counts([header(one_label if len(labels) == 1 else columns.header(("image", "status"), last))])
     points([header(POINT_COLUMNS)])
-    totals = FolderTotals(labels)
+    totals = FolderTotals(columns)
     for name, image, overlay in images:
         cell = as_csv_text(file_name_as_text(str(image.path)))
         answers = [answer_cell(image.replies[label]) if image.replies else None for label in labels]
@@ -71,9 +107,11 @@ def write_tables(
         if len(labels) == 1:
             is_parsed = has_points and image.status in ("ok", "inconsistent")
             row = [cell, as_csv_text(labels[0]), *row[1:], len(image.replies[labels[0]].points) if is_parsed else None]
-        counts([[*row, overlay, *(side or None for side in image.size)]])
+        row += [overlay, *(side or None for side in image.size)]
+        row += interval_cells(image.replies[label].interval if image.replies else None for label in columns.errors)
+        counts([row + [image.review] * columns.reviews])
         points(point_rows(cell, image.replies))
-        totals.add(name, answers)
+        totals.add(name, answers, bool(image.review))
     if not as_questions:
         open_table(TOTALS_NAME)(totals.rows())
 
@@ -81,31 +119,40 @@ def write_tables(
 class FolderTotals:
     """Sums of counts over all the photos in and below each folder. The top folder is `.`."""
 
-    def __init__(self, labels: Sequence[str]) -> None:
-        self._labels = labels
-        self._sums: defaultdict[PurePosixPath, Counter[Any]] = defaultdict(Counter)
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._photos: defaultdict[PurePosixPath, Counter[str]] = defaultdict(Counter)
+        self._sums: defaultdict[tuple[PurePosixPath, str], CountSum] = defaultdict(CountSum)
 
-    def add(self, name: str, counts: Sequence[Any]) -> None:
+    def add(self, name: str, counts: Sequence[Any], is_marked: bool) -> None:
         """Add the photo at `name` in the tree. It has a value for each label, which is None if it has no count."""
-        photo: dict[Any, int] = {"photos": 1, "without": not all(isinstance(count, int) for count in counts)}
-        for label, count in zip(self._labels, counts, strict=True):
-            photo |= {(label, "sum"): count} if isinstance(count, int) else {(label, "without"): 1}
+        known = {label: it for label, it in zip(self._columns.labels, counts, strict=True) if isinstance(it, int)}
         for folder in reversed(PurePosixPath(name).parents):
-            self._sums[folder].update(photo)
+            self._photos[folder].update(all=1, without=int(len(known) < len(counts)), marked=int(is_marked))
+            for label, count in known.items():
+                self._sums[folder, label] = self._sums[folder, label].plus(count)
 
     def rows(self) -> Iterator[list[Any]]:
         """The header, and a row for each folder. A sum that lacks a photo is in the label's `partial` column alone."""
-        fixed = "folder", "photos", "photos_without_count"
-        partial = [as_csv_text(f"{label} partial") for label in self._labels]
-        yield [*fixed, *_columns(self._labels, (*fixed, *partial)), *partial]
-        for folder, sums in self._sums.items():
-            row = [as_csv_text(file_name_as_text(str(folder))), sums["photos"], int(sums["without"])]
-            row += [None if sums[label, "without"] else sums[label, "sum"] for label in self._labels]
-            yield row + [sums[label, "sum"] if sums[label, "without"] else None for label in self._labels]
+        columns = self._columns
+        partial = [as_csv_text(f"{label} partial") for label in columns.labels]
+        last = [*partial, *columns.bounds, *["photos_to_review"] * columns.reviews]
+        yield columns.header(("folder", "photos", "photos_without_count"), last)
+        for folder, photos in self._photos.items():
+            sums = {label: self._sums[folder, label] for label in columns.labels}
+            whole = {label: it for label, it in sums.items() if it.photos == photos["all"]}
+            row: list[Any] = [as_csv_text(file_name_as_text(str(folder))), photos["all"], photos["without"]]
+            row += [it.total if label in whole else None for label, it in sums.items()]
+            row += [None if label in whole else it.total for label, it in sums.items()]
+            row += interval_cells(
+                errors.total_interval(whole[label]) if label in whole else None
+                for label, errors in columns.errors.items()
+            )
+            yield row + [photos["marked"]] * columns.reviews
 
 
-def _columns(labels: Sequence[str], reserved: Sequence[str]) -> list[str]:
-    return [f"{label} count" if label in reserved else as_csv_text(label) for label in labels]
+def interval_cells(intervals: Iterable[Interval | None]) -> list[int | None]:
+    return [end for interval in intervals for end in interval or (None, None)]
 
 
 def as_question_columns(columns: Sequence[str]) -> list[str]:

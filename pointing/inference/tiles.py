@@ -1,9 +1,11 @@
-"""Cutting a photo into overlapping tiles, in one or more mirrored and shifted views."""
+"""Cutting a photo into overlapping tiles, at one or more scales, and in mirrored and shifted views."""
 
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -29,6 +31,7 @@ class Tile:
     centre: tuple[float, float]
     extent: tuple[float, float]
     mirror: tuple[bool, bool]
+    level: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,21 @@ class Tiling:
     stretched or squeezed to fit it, because a model that cannot point miscounts tiles that are mostly padding."""
     padding: str | None = None
     """The colour of a tile beyond the photo's edge. None is that of training crops."""
+    coarser: tuple[float, ...] = ()
+    """For each further level of a pyramid, how many times as large its tiles are. The other fields are the finest's."""
 
     @property
     def scale(self) -> float:
         return self.resolution / self.side if self.resolution and self.side else 1.0
+
+    def to_json(self) -> dict[str, Any]:
+        values = asdict(self)
+        return values | {"coarser": list(self.coarser)} if values.pop("coarser") else values
+
+    def level(self, index: int) -> "Tiling":
+        """The tiling of one level alone."""
+        factor = (1, *self.coarser)[index]
+        return replace(self, side=self.side and self.side * factor, coarser=()) if self.coarser else self
 
     def leaves_whole(self, size: Size) -> bool:
         """Whether the only tile of an image of this size is the image itself."""
@@ -62,15 +76,18 @@ class Tiling:
             raise UserError(f"{size[0]}x{size[1]} pixels make over {MAX_TILES:,} tiles; raise --tile or lower --views")
 
     def tiles(self, size: Size) -> list[Tile]:
-        """Every tile of every view. View 0 is not mirrored, and starts at the photo's top left corner."""
+        """Every tile of every level and view. View 0 is not mirrored, and starts at the photo's top left corner."""
         self.check(size)
+        return [tile for index in range(1 + len(self.coarser)) for tile in self.level(index)._tiles(size, index)]
+
+    def _tiles(self, size: Size, level: int) -> list[Tile]:
         extent = self._extent(size)
         horizontal, vertical = ([False, True][: 1 + allowed] for allowed in mirror_axes(self.flips))
         distinct = [(across, down) for down in vertical for across in horizontal]
         # A partition is not shifted, so it has only as many different views as mirrors.
         mirrors = itertools.cycle(distinct) if self.overlap else distinct
         return [
-            Tile(view, (x, y), extent, mirror)
+            Tile(view, (x, y), extent, mirror, level)
             for view, mirror in zip(range(self.views), mirrors, strict=False)
             for y in self._centres(size[1], extent[1], view)
             for x in self._centres(size[0], extent[0], view)
@@ -78,10 +95,12 @@ class Tiling:
 
     def cut(self, image: Image.Image, tiles: list[Tile]) -> Iterator[Image.Image]:
         """The pixels of each tile, resampled as training crops are."""
-        smaller = shrink(image, self.scale)
         size = self.picture_size(image.size)
-        warps = (Warp.around(tile.centre, size, np.divide(size, tile.extent), mirror=tile.mirror) for tile in tiles)
-        return (warp.image(smaller, image.size, self.padding) for warp in warps)
+        for level, group in itertools.groupby(tiles, attrgetter("level")):
+            smaller = shrink(image, self.level(level).scale)
+            for tile in group:
+                warp = Warp.around(tile.centre, size, np.divide(size, tile.extent), mirror=tile.mirror)
+                yield warp.image(smaller, image.size, self.padding)
 
     def picture_size(self, size: Size) -> Size:
         """The size of what `cut` makes of each tile of a photo of `size`."""
@@ -90,7 +109,7 @@ class Tiling:
 
     def to_photo(self, tile: Tile, positions: np.ndarray) -> np.ndarray:
         """Map (points, 2) positions in a tile's picture to the photo."""
-        offsets = positions / self.scale - np.array(tile.extent) / 2
+        offsets = positions / self.level(tile.level).scale - np.array(tile.extent) / 2
         return tile.centre + np.where(tile.mirror, -offsets, offsets)
 
     def _extent(self, size: Size) -> tuple[float, float]:
@@ -114,7 +133,11 @@ class Tiling:
 
 
 def choose_tiling(
-    info: CheckpointInfo | None, tile: int | str | None, views: int | None, has_threshold: bool, points: bool
+    info: CheckpointInfo | None,
+    tile: int | str | None = None,
+    views: int | None = None,
+    has_threshold: bool = False,
+    points: bool = True,
 ) -> Tiling | None:
     """The tiling that the settings ask for, or None if they leave each image whole and its reply as it is.
 
@@ -137,4 +160,5 @@ def choose_tiling(
     # A model that was trained on whole scenes has never seen padding, and would point at its edge.
     padding = info.training_data.background if info and not crops else None
     flips = crops.flips if crops else "horizontal"
-    return Tiling(side, resolution, views, flips, OVERLAP if points else 0, padding)
+    coarser = tuple(crops.scale / level.scale for level in crops.pyramid[1:]) if crops and side else ()
+    return Tiling(side, resolution, views, flips, OVERLAP if points else 0, padding, coarser)

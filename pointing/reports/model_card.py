@@ -99,6 +99,7 @@ def _training_table(info: CheckpointInfo, started_from: str, asks: bool) -> str:
     data, source = info.training_data, info.training_data.source
     origin = f"generated {source.get('task')} scenes" if "scenes" in source else "labelled images"
     origin += f", imported from {source['format']}" if "format" in source else ""
+    tiles = [f"{info.crops.crop_size / level.scale:.0f}" for level in info.crops.levels] if info.crops else []
     rows = {
         "started from": started_from,
         "data": f"{origin}: {data.rows:,} examples of {data.images:,} images",
@@ -107,7 +108,7 @@ def _training_table(info: CheckpointInfo, started_from: str, asks: bool) -> str:
         + (", ..." if len(data.labels) > _MAX_LABELS else ""),
         "trace format": info.trace,
         "prompt": "the question" if asks and QUESTION not in info.prompt else info.prompt or "(none)",
-        "crops": info.crops and f"{info.crops.tile:.0f} px of the original image; prediction uses tiles of that size",
+        "crops": tiles and f"{', '.join(tiles)} px of the original image, as are the tiles of a prediction",
         "sliding window": info.window and f"{info.window} points",
         "auxiliary training signals": ", ".join(info.aids),
         "GRPO rewards": ", ".join(info.rewards or ()),

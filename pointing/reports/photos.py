@@ -7,8 +7,10 @@ from typing import Any
 
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.questions import COUNTING
+from pointing.reports.selection import HEADINGS, format_metric
 from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.baseline import MEAN_COUNT
+from pointing.scoring.intervals import COVERAGE
 
 NamedRuns = Sequence[tuple[str, Results]]
 
@@ -41,6 +43,7 @@ def verdicts(runs: NamedRuns) -> list[Verdict]:
         weak = [label for label, ours in _labels(entry).items() if not _beats(ours, guesses.get(label, baseline))]
         if good and weak:
             text += f" It does not clearly beat it for {', '.join(weak[:10])}{', ...' if len(weak) > 10 else ''}."
+        text += _trust(entry)
         if (photos := max(scores["n"] for scores in _labels(entry).values() or [entry])) < FEW_PHOTOS:
             text += f" With only {photos} photo{'s' if photos > 1 else ''} to test on, this is a rough guide."
         if run.models[entry["mode"]].get("thresholds_chosen_on") == entry["split"]:
@@ -51,15 +54,31 @@ def verdicts(runs: NamedRuns) -> list[Verdict]:
     return found
 
 
+def _trust(entry: dict[str, Any]) -> str:
+    """Sentences on the bias, the intervals and the photos to review, as far as the results have them."""
+    text = ""
+    if (bias := entry.get("bias")) is not None:
+        text += f" Its bias is {bias:+.2f}."
+    if (coverage := entry.get("coverage")) is not None:
+        text += f" Its {COVERAGE:.0%} intervals cover {coverage:.0%} of the true counts."
+    if marked := entry.get("marked_for_review"):
+        text += f" It marks {marked:.0%} of the photos for review."
+    return text
+
+
 def label_table(runs: NamedRuns) -> list[list[str]]:
     """Headings, and then a row for each model, split and label."""
-    rows = [["run", "mode", "split", "label", "photos", "count error", "baseline's error", "precision", "recall", "F1"]]
+    entries = [entry for _, _, entry, _ in _entries(runs)]
+    metrics = ["precision", "recall", "f1"]
+    metrics += (key for key in ("bias", "coverage", "interval_width") if any(it.get(key) is not None for it in entries))
+    headings = ("F1" if metric == "f1" else HEADINGS[metric] for metric in metrics)
+    rows = [["run", "mode", "split", "label", "photos", "count error", "baseline's error", *headings]]
     for name, _, entry, baseline in _entries(runs):
         for label, scores in (_labels(entry) or {"all": entry}).items():
             guess = baseline and baseline["by_label"].get(label, baseline)
             errors = f"{scores[_ERROR]:.2f}", f"{guess[_ERROR]:.2f}" if guess else "-"
-            shares = ("-" if scores[key] is None else f"{scores[key]:.1%}" for key in ("precision", "recall", "f1"))
-            rows.append([name, entry["mode"], entry["split"], label, str(scores["n"]), *errors, *shares])
+            others = (format_metric(metric, scores.get(metric)) for metric in metrics)
+            rows.append([name, entry["mode"], entry["split"], label, str(scores["n"]), *errors, *others])
     return rows if len(runs) > 1 else [row[1:] for row in rows]
 
 

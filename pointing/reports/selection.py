@@ -15,6 +15,10 @@ HEADINGS = {
     "accuracy": "accuracy",
     "mask_accuracy": "mask accuracy",
     "mean_absolute_error": "MAE",
+    "bias": "bias",
+    "coverage": "coverage",
+    "interval_width": "interval width",
+    "marked_for_review": "to review",
     "answered_true": "said True",
     "point_count_accuracy": "point-count accuracy",
     "precision": "precision",
@@ -29,7 +33,7 @@ HEADINGS = {
     "tokens": "tokens",
     "seconds": "seconds",
 }
-DECIMALS = {"mean_absolute_error": 2, "tokens": 1, "seconds": 3}
+DECIMALS = {"mean_absolute_error": 2, "bias": 2, "interval_width": 1, "tokens": 1, "seconds": 3}
 """The metrics that are not shares, with the decimals that they are shown to."""
 OVERALL = ""
 """The group that is a whole split."""

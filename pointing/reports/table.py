@@ -11,6 +11,8 @@ from pointing.runs.results import Results
 from pointing.traces.reply import COUNTED_BY
 
 _ONLY_IN_FULL = ("precision", "recall", "shape_accuracy", "color_accuracy", "inconsistent")
+_IN_THE_VERDICT = ("bias", "coverage", "interval_width", "marked_for_review")
+"""The section on photos gives these, so the table has them only if they are asked for."""
 
 
 def named_runs(conditions: Sequence[Condition]) -> list[tuple[str, Results]]:
@@ -24,7 +26,8 @@ def named_runs(conditions: Sequence[Condition]) -> list[tuple[str, Results]]:
 def table(conditions: Sequence[Condition], selection: Selection = EVERYTHING, full: bool = True) -> list[list[str]]:
     """Headings, then a row for each run, mode, split and group. Columns that never apply are left out."""
     runs, by = named_runs(conditions), selection.by
-    metrics = selection.shown(conditions, [metric for metric in HEADINGS if full or metric not in _ONLY_IN_FULL])
+    left_out = _IN_THE_VERDICT + (() if full else _ONLY_IN_FULL)
+    metrics = selection.shown(conditions, [metric for metric in HEADINGS if metric not in left_out])
     has_groups = bool(by) or any(entry["by_count"] for entry in selection.entries(conditions))
     headings = ["run", "mode", "split", *([format_group(by or "counts")] if has_groups else []), "n"]
     for metric in metrics:

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from pydantic import PositiveFloat, PositiveInt
 
 from pointing.atomic import write_json
 from pointing.config import FORMAT_VERSION, Settings, read_versioned_json, validate_as
-from pointing.config.sections import MODES, Flips, PointOrder
+from pointing.config.sections import MODES, PointOrder
 from pointing.dataset import Dataset
 from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.example import Size
 from pointing.images import decode_image
+from pointing.images.appearance import Appearance
+from pointing.scoring.intervals import CountErrors
+from pointing.transforms import CropSettings
 
 _SAMPLE = 100
 _MAX_LABELS = 1000
@@ -87,25 +89,6 @@ INFO_NAME = "pointing.json"
 LOG_NAME = "training_log.json"
 
 
-class CropSettings(Settings):
-    """How a model that was trained on crops sees a photo. Prediction cuts its tiles in the same way."""
-
-    scale: PositiveFloat
-    """Pixels of the model's input for each pixel of the photo."""
-    crop_size: PositiveInt
-    """The side of a crop, in pixels of the model's input."""
-    object_sizes: dict[str, PositiveFloat]
-    """The typical side of each label's objects, in pixels of the photo."""
-    flips: Flips = "none"
-    """The mirrors that the model saw in training, and so may be shown as views."""
-    views: PositiveInt = 1
-
-    @property
-    def tile(self) -> float:
-        """The side of a crop, in pixels of the photo."""
-        return self.crop_size / self.scale
-
-
 class BestCheckpoint(Settings):
     """The validation result that a checkpoint was selected by."""
 
@@ -145,6 +128,10 @@ class CheckpointInfo(Settings):
     """How photos are cropped, or None for a model that was trained on whole images."""
     min_confidence: dict[str, float] | None = None
     """For each label, the confidence threshold that did best on the validation split."""
+    count_errors: dict[str, CountErrors] | None = None
+    """For each label that has enough validation photos, its errors there at that threshold."""
+    appearance: Appearance | None = None
+    """What the training photos look like."""
 
     model_type: str | None = None
     point_order: PointOrder | None = None

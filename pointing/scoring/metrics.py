@@ -66,6 +66,8 @@ def with_verdict(example: Example, reply: Reply, trace_format: TraceFormat) -> R
 
 def within_region(example: Example, reply: Pointed) -> Pointed:
     """A reply or a trace without the points outside the example's region, which its count no longer includes."""
+    if example.region and isinstance(reply, Reply) and reply.interval:
+        reply = replace(reply, interval=None)
     points = tuple(point for point in reply.points if example.is_labelled_at(point.x, point.y))
     if not (dropped := len(reply.points) - len(points)):
         return reply
@@ -96,8 +98,15 @@ def _count_outcomes(example: Example, reply: Reply, trace_format: TraceFormat, r
     elif kind.counts:
         # A reply with no answer is taken to have found its points. If it contradicts them, it is off by at least 1.
         stated = reply.answer if isinstance(reply.answer, int) else None
-        error = abs((stated or len(reply.points)) - int(example.answer))
-        totals.update(counts=1, error=max(error, int(reply.status == "inconsistent")))
+        excess = (stated or len(reply.points)) - int(example.answer)
+        totals.update(counts=1, error=max(abs(excess), int(reply.status == "inconsistent")))
+        # Counters that are added keep only positive totals.
+        totals.update(over=max(excess, 0), under=max(-excess, 0))
+        if reply.interval:
+            low, high = reply.interval
+            totals.update(intervals=1, covered=int(low <= int(example.answer) <= high), width=high - low)
+    if reply.review is not None:
+        totals.update(compared=1, marked=int(bool(reply.review)))
     if not trace_format.has_points:
         return totals
     if (score := mask_score(example, reply)) is not None:
@@ -144,6 +153,10 @@ def _metrics(totals: Counter[str]) -> dict[str, Any]:
         "accuracy": totals["correct"] / rows,
         "interval": wilson_interval(totals["correct"], rows),
         "mean_absolute_error": ratio(totals["error"], totals["counts"]),
+        "bias": ratio(totals["over"] - totals["under"], totals["counts"]),
+        "coverage": ratio(totals["covered"], totals["intervals"]),
+        "interval_width": ratio(totals["width"], totals["intervals"]),
+        "marked_for_review": ratio(totals["marked"], totals["compared"]),
         "answered_true": ratio(totals["said_true"], totals["searches"]),
         "point_count_accuracy": ratio(totals["right_number"], totals["pointing"]),
         "precision": ratio(hits, totals["points"]),

@@ -62,6 +62,10 @@ class Reply:
     """The source of `answer`: the model's own total, the number of points, or the sum of the tiles' totals."""
     cost: Cost = field(default=Cost(), compare=False, repr=False)
     """The tokens and seconds that the reply took, over all of its tiles."""
+    interval: tuple[int, int] | None = None
+    """The 90% interval of the count, with both ends included, if the model is asked as it was calibrated."""
+    review: str | None = None
+    """How the photo is unlike the training photos. It is empty if it is like them, and None if that is not known."""
 
     def to_json(self) -> dict[str, Any]:
         points = [
@@ -73,14 +77,19 @@ class Reply:
             | ({"shape": point.shape, "color": point.color} if point.shape else {})
             for point in self.points
         ]
-        line = {"status": self.status, "answer": self.answer, "points": points, "text": self.text}
+        line: dict[str, Any] = {"status": self.status, "answer": self.answer, "points": points, "text": self.text}
         line["counted_by"] = self.counted_by
+        line |= {"interval": list(self.interval)} if self.interval else {}
+        line |= {} if self.review is None else {"review": self.review}
         return line | {"failed_tiles": self.failed_tiles} if self.failed_tiles else line
 
     @classmethod
     def from_json(cls, line: dict[str, Any]) -> "Reply":
         points = tuple(Point(**point) for point in line["points"])
-        optional = {name: line[name] for name in ("failed_tiles", "counted_by") if name in line}
+        optional: dict[str, Any] = {
+            name: line[name] for name in ("failed_tiles", "counted_by", "review") if name in line
+        }
+        optional["interval"] = tuple(line["interval"]) if line.get("interval") else None
         cost = Cost(line.get("tokens"), line.get("seconds"))
         return cls(line["text"], line["status"], line["answer"], points, cost=cost, **optional)
 

@@ -66,6 +66,7 @@ def _image_settings(info: CheckpointInfo, given: Values) -> Values:
         settings["crops"] = True
         if given.get("crops") is not False:
             settings |= {key: getattr(info.crops, key) for key in _CROP_KEYS}
+            settings |= {"scales": info.crops.scales} if info.crops.pyramid else {}
     return settings
 
 

@@ -16,7 +16,8 @@ from pointing.dataset.reading import TEXT_SPLIT
 from pointing.models import Family
 from pointing.models.chat import Chat
 from pointing.models.loading import adapter_folder, load_family
-from pointing.runs.checkpoint import ChatLoss, CropSettings, TrainingData, find_checkpoints, resolve_checkpoint
+from pointing.runs.checkpoint import ChatLoss, TrainingData, find_checkpoints, read_info, resolve_checkpoint
+from pointing.runs.folder import saved_checkpoints
 from pointing.traces import trace_format
 from pointing.training.data.chat_source import ChatSource, write_chat_store
 from pointing.training.data.conversations import Conversations, ConversationSource, PromptStyle
@@ -26,7 +27,7 @@ from pointing.training.data.schedule import Schedule
 from pointing.training.data.sources import Source, StoredSource, write_store
 from pointing.training.data.targets import SoftTargets
 from pointing.training.data.training_set import Lengths, TokenizedExample, TrainingSet
-from pointing.transforms import Augmentation
+from pointing.transforms import Augmentation, CropSettings
 
 SUMMARY_NAME = "summary.json"
 _CROPS, _ADAPTED, _CHATS = "crops.json", "adapted", "chat.sqlite"
@@ -210,7 +211,11 @@ class PreparedData:
     def write_inputs(self, earlier: Path) -> None:
         """Write what examples are read from. `earlier` is the folder that this one replaces, which may not exist."""
         if self.config.augmentation.uses_crops:
-            crops = choose_crops(self.config.augmentation, self.dataset, self.crop_geometry)
+            # A run that has begun keeps its crops, even if this release would derive others.
+            begun = (info.crops for path in saved_checkpoints(self.config.folder) if (info := read_info(path)))
+            crops = next(begun, None) or choose_crops(
+                self.config.augmentation, self.dataset, self.crop_geometry, "direct" not in self.config.modes
+            )
             (self.folder / _CROPS).write_text(crops.model_dump_json(), encoding="utf-8")
         self.write_store("train", self.crops)
         data = self.config.data

@@ -8,7 +8,7 @@ from analysis.photos import fullest_tile
 from analysis.registry import ANALYSES
 from pointing import write_dataset
 from pointing.images import decode_image
-from pointing.runs.checkpoint import CropSettings
+from pointing.transforms import CropSettings
 from tests.analysis.figure_checks import assert_figures_match_files
 from tests.planted import planted_pointer, planted_scene
 from tests.samples import COMPACT, command, dotted, refusal, run_recipe

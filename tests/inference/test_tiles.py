@@ -13,7 +13,7 @@ from pointing import Point, Pointer, Reply, UserError
 from pointing.dataset import Dataset
 from pointing.inference.backends import Completion
 from pointing.inference.confidence import with_confidences
-from pointing.inference.merging import combine_replies, merge_points, merging_radius
+from pointing.inference.merging import combine_replies, merge_points, merging_radii
 from pointing.inference.tiles import Tile, Tiling, choose_tiling
 from pointing.traces import Canvas, trace_format
 from pointing.transforms.warp import PADDING
@@ -55,7 +55,7 @@ def test_every_object_is_found_once_where_it_is(size, side, resolution, views, s
     )
     tiles = tiling.tiles(size)
     replies = list(zip(tiles, map(look, tiling.cut(image, tiles)), strict=True))
-    reply = combine_replies(replies, tiling, trace_format("numbered"), Canvas(size), "dots", 5, None)
+    reply = combine_replies(replies, tiling, trace_format("numbered"), Canvas(size), "dots", {0: 5}, None)
     assert_found(reply.points, centres)
     assert trace_format("numbered").parse(reply.text, Canvas(size)).answer == reply.answer == len(centres)
 
@@ -91,19 +91,19 @@ def views_of(*found):
 def test_confidence_is_the_mean_over_views_and_a_repeated_point_counts_once():
     sure, doubtful = Point(40, 40, confidence=0.9), Point(60, 60, confidence=0.8)
     found = views_of([sure, sure, doubtful], [Point(42, 40, confidence=0.3)], [sure], [])
-    merged = merge_points(found, (100, 100), 5, 0)
+    merged = merge_points(found, (100, 100), {0: 5}, 0)
     assert [(point.x, point.confidence) for point in merged] == [pytest.approx((40 + 0.6 / 2.1, 2.1 / 4)), (60, 0.2)]
-    assert merge_points(found, (100, 100), 5, 0.3) == merge_points(found, (100, 100), 5, None) == merged[:1]
+    assert merge_points(found, (100, 100), {0: 5}, 0.3) == merge_points(found, (100, 100), {0: 5}, None) == merged[:1]
 
 
 def test_close_objects_that_one_tile_tells_apart_stay_apart():
     pair = [Point(40, 40, confidence=1), Point(44, 40, confidence=1)]
-    assert [point.x for point in merge_points(views_of(pair, pair), (100, 100), 5, None)] == [40, 44]
+    assert [point.x for point in merge_points(views_of(pair, pair), (100, 100), {0: 5}, None)] == [40, 44]
 
 
 def test_a_failed_tile_has_no_vote_and_many_leave_no_answer():
     good, bad = Reply("", "ok", 1, (Point(40, 40, confidence=0.8),)), Reply("1:(", "truncated")
-    options = Tiling(None), trace_format("numbered"), Canvas((100, 100)), "dots", 5, None
+    options = Tiling(None), trace_format("numbered"), Canvas((100, 100)), "dots", {0: 5}, None
     reply = combine_replies(views_of(*[good] * 9, bad), *options)
     assert (reply.answer, reply.points[0].confidence, reply.failed_tiles) == (1, pytest.approx(0.8), 1)
     assert combine_replies(views_of(good, bad), *options) == Reply("1:(", "truncated", failed_tiles=1)
@@ -114,7 +114,9 @@ def test_a_direct_models_tile_totals_are_added_and_its_views_averaged():
     tiles = tiling.tiles((100, 50))
     totals = [[2, 3], [5, 4]]
     replies = [(tile, Reply("", "ok", totals[tile.view].pop())) for tile in tiles]
-    assert combine_replies(replies, tiling, trace_format("direct"), Canvas((100, 50)), "dots", 5, None).text == "[7]"
+    assert (
+        combine_replies(replies, tiling, trace_format("direct"), Canvas((100, 50)), "dots", {0: 5}, None).text == "[7]"
+    )
 
 
 @pytest.mark.parametrize("family", SEEING)
@@ -191,8 +193,8 @@ def test_an_image_that_fits_in_one_tile_keeps_the_models_own_reply(trained_run):
 
 def test_points_of_one_tile_in_adjacent_coordinate_bins_are_one_object():
     found = views_of([Point(50, 50), Point(50 + 100 / 32, 50), Point(50, 50 + 300 / 32)])
-    radius = merging_radius(None, "dots", found[0][0], bins=32)
-    assert len(merge_points(found, (100, 100), radius, None)) == 2
+    radii = merging_radii(None, "dots", [found[0][0]], bins=32)
+    assert len(merge_points(found, (100, 100), radii, None)) == 2
 
 
 def test_doubt_in_a_models_thoughts_does_not_lower_its_first_points_confidence():

@@ -2,19 +2,24 @@
 
 import csv
 import json
+import math
 import re
 import shutil
 from dataclasses import replace
 
 import pytest
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 from safetensors.torch import save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from benchmarks.photos import compare
 from pointing import Dataset, Pointer, SceneObject, write_dataset
-from pointing.images import decode_image, encode_png
+from pointing.app.counts import View, counts_table
+from pointing.app.project import Project
+from pointing.images import ImageReader, decode_image, encode_png
+from pointing.inference.calibration import calibrate
+from pointing.scoring.intervals import CountErrors
 from pointing.training.sft_trainer import SupervisedTrainer
 from tests.samples import COMPACT, command, dotted, losses, prepared_for, read_lines, refusal, run_recipe, weights
 
@@ -86,11 +91,92 @@ def test_one_call_counts_every_label_and_saves_every_point(run, new_photo, tmp_p
     [counts] = csv.DictReader((tmp_path / "counted/counts.csv").read_text().splitlines())
     answers = {label: str(line["answer"]) for label, line in lines.items()}
     size = dict(zip(("width", "height"), map(str, Image.open(path).size), strict=True))
-    assert counts == {"image": str(path), "status": "ok", "overlay": "overlays/new.png"} | answers | size
+    assert counts == {"image": str(path), "status": "ok", "overlay": "overlays/new.png", "review": ""} | answers | size
     points = csv.DictReader((tmp_path / "counted/points.csv").read_text().splitlines())
     assert [(row.pop("label"), {key: float(row[key]) for key in ("x", "y", "confidence")}) for row in points] == [
         (label, point) for label, line in lines.items() for point in line["points"]
     ]
+
+
+@pytest.fixture(scope="module")
+def calibrated(run, dots, tmp_path_factory):
+    """The run's model, calibrated again on enough photos for intervals."""
+    folder = tmp_path_factory.mktemp("calibrated")
+    model = shutil.copytree(run / "point", folder / "point")
+    assert not (info := Pointer(model).info).count_errors
+    info.model_copy(update={"min_confidence": None}).save(model)
+    rows = [row for number in range(100, 112) for row in two_labels(number)]
+    calibrate(Pointer(model), write_dataset(folder / "data", {"train": dots.examples("train"), "val": rows}))
+    info = Pointer(model).info
+    assert [it.photos for it in info.count_errors.values()] == [12, 12]
+    # This counter is hardly ever wrong, which would leave its intervals with no width.
+    errors = {
+        "red": CountErrors.fit([(3, 3 + error) for error in (-2, 2, 2, -2) * 3]),
+        "blue": info.count_errors["blue"],
+    }
+    info.model_copy(update={"count_errors": errors}).save(model)
+    return model
+
+
+@pytest.fixture
+def plate(tmp_path):
+    for name, number in {"a/1": 1007, "a/2": 1005, "b/3": 1003}.items():
+        (path := tmp_path / f"plate/{name}.png").parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(two_labels(number)[0].image)
+    Image.open(path).filter(ImageFilter.GaussianBlur(4)).save(path)
+    return tmp_path / "plate"
+
+
+def test_the_tables_have_intervals_and_mark_the_photo_that_is_blurred(calibrated, plate, tmp_path, capsys):
+    for _ in ("counted", "read from the journal"):
+        command("predict", calibrated, plate, "--out", tmp_path / "out")
+        assert re.search(r"1 of 3 images are unlike .*3.png \(less detail", capsys.readouterr().err)
+        counts, totals = (list(csv.DictReader((tmp_path / f"out/{it}.csv").open())) for it in ("counts", "totals"))
+        assert [row["review"] for row in counts] == ["", "", "less detail: blurred, or enlarged"]
+        for row in counts:
+            red, reach = int(row["red"]), math.isqrt(int(row["red"]) + 1)
+            assert (int(row["red low"]), int(row["red high"])) == (max(0, red - reach), red + reach)
+        assert {row["folder"]: row["photos_to_review"] for row in totals} == {".": "1", "a": "0", "b": "1"}
+        assert int(totals[1]["red low"]) < int(totals[1]["red"]) < int(totals[1]["red high"])
+        assert [totals[2][key] for key in ("red low", "red high")] == [counts[2]["red low"], counts[2]["red high"]]
+        (tmp_path / "out/counts.csv").unlink()
+    command("predict", calibrated, plate, "--label", "red", "--out", tmp_path / "red")
+    assert (tmp_path / "red/counts.csv").read_text().splitlines()[0].endswith("height,low,high,review")
+
+
+def test_a_count_has_an_interval_only_if_it_is_made_as_in_calibration(calibrated, plate, capsys):
+    def with_interval(**settings):
+        [replies] = pointer.predict_labels(plate / "a/1.png", **settings)
+        return {label for label, reply in replies.items() if reply.interval}
+
+    pointer = Pointer(calibrated)
+    assert with_interval() == with_interval(views=2, min_confidence=pointer.info.min_confidence) == {"red", "blue"}
+    assert with_interval(min_confidence={"red": 0.99}) == {"blue"}
+    assert with_interval(views=1) == with_interval(tile=40) == with_interval(min_confidence=0.99) == set()
+    command("predict", calibrated, plate / "a", "--views", 1)
+    assert "a count has no interval" in capsys.readouterr().err
+
+
+def test_an_evaluation_reports_bias_and_coverage_and_scoring_again_keeps_them(calibrated, dots, tmp_path, capsys):
+    command("eval", calibrated, dots.folder, "--out", tmp_path / "eval")
+    assert re.search(r"Its bias is [+-]0.\d\d. Its 90% intervals cover (9\d|100)% ", capsys.readouterr().out)
+    command("score", tmp_path / "eval", dots.folder, "--out", tmp_path / "again")
+    first, again = (json.loads((tmp_path / it / "results.json").read_text())["results"] for it in ("eval", "again"))
+    assert first == again
+    assert "interval width" in (tmp_path / "again/report.html").read_text()
+
+
+def test_the_apps_table_has_intervals_for_the_models_own_counts_and_the_marks(calibrated, plate):
+    project, view = Project(plate, None, ImageReader()), View(labels=["red"])
+    with project.opened(Pointer(calibrated)):
+        project.count_all(view)
+        usual, moved = (
+            list(csv.DictReader(counts_table(project.counts(it), it, project.model).splitlines()))
+            for it in (view, View(labels=["red"], thresholds={"red": 0.99}))
+        )
+    [reply] = Pointer(calibrated).predict(plate / "a/1.png", "red")
+    assert [int(usual[0][key]) for key in ("red", "red low", "red high")] == [reply.answer, *reply.interval]
+    assert [(row["red low"], bool(row["review"])) for row in moved] == [("", False), ("", False), ("", True)]
 
 
 def test_a_higher_threshold_keeps_the_surer_points(run, new_photo):

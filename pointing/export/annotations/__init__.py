@@ -18,7 +18,7 @@ from pointing.images import MAX_STORED_PIXELS, ImageReader
 from pointing.inference.image_files import distinct_names
 from pointing.inference.prediction_folder import PredictionFolder
 from pointing.inference.prediction_tables import PredictedImage
-from pointing.runs.checkpoint import CropSettings
+from pointing.transforms import CropSettings
 
 ANNOTATION_WRITERS: dict[str, Callable[[Path, Sequence[AnnotatedImage], Sequence[str]], None]] = {
     "coco": coco.write,

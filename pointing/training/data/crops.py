@@ -1,4 +1,4 @@
-"""The scale and the crop size of a run, derived from the sizes of the labelled objects."""
+"""The scales and the crop size of a run, derived from the sizes of the labelled objects."""
 
 import itertools
 import math
@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointing.config.sections import AugmentationSettings
+from pointing.config.sections import MAX_SCALES, AugmentationSettings
 from pointing.console import note, warn
 from pointing.dataset import Dataset
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.models import Family
 from pointing.models.compact import Compact
-from pointing.runs.checkpoint import CropSettings
 from pointing.scoring.matching import neighbour_distances
+from pointing.transforms import CropSettings, Level
+from pointing.transforms.pyramid import LEVEL_STEP, apparent_sizes, box_side
 
 MAX_SCALE = 4.0
 _SPACING_PERCENTILE, _SIZE_PER_SPACING = 25, 1.25
@@ -27,6 +28,15 @@ _SMALLEST_SHARE = 0.5
 _OBJECTS_ACROSS = 1.1
 _SIZED_ROWS = 5000
 _SCALE_TOLERANCE = 2.5
+
+_RANGE_PERCENTILES = 10, 90
+"""A label's smallest and largest objects, for which its levels are chosen."""
+_MIN_SIZED = 20
+"""A label with fewer objects of known size is taken to have one size."""
+_VISIBLE_SHARE = 0.3
+"""An object that is smaller than this share of the size that suits the model is too small to be seen."""
+_LARGEST_IN_CROP = 0.625
+"""At each level, objects span up to this share of a crop, so that a tile can show one whole, with a margin."""
 
 # How many image tokens wide a typical object is made, and a crop.
 _SMALL_MODEL_OBJECT_TOKENS, _SMALL_MODEL_CROP_TOKENS = 2.5, range(6, 9)
@@ -42,17 +52,20 @@ class ObjectSizes:
     overall: float
     method: str
     """What the sizes come from: `boxes`, `point spacing` or, if the points are too sparse for that, `photo size`."""
+    samples: dict[str, np.ndarray]
+    """For each label, the sizes of its objects, or just the typical one if too few are known."""
 
     @classmethod
     def of(cls, examples: Iterable[Example]) -> "ObjectSizes":
         sides: defaultdict[str, list[float]] = defaultdict(list)
+        apparent: defaultdict[str, list[float]] = defaultdict(list)
         counts: defaultdict[str, int] = defaultdict(int)
         distances: list[float] = []
         photo_sides = []
         for example in examples:
             objects = example.objects or ()
-            boxes = [item.box for item in objects if item.box]
-            sides[example.query] += [(x1 - x0 + y1 - y0) / 2 for x0, y0, x1, y1 in boxes if x1 > x0 and y1 > y0]
+            sides[example.query] += filter(None, map(box_side, objects))
+            apparent[example.query] += (side for side in apparent_sizes(objects).tolist() if not math.isnan(side))
             counts[example.query] += len(objects)
             distances += neighbour_distances(objects)
             photo_sides.append(max(example.size))
@@ -67,7 +80,17 @@ class ObjectSizes:
         )
         has_boxes = all(sides[label] for label in present)
         method = "boxes" if has_boxes else "point spacing" if spaced < 2 * largest else "photo size"
-        return cls({label: round(by_label[label], 2) for label in present}, float(overall), method)
+        samples = {}
+        for label in present:
+            known = sides[label] or np.minimum(apparent[label], largest).tolist()
+            samples[label] = np.array(known if len(known) >= _MIN_SIZED else [by_label[label]])
+        return cls({label: round(by_label[label], 2) for label in present}, float(overall), method, samples)
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The sizes of the small objects of the smallest label, and of the large ones of the largest."""
+        ranges = np.array([np.percentile(sides, _RANGE_PERCENTILES) for sides in self.samples.values()])
+        return ranges.min(), ranges.max()
 
     def scale(self, target: float) -> float:
         """The scale at which a typical object is `target` pixels wide, and the smallest label's at least half that."""
@@ -79,6 +102,34 @@ class ObjectSizes:
         """The smallest of `choices` that holds an object of the largest label."""
         needed = _OBJECTS_ACROSS * scale * max(self.by_label.values())
         return next((size for size in choices if size >= needed), choices[-1])
+
+    def fit_one_scale(self, target: float, crop_size: int) -> bool:
+        """Whether, at the one scale, small objects can be seen and large ones fit in a crop."""
+        smallest, largest = np.array(self.extremes) * self.scale(target)
+        return bool(largest <= crop_size and (smallest >= _VISIBLE_SHARE * target or self.scale(target) == MAX_SCALE))
+
+    def finest_scale(self, target: float) -> float:
+        """The scale at which a typical object is at least `target` pixels wide, and a small one at least half that."""
+        return float(f"{min(target * max(1 / self.overall, _SMALLEST_SHARE / self.extremes[0]), MAX_SCALE):.3g}")
+
+    def pyramid(self, scale: float, crop_size: int, count: int | None) -> tuple[Level, ...]:
+        """Up to `count` levels from `scale` down. One that no label has objects for is left out."""
+        scales = scale / LEVEL_STEP ** np.arange(count or MAX_SCALES)
+        bounds = np.concatenate([[0], _LARGEST_IN_CROP * crop_size / scales[:-1]])
+        typical: list[dict[str, float]] = [{} for _ in scales]
+        for label, sides in self.samples.items():
+            first, last = np.searchsorted(bounds, np.percentile(sides, _RANGE_PERCENTILES)) - 1
+            # Without boxes, any object may be smaller than its spacing suggests.
+            first = first if self.method == "boxes" else 0
+            own = (np.searchsorted(bounds, sides) - 1).clip(first, last)
+            for level in range(first, last + 1):
+                here = sides[own == level] if (own == level).any() else bounds[level + 1]
+                typical[level][label] = round(float(np.median(here)), 2)
+        return tuple(
+            Level(scale=float(f"{scale:.4g}"), smallest=round(bound, 2), object_sizes=sizes)
+            for scale, bound, sizes in zip(scales, bounds, typical, strict=True)
+            if sizes
+        )
 
 
 @dataclass(frozen=True)
@@ -100,24 +151,50 @@ class CropGeometry:
         return cls(_SMALL_MODEL_OBJECT_TOKENS * pixels, [tokens * pixels for tokens in _SMALL_MODEL_CROP_TOKENS])
 
 
-def choose_crops(settings: AugmentationSettings, dataset: Dataset, geometry: CropGeometry) -> CropSettings:
-    """Derive the scale and the crop size that the settings leave open, and print them."""
+def choose_crops(
+    settings: AugmentationSettings, dataset: Dataset, geometry: CropGeometry, only_points: bool
+) -> CropSettings:
+    """Derive the scales and the crop size that the settings leave open, and print them.
+
+    `only_points` says whether every mode points. Totals cannot be merged across scales, so a direct model has one.
+    """
     if next(dataset.examples("train")).image is None:
         raise UserError(f"{dataset.folder} has no images to crop; set --crops false")
     stride = 1 + dataset.card.splits["train"].images // _SIZED_ROWS
     photos = itertools.groupby(dataset.examples("train", images=False), lambda row: row.image_id)
     sizes = ObjectSizes.of(row for _, rows in itertools.islice(photos, 0, None, stride) for row in rows)
     target = geometry.object_size
-    scale = settings.scale or sizes.scale(target)
-    crop_size = settings.crop_size or sizes.crop_size(scale, geometry.crop_sizes)
-    note(
-        f"a typical object is {sizes.overall:.0f} px wide, going by {sizes.method}; training with --scale {scale:g} "
-        f"--crop_size {crop_size}, so a crop covers {crop_size / scale:.0f} px of a photo"
+    if (settings.scales or 1) > 1 and not only_points:
+        raise UserError("a direct model's totals cannot be merged across scales; set --modes point, or --scales 1")
+    largest_crop, count = settings.crop_size or geometry.crop_sizes[-1], settings.scales
+    if count is None and (settings.scale or not only_points or sizes.fit_one_scale(target, largest_crop)):
+        count = 1
+    suggested = sizes.scale(target) if count == 1 else sizes.finest_scale(target)
+    scale = settings.scale or suggested
+    crop_size = settings.crop_size or sizes.crop_size(scale, geometry.crop_sizes) if count == 1 else largest_crop
+    pyramid = sizes.pyramid(scale, crop_size, count) if count != 1 else ()
+    crops = CropSettings(
+        scale=pyramid[0].scale if len(pyramid) > 1 else scale,
+        crop_size=crop_size,
+        object_sizes=sizes.by_label,
+        flips=settings.flips,
+        views=settings.views,
+        pyramid=pyramid if len(pyramid) > 1 else (),
     )
+    note(_describe(crops, sizes))
     if sizes.method == "photo size" and not settings.scale:
         warn(f"the points are too sparse to show the objects' size; if it is N px, set --scale to {target:.0f}/N")
-    elif sizes.method != "photo size" and not 1 / _SCALE_TOLERANCE < scale / sizes.scale(target) < _SCALE_TOLERANCE:
-        warn(f"the sizes of these objects suggest --scale {sizes.scale(target):g}")
-    return CropSettings(
-        scale=scale, crop_size=crop_size, object_sizes=sizes.by_label, flips=settings.flips, views=settings.views
+    elif sizes.method != "photo size" and not 1 / _SCALE_TOLERANCE < scale / suggested < _SCALE_TOLERANCE:
+        warn(f"the sizes of these objects suggest --scale {suggested:g}")
+    return crops
+
+
+def _describe(crops: CropSettings, sizes: ObjectSizes) -> str:
+    found, flags = f"a typical object is {sizes.overall:.0f}", f"--scale {crops.scale:g}"
+    if crops.pyramid:
+        found, flags = "most objects are {:.0f} to {:.0f}".format(*sizes.extremes), f"{flags} --scales {crops.scales}"
+    covered = " or ".join(f"{crops.crop_size / level.scale:.0f}" for level in crops.levels)
+    return (
+        f"{found} px wide, going by {sizes.method}; training with {flags} --crop_size {crops.crop_size}, "
+        f"so a crop covers {covered} px of a photo"
     )

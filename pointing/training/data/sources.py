@@ -4,13 +4,12 @@ Parquet can only be read a row group at a time, so a dataset's rows are copied o
 access in memory that does not grow with the images. Nothing random is stored.
 """
 
-import io
 import itertools
 import json
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -21,13 +20,12 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image, ImageChops
 
-from pointing.errors import UserError
-from pointing.example import Box, Example, SceneObject
+from pointing.example import Example, SceneObject
 from pointing.images import decode_image, verified_size
 from pointing.masks import Mask
 from pointing.regions import Region
-from pointing.runs.checkpoint import CropSettings
-from pointing.transforms import Warp, cover_outside, hide_unlabelled, shrink
+from pointing.training.data.windows import WINDOW_CROPS, cut_windows
+from pointing.transforms import CropSettings, hide_unlabelled
 
 NO_IMAGE = -1
 """The image key of an example that has no image."""
@@ -83,8 +81,6 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-WINDOW_CROPS = 6
-"""The side of a stored window, in crops. A crop then costs the same to decode whatever the size of its photo."""
 _CACHED_PIXELS = 100_000_000
 
 _TABLES = """
@@ -103,7 +99,7 @@ def write_store(
 ) -> None:
     """Store every example, and each image once.
 
-    With `crops`, photos are shrunk to the training scale and cut into windows, each of which is an example.
+    With `crops`, photos are shrunk to each training scale and cut into windows, each of which is an example.
     Whatever lies outside an example's region is painted over, so that no later step needs to know of regions.
     `mixture` has the names that the ids of a mixture of datasets start with.
     """
@@ -211,55 +207,7 @@ def _parts(
     for row in rows:
         by_region.setdefault(row.region, []).append(replace(row, image=file))
     for group in by_region.values():
-        yield from _windows(file, group, crops) if crops else [(hide_unlabelled(group[0]).image, group)]
-
-
-def _windows(file: bytes, rows: list[Example], crops: CropSettings) -> Iterator[tuple[bytes, list[Example]]]:
-    """A photo's region as a grid of windows: each window's image file, and the photo's rows within it."""
-    if unlabelled := next(
-        (row for row in rows if row.objects is None or row.question or not row.question_type.counts), None
-    ):
-        raise UserError(
-            f"row {unlabelled.id}: crops need a point on each counted object; set --crops false. To learn other "
-            "questions, fine-tune a pretrained model with --model_name_or_path"
-        )
-    size, region = np.array(rows[0].size), rows[0].region or Region()
-    image = shrink(cover_outside(decode_image(file, f"training image {rows[0].image_id}"), region), crops.scale)
-    start, end = np.array(_pixel_bounds(region.inside((0, 0, *rows[0].size)))).reshape(2, 2)
-    counts = np.ceil((end - start) / (WINDOW_CROPS * crops.tile)).astype(int)
-    edges = [np.linspace(*axis).round().astype(int) for axis in zip(start, end, counts + 1, strict=True)]
-    objects: dict[tuple[int, ...], list[SceneObject]] = {}
-    for number, row in enumerate(rows):
-        for item in row.objects or ():
-            cell = (
-                int(np.searchsorted(axis[1:-1], position, "right"))
-                for axis, position in zip(edges, (item.x, item.y), strict=True)
-            )
-            objects.setdefault((number, *cell), []).append(item)
-    for (column, (left, right)), (line, (top, bottom)) in itertools.product(
-        *(enumerate(itertools.pairwise(axis.tolist())) for axis in edges)
-    ):
-        if not (labelled := region.inside((left, top, right, bottom))):
-            continue
-        left, top, right, bottom = _pixel_bounds(labelled)
-        warp = Warp(np.eye(2), -np.array([left, top]), (right - left, bottom - top))
-        box = np.array([left, top, right, bottom]) * np.tile(image.size / size, 2)
-        pixels = np.maximum(1, box[2:] - box[:2]).round().astype(int).tolist()
-        encoded = io.BytesIO()
-        window = image.resize(pixels, Image.Resampling.BICUBIC, tuple(box.clip(0, np.tile(image.size, 2)).tolist()))
-        window.save(encoded, "JPEG", quality=97, subsampling=0)
-        inside = [warp.objects(objects.get((number, column, line), ())) for number in range(len(rows))]
-        yield (
-            encoded.getvalue(),
-            [
-                replace(row, width=right - left, height=bottom - top, objects=found, answer=len(found), mask=None)
-                for row, found in zip(rows, inside, strict=True)
-            ],
-        )
-
-
-def _pixel_bounds(boxes: Sequence[Box]) -> list[int]:
-    return np.concatenate([np.floor(np.min(boxes, 0)[:2]), np.ceil(np.max(boxes, 0)[2:])]).astype(int).tolist()
+        yield from cut_windows(file, group, crops) if crops else [(hide_unlabelled(group[0]).image, group)]
 
 
 def _to_json(example: Example) -> str:

@@ -11,10 +11,11 @@ from pointing.dataset.reading import TEXT_SPLIT
 from pointing.errors import UserError
 from pointing.example import Example
 from pointing.images import decode_image
-from pointing.runs.checkpoint import CropSettings, TrainingData
+from pointing.runs.checkpoint import TrainingData
 from pointing.runs.folder import TEXT_PHASE
 from pointing.training.data.sources import NO_IMAGE, Source, SourceExample
 from pointing.training.scratch.data import ScratchData
+from pointing.transforms import CropSettings
 
 
 class Sampler(Protocol):
