@@ -46,9 +46,10 @@ def photo_of(name, size, objects, label="discs"):
     return replace(row, objects=tuple(objects), answer=len(objects))
 
 
-def crops_for(folder, rows, only_points=True, **flags):
+def crops_for(folder, rows, only_points=True, limit=None, **flags):
     dataset = write_dataset(folder / "data", {"train": rows})
-    return choose_crops(AugmentationSettings(crops=True, **flags), dataset, CropGeometry.for_token_size(8), only_points)
+    geometry = CropGeometry.for_token_size(8)
+    return choose_crops(AugmentationSettings(crops=True, **flags), dataset, limit or len(rows), geometry, only_points)
 
 
 def boxed(label, sides):
@@ -56,8 +57,17 @@ def boxed(label, sides):
 
 
 def test_objects_of_one_size_or_of_labels_that_share_a_crop_keep_one_scale(tmp_path):
-    crops = crops_for(tmp_path, [boxed("cells", range(85, 115)), boxed("specks", range(30, 50)), boxed("big", [190])])
+    crops = crops_for(tmp_path, [boxed("cells", [90, 110] * 500), boxed("specks", range(30, 50)), boxed("big", [190])])
     assert (crops.pyramid, crops.scales, crops.crop_size) == ((), 1, 56)
+
+
+@pytest.mark.parametrize(
+    ("side", "limit", "scale", "crop_size"), [(40, 2, 0.5, 48), (40, 1, 0.725, 64), (24, 1, 1, 64), (10, 1, 2, 48)]
+)
+def test_few_objects_are_seen_larger_but_not_enlarged_for_it(side, limit, scale, crop_size, tmp_path):
+    rows = [replace(boxed("pears", [side] * 600), id=name, image_id=name) for name in "ab"]
+    crops = crops_for(tmp_path, rows, limit=limit)
+    assert (crops.scale, crops.crop_size) == (scale, crop_size)
 
 
 def test_a_wide_range_gets_levels_and_each_label_only_those_that_it_needs(tmp_path, capsys):

@@ -1,6 +1,5 @@
 """Choosing a confidence threshold from predictions on validation data."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +13,8 @@ DEFAULT_THRESHOLD = 0.25
 THRESHOLDS = np.arange(0, 0.905, 0.01).round(2)
 
 _COUNT_ERROR_WEIGHT = 0.5
+_PRIOR = 5 * np.log((THRESHOLDS + 0.02) / (DEFAULT_THRESHOLD + 0.02)) ** 2
+"""A log-normal prior, in objects. Halving a threshold changes the points about as much as doubling it."""
 
 
 def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rule: HitRule) -> float:
@@ -34,5 +35,4 @@ def choose_threshold(predictions: Sequence[tuple[Example, Sequence[Point]]], rul
     if not objects:
         return DEFAULT_THRESHOLD
     quality = 2 * hits / (kept + objects) - _COUNT_ERROR_WEIGHT * errors / objects
-    doubt = np.abs(THRESHOLDS - DEFAULT_THRESHOLD) / math.sqrt(objects)
-    return float(THRESHOLDS[(gaussian_filter1d(quality, 2, mode="nearest") - doubt).argmax()])
+    return float(THRESHOLDS[(gaussian_filter1d(quality, 2, mode="nearest") - _PRIOR / objects).argmax()])

@@ -214,7 +214,7 @@ class PreparedData:
             # A run that has begun keeps its crops, even if this release would derive others.
             begun = (info.crops for path in saved_checkpoints(self.config.folder) if (info := read_info(path)))
             crops = next(begun, None) or choose_crops(
-                self.config.augmentation, self.dataset, self.crop_geometry, "direct" not in self.config.modes
+                self.config.augmentation, self.dataset, self.rows, self.crop_geometry, "direct" not in self.config.modes
             )
             (self.folder / _CROPS).write_text(crops.model_dump_json(), encoding="utf-8")
         self.write_store("train", self.crops)

@@ -103,7 +103,8 @@ def calibrated(run, dots, tmp_path_factory):
     """The run's model, calibrated again on enough photos for intervals."""
     folder = tmp_path_factory.mktemp("calibrated")
     model = shutil.copytree(run / "point", folder / "point")
-    assert not (info := Pointer(model).info).count_errors
+    info = Pointer(model).info
+    assert not info.count_errors
     info.model_copy(update={"min_confidence": None}).save(model)
     rows = [row for number in range(100, 112) for row in two_labels(number)]
     calibrate(Pointer(model), write_dataset(folder / "data", {"train": dots.examples("train"), "val": rows}))

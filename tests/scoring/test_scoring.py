@@ -133,6 +133,13 @@ def test_the_threshold_separates_true_points_from_false_ones_if_there_is_evidenc
     assert threshold(0) == DEFAULT_THRESHOLD
 
 
+def test_faint_hits_among_few_objects_do_not_drag_the_threshold_to_the_floor():
+    example = dotted("a", (400, 400), 12)
+    points = [Point(it.x, it.y, confidence=0.06 if index < 2 else 0.8) for index, it in enumerate(example.objects)]
+    assert choose_threshold([(example, points)], HitRule()) > 0.2
+    assert choose_threshold([(example, points)] * 50, HitRule()) <= 0.06
+
+
 def test_a_reply_with_a_verdict_and_a_count_answers_either_question():
     replies, counting = ["Yes, there is 1 red T.", "No, although I see 5 letters."], scene(thing(20, 20))
     searches = [replace(counting, task="search", answer=answer) for answer in (True, False)]

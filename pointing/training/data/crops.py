@@ -40,6 +40,9 @@ _LARGEST_IN_CROP = 0.625
 
 # How many image tokens wide a typical object is made, and a crop.
 _SMALL_MODEL_OBJECT_TOKENS, _SMALL_MODEL_CROP_TOKENS = 2.5, range(6, 9)
+_FEW_OBJECTS, _FEW_OBJECTS_GAIN = 1000, 1.45
+"""With fewer labelled objects, a new model sees them up to this much larger. Its backbone then tells them apart better
+by itself, and so small a dataset leaves the time for it."""
 _PRETRAINED_OBJECT_TOKENS = 1.5
 _PRETRAINED_CROP_SIZE = 448
 
@@ -52,6 +55,7 @@ class ObjectSizes:
     overall: float
     method: str
     """What the sizes come from: `boxes`, `point spacing` or, if the points are too sparse for that, `photo size`."""
+    objects: int
     samples: dict[str, np.ndarray]
     """For each label, the sizes of its objects, or just the typical one if too few are known."""
 
@@ -84,7 +88,8 @@ class ObjectSizes:
         for label in present:
             known = sides[label] or np.minimum(apparent[label], largest).tolist()
             samples[label] = np.array(known if len(known) >= _MIN_SIZED else [by_label[label]])
-        return cls({label: round(by_label[label], 2) for label in present}, float(overall), method, samples)
+        typical = {label: round(by_label[label], 2) for label in present}
+        return cls(typical, float(overall), method, sum(counts.values()), samples)
 
     @property
     def extremes(self) -> tuple[float, float]:
@@ -108,9 +113,15 @@ class ObjectSizes:
         smallest, largest = np.array(self.extremes) * self.scale(target)
         return bool(largest <= crop_size and (smallest >= _VISIBLE_SHARE * target or self.scale(target) == MAX_SCALE))
 
+    def finer_scale(self, scale: float, crop_size: int) -> float:
+        """The scale for few objects. It neither enlarges the photo, nor makes large objects outgrow a crop."""
+        return float(f"{min(_FEW_OBJECTS_GAIN * scale, 1, crop_size / self.extremes[1]):.3g}")
+
     def finest_scale(self, target: float) -> float:
         """The scale at which a typical object is at least `target` pixels wide, and a small one at least half that."""
-        return float(f"{min(target * max(1 / self.overall, _SMALLEST_SHARE / self.extremes[0]), MAX_SCALE):.3g}")
+        scale = target * max(1 / self.overall, _SMALLEST_SHARE / self.extremes[0])
+        # The number of tiles grows with the square of the scale, so one label of specks must not set it alone.
+        return float(f"{min(scale, LEVEL_STEP * target / self.overall, MAX_SCALE):.3g}")
 
     def pyramid(self, scale: float, crop_size: int, count: int | None) -> tuple[Level, ...]:
         """Up to `count` levels from `scale` down. One that no label has objects for is left out."""
@@ -152,27 +163,31 @@ class CropGeometry:
 
 
 def choose_crops(
-    settings: AugmentationSettings, dataset: Dataset, geometry: CropGeometry, only_points: bool
+    settings: AugmentationSettings, dataset: Dataset, rows: int, geometry: CropGeometry, only_points: bool
 ) -> CropSettings:
-    """Derive the scales and the crop size that the settings leave open, and print them.
+    """Derive the scales and the crop size that the settings leave open from the first training `rows`, and print them.
 
     `only_points` says whether every mode points. Totals cannot be merged across scales, so a direct model has one.
     """
     if next(dataset.examples("train")).image is None:
         raise UserError(f"{dataset.folder} has no images to crop; set --crops false")
-    stride = 1 + dataset.card.splits["train"].images // _SIZED_ROWS
-    photos = itertools.groupby(dataset.examples("train", images=False), lambda row: row.image_id)
-    sizes = ObjectSizes.of(row for _, rows in itertools.islice(photos, 0, None, stride) for row in rows)
-    target = geometry.object_size
     if (settings.scales or 1) > 1 and not only_points:
         raise UserError("a direct model's totals cannot be merged across scales; set --modes point, or --scales 1")
-    largest_crop, count = settings.crop_size or geometry.crop_sizes[-1], settings.scales
+    stride = 1 + min(rows, dataset.card.splits["train"].images) // _SIZED_ROWS
+    photos = itertools.groupby(dataset.examples("train", rows, images=False), lambda row: row.image_id)
+    sizes = ObjectSizes.of(row for _, group in itertools.islice(photos, 0, None, stride) for row in group)
+    target, largest_crop, count = geometry.object_size, settings.crop_size or geometry.crop_sizes[-1], settings.scales
     if count is None and (settings.scale or not only_points or sizes.fit_one_scale(target, largest_crop)):
         count = 1
     suggested = sizes.scale(target) if count == 1 else sizes.finest_scale(target)
-    scale = settings.scale or suggested
-    crop_size = settings.crop_size or sizes.crop_size(scale, geometry.crop_sizes) if count == 1 else largest_crop
-    pyramid = sizes.pyramid(scale, crop_size, count) if count != 1 else ()
+    scale, crop_size = settings.scale or suggested, largest_crop
+    if count == 1:
+        is_free = not settings.scale and len(geometry.crop_sizes) > 1 and stride * sizes.objects < _FEW_OBJECTS
+        if is_free and (finer := sizes.finer_scale(scale, largest_crop)) > scale:
+            scale = finer
+        else:
+            crop_size = settings.crop_size or sizes.crop_size(scale, geometry.crop_sizes)
+    pyramid = sizes.pyramid(scale, crop_size, count)
     crops = CropSettings(
         scale=pyramid[0].scale if len(pyramid) > 1 else scale,
         crop_size=crop_size,
