@@ -17,10 +17,11 @@ from pointing.inference.merging import merge_points
 from pointing.inference.tiles import Tile, Tiling
 from pointing.regions import Region
 from pointing.training.data.crops import CropGeometry, choose_crops
+from pointing.training.data.sources import SourceExample
 from pointing.training.data.windows import cut_windows
 from pointing.transforms import CropSettings, Level
 from pointing.transforms.pyramid import apparent_sizes
-from tests.samples import COMPACT, dotted, refusal, run_recipe, stopped_by_sigterm
+from tests.samples import COMPACT, dotted, prepared_for, refusal, run_recipe, stopped_by_sigterm
 
 PYRAMID = CropSettings(
     scale=1,
@@ -142,7 +143,7 @@ def test_the_windows_of_every_level_show_each_of_its_objects_where_its_point_is(
 
 
 def test_a_coarser_tile_shows_and_maps_back_a_larger_part():
-    tiling, image = Tiling(32, 32, views=2, flips="both", coarser=(4,)), Image.new("RGB", (128, 128), "white")
+    tiling, image = Tiling(32, 32, views=4, flips="both", coarser=(4,)), Image.new("RGB", (128, 128), "white")
     ImageDraw.Draw(image).rectangle((16, 80, 31, 95), fill="red")
     tiles = tiling.tiles(image.size)
     coarse = [pair for pair in zip(tiles, tiling.cut(image, tiles), strict=True) if pair[0].level == 1]
@@ -176,13 +177,30 @@ def discs(tmp_path_factory):
 
 
 def test_a_run_finds_small_objects_and_ones_larger_than_its_finest_crop(discs, tmp_path):
-    flags = {"scale": 1, "scales": 3, "crop_size": 32, "views": 2, "global_batch_size": 16, "max_steps": 300}
+    flags = {"scale": 1, "scales": 3, "crop_size": 32, "views": 4, "global_batch_size": 16, "max_steps": 300}
     run_recipe(tmp_path, "real_count", dataset=discs.folder, **COMPACT, **flags)
     [entry] = json.loads((tmp_path / "results.json").read_text())["results"]
     assert entry["f1"] > 0.9
     row = mixed_sizes(101)
     [reply], large = Pointer(tmp_path).predict(row.image), row.objects[-1]
     assert sum(np.hypot(point.x - large.x, point.y - large.y) < 15 for point in reply.points) == 1
+    more = {"dataset": discs.folder, "max_steps": 1, "eval_limit": 1, "max_new_tokens": 2}
+    run_recipe(tmp_path / "continued", "real_count", model_name_or_path=tmp_path / "point", **more)
+    assert Pointer(tmp_path / "continued").crops == Pointer(tmp_path).crops
+
+
+def test_in_a_pyramid_every_image_token_on_an_object_names_it_and_one_has_its_position(discs, tmp_path):
+    flags = {"scale": 1, "scales": 3, "crop_size": 32}
+    prepared = prepared_for(tmp_path, discs, "real_count", **COMPACT, **flags)
+    chat, shown = prepared.chat, replace(dotted("a", (32, 32)), query="discs", objects=(disc(12.5, 12.5, 26),))
+    ids = np.append(chat.prompt_ids("Point to each discs", shown.size), 0)
+    targets = np.zeros((len(ids), 3), int)
+    prepared.training_set("point").soft_targets.label_image_tokens(targets, ids, SourceExample(shown, None))
+    cells = [
+        list(map(chat.piece, row)) for row in targets[np.flatnonzero(ids == chat.family.image_token_id) + 1].tolist()
+    ]
+    assert [index for index, cell in enumerate(cells) if cell[2] == "discs"] == [1, 4, 5, 6, 9]
+    assert [index for index, cell in enumerate(cells) if cell[0] != "[0]"] == [5]
 
 
 def test_a_run_that_began_at_one_scale_resumes_at_it(discs, tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def combine_replies(
     failed = [reply for _, reply in failures]
     counted_by: CountedBy = "points" if trace_format.has_points else "tile totals"
     # With one view, or with totals, nothing else covers what a failed tile held.
-    is_covered = whole_views or (trace_format.has_points and tiling.views > 1)
+    is_covered = whole_views or (trace_format.has_points and tiling.level(0).views > 1)
     if not is_covered or len(failed) > MAX_FAILED_SHARE * len(replies):
         return replace(failed[0], tokens=(), failed_tiles=len(failed), counted_by=counted_by)
     if any(isinstance(reply.answer, bool) for _, reply in answered):

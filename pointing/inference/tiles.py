@@ -61,9 +61,11 @@ class Tiling:
         return values | {"coarser": list(self.coarser)} if values.pop("coarser") else values
 
     def level(self, index: int) -> "Tiling":
-        """The tiling of one level alone."""
-        factor = (1, *self.coarser)[index]
-        return replace(self, side=self.side and self.side * factor, coarser=()) if self.coarser else self
+        """The tiling of one level alone. In a pyramid it has half of the views, to pay for the further tiles."""
+        if not self.coarser:
+            return self
+        side = self.side and self.side * (1, *self.coarser)[index]
+        return replace(self, side=side, views=math.ceil(self.views / 2), coarser=())
 
     def leaves_whole(self, size: Size) -> bool:
         """Whether the only tile of an image of this size is the image itself."""

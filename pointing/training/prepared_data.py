@@ -31,6 +31,9 @@ from pointing.transforms import Augmentation, CropSettings
 
 SUMMARY_NAME = "summary.json"
 _CROPS, _ADAPTED, _CHATS = "crops.json", "adapted", "chat.sqlite"
+_PYRAMID_LABEL_WEIGHT = 4
+"""In a pyramid an object is up to five tokens wide, and its exact centre is hard to learn. Its whole body is therefore
+labelled, and with this many times the weight."""
 
 
 class Summary(Settings):
@@ -185,7 +188,9 @@ class PreparedData:
         aids, traces, style, soft_targets = self.config.aids, self.config.traces, self.style(mode), None
         if aids.has_soft_targets:
             trace, sample = trace_format(traces.trace), self.source[0].example
-            soft_targets = SoftTargets(self.chat, aids.coordinate_smoothing, aids.image_token_labels, trace, sample)
+            in_pyramid = bool(self.crops and self.crops.pyramid)
+            weight = aids.image_token_labels * (_PYRAMID_LABEL_WEIGHT if in_pyramid else 1)
+            soft_targets = SoftTargets(self.chat, aids.coordinate_smoothing, weight, trace, sample, in_pyramid)
         supervises_attention = bool(aids.attention_loss) and style.format.has_points
         limit = traces.max_length or 2**31
         return TrainingSet(

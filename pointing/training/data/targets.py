@@ -12,12 +12,15 @@ from pointing.models.chat import Chat
 from pointing.questions.basic import DISTRACTOR
 from pointing.traces import TraceFormat
 from pointing.training.data.sources import SourceExample
+from pointing.transforms.pyramid import box_side
 
 IGNORED = -100
 """The label that transformers and TRL leave out of the loss."""
 
 _REACH = 2
 _EMPTY_CELL = "[0]"
+_BODY_RADIUS = 0.36
+"""An object is taken to cover what is within this share of its box's side of its centre."""
 
 
 class SoftTargets:
@@ -30,17 +33,26 @@ class SoftTargets:
             its cell. An answer token has the weight 1, and 0 leaves image tokens unlabelled.
         trace: The pointing model's format. If it describes objects, their shape and colour replace the label.
         sample: One of the examples. If it lists distractors, a query picks an object out by its colour and shape.
+        labels_bodies: Whether every token that an object covers names it, and not only the one under its centre.
     """
 
-    def __init__(self, chat: Chat, smoothing: float, image_weight: float, trace: TraceFormat, sample: Example) -> None:
+    def __init__(
+        self,
+        chat: Chat,
+        smoothing: float,
+        image_weight: float,
+        trace: TraceFormat,
+        sample: Example,
+        labels_bodies: bool = False,
+    ) -> None:
         if chat.family.coordinate_tokens is None:
             raise UserError(
                 f"coordinate_smoothing and image_token_labels need a token for each coordinate, which this "
                 f"{chat.family.name} model lacks; add them with --coordinate_tokens N"
             )
         self._chat, self._coordinates = chat, chat.family.coordinate_tokens
-        self._image_weight, self._trace = image_weight, trace
-        self._arguments = chat, smoothing, image_weight, trace, sample
+        self._image_weight, self._trace, self._labels_bodies = image_weight, trace, labels_bodies
+        self._arguments = chat, smoothing, image_weight, trace, sample, labels_bodies
         self._is_informed = chat.family.has_informed_image_tokens
         self._query_words = 2 if sample.question_type.lists_distractors and sample.query and self._is_informed else 0
         self._token_bins = lru_cache(maxsize=256)(self._bins_of_tokens)
@@ -88,7 +100,14 @@ class SoftTargets:
         is_empty = np.ones(len(cells), bool)
         has_distractors = example.question_type.lists_distractors
         asked = [(item, True) for item in example.objects or ()]
-        for item, is_asked in [*((item, False) for item in augmented.other_objects), *asked]:
+        objects = [*((item, False) for item in augmented.other_objects), *asked]
+        if self._labels_bodies:
+            centres = self._chat.family.token_boxes(example.size).reshape(-1, 2, 2).mean(1)
+            for item, is_asked in objects:
+                covers = np.linalg.norm(centres - (item.x, item.y), axis=1) < _BODY_RADIUS * (box_side(item) or 0)
+                cells[covers, 2] = self._name_token((example.query if is_asked else item.label) or " ")
+                is_empty &= ~covers
+        for item, is_asked in objects:
             x, y = self._coordinates.bins_of(item.x, item.y, example.size)
             holds = (left <= x) & (x < right) & (top <= y) & (y < bottom)
             label = (example.query if is_asked and not has_distractors else _description(item)) or " "
