@@ -1,4 +1,4 @@
-"""Walking a user's folders."""
+"""Walking and naming a user's folders."""
 
 import math
 import os
@@ -17,3 +17,12 @@ def walk(root: Path, max_depth: float = math.inf) -> Iterator[tuple[Path, list[s
         seen.add(folder.resolve())
         folders[:] = sorted(entry for entry in folders if not entry.startswith((".", "__MACOSX")))
         yield folder, folders, sorted(entry for entry in names if not entry.startswith("."))
+
+
+def absolute_name(name: str) -> str:
+    """A file or a folder as it can be found from any working directory. Any other name, such as the Hub's, is kept."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        # The images of chat data lie beside its file, which in the Hub's cache is a link to elsewhere.
+        return str(path.parent.resolve() / path.name)
+    return str(path.resolve()) if path.is_dir() else name

@@ -18,6 +18,7 @@ from pointing.example import Example
 from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
 from pointing.scoring.metrics import within_region
 from pointing.traces import Canvas, Point, Trace, TraceFormat, trace_format
+from pointing.traces.format import positions
 from pointing.traces.reply import parse_trace
 
 Completions = Sequence[str | Sequence[Mapping[str, Any]]]
@@ -103,7 +104,7 @@ def count_reward(
         if parsed is None:
             return 0.0
         if not kind.counts or isinstance(parsed.answer, bool):
-            return float(kind.is_correct(example, parsed.answer, _positions(parsed.points)))
+            return float(kind.is_correct(example, parsed.answer, positions(parsed.points)))
         found = len(match_points(_distinct_points(example, parsed, rule), example.route, example.size, rule))
         counts = int(parsed.answer), len(parsed.points), found
         return 1 / (1 + max(abs(count - example.count) for count in counts))
@@ -152,12 +153,8 @@ REWARDS: dict[str, Callable[..., list[float | None]]] = {
 
 def _mask_score(example: Example, parsed: Trace, rule: HitRule) -> float:
     """The question type's own score, lowered by the share of points that are repeats."""
-    score = example.question_type.mask_score(example, _positions(parsed.points)) or 0.0
+    score = example.question_type.mask_score(example, positions(parsed.points)) or 0.0
     return score * len(_distinct_points(example, parsed, rule)) / max(len(parsed.points), 1)
-
-
-def _positions(points: Sequence[Point]) -> np.ndarray:
-    return np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
 
 
 def _distinct_points(example: Example, parsed: Trace, rule: HitRule) -> list[Point]:

@@ -28,6 +28,11 @@ class Point:
     """From 0 to 1, or None if it is not known."""
 
 
+def positions(points: Sequence[Point]) -> np.ndarray:
+    """(points, 2): each point's x and y."""
+    return np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
+
+
 @dataclass(frozen=True, slots=True)
 class Trace:
     """Points in the order in which they are written, numbered from `first`, and the final answer."""

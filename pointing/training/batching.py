@@ -7,7 +7,7 @@ from PIL import Image
 
 from pointing.training import zero
 from pointing.training.data.collators import Collator, PackedCollator, StockCollator
-from pointing.training.data.training_set import BLANK_KEY
+from pointing.training.data.sources import NO_IMAGE
 from pointing.training.prepared_data import PreparedData
 from pointing.training.weights import frozen_parts
 
@@ -26,7 +26,7 @@ def build_collator(data: PreparedData, mode: str, model: Any, args: Any) -> Coll
     image_keys = data.source.image_keys()
     # Higher indices are not examples of the source, and have no image in it.
     indices = data.order[data.order < len(image_keys)]
-    indices = indices[image_keys[indices] != BLANK_KEY]
+    indices = indices[image_keys[indices] != NO_IMAGE]
     index_of = dict(zip(image_keys[indices].tolist(), indices.tolist(), strict=True))
     draws, chats = len(indices), data.chat_source
     if chats:
@@ -38,14 +38,14 @@ def build_collator(data: PreparedData, mode: str, model: Any, args: Any) -> Coll
         return PackedCollator(examples, always_an_image)
 
     def load_image(key: int) -> Image.Image:
-        if chats and key < BLANK_KEY:
+        if chats and key < NO_IMAGE:
             return next(image for image in chats.get(index_of[key]).images if image.key == key).load()
-        example = examples.blank() if key == BLANK_KEY else data.source[index_of[key]]
+        example = examples.blank() if key == NO_IMAGE else data.source[index_of[key]]
         assert example.load_image
         return example.load_image()
 
     # The blank is cached too: under ZeRO, gradients must arrive in the same order on every rank.
-    cache, keys = data.features, sorted(index_of) + ([BLANK_KEY] if always_an_image else [])
+    cache, keys = data.features, sorted(index_of) + ([NO_IMAGE] if always_an_image else [])
     with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
         filled = cache.fill(model.to(args.device), family, keys, load_image)
     return PackedCollator(examples, always_an_image, cache if filled else None)

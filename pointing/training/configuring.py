@@ -19,6 +19,7 @@ from pointing.config.sections import TraceSettings
 from pointing.config.trl_settings import DEFAULTS_KEY
 from pointing.console import note
 from pointing.errors import UserError
+from pointing.folders import absolute_name
 from pointing.runs.checkpoint import CheckpointInfo
 from pointing.traces import trace_format
 from pointing.traces.window import SlidingWindow
@@ -151,13 +152,7 @@ def _with_absolute_folders(values: Values) -> Values:
     """A saved config or adapter can then find its folders from any working directory."""
 
     def absolute(name: Any) -> Any:
-        if isinstance(name, list):
-            return list(map(absolute, name))
-        path = Path(name).expanduser()
-        if path.is_file():
-            # The images of chat data lie beside its file, which in the Hub's cache is a link to elsewhere.
-            return str(path.parent.resolve() / path.name)
-        return str(path.resolve()) if path.is_dir() else name
+        return list(map(absolute_name, name)) if isinstance(name, list) else absolute_name(name)
 
     return values | {
         key: absolute(values[key]) for key in ("dataset", "ood_dataset", "model_name_or_path") if values.get(key)

@@ -19,6 +19,7 @@ from pointing.config.dataset_kinds import chat_datasets
 from pointing.config.run import RunConfig
 from pointing.dataset import Dataset
 from pointing.errors import UserError, look_up
+from pointing.folders import absolute_name
 from pointing.runs.sweep import DATA_FOLDER
 from pointing.training.configuring import NESTED_KEYS, REPLACES, resolve_config
 from recipes.commands import RECIPES
@@ -136,14 +137,10 @@ def _dataset_path(name: Any, sweep: SweepFile, folder: Path) -> Any:
     if isinstance(name, list):
         names = list(map(str, name))
         chats = chat_datasets(names)
-        return [_chat_path(item) if item in chats else _dataset_path(item, sweep, folder) for item in names]
+        return [absolute_name(item) if item in chats else _dataset_path(item, sweep, folder) for item in names]
     if str(name) in sweep.datasets:
         return str((folder / DATA_FOLDER / str(name)).resolve())
     return name and str(Dataset(str(name)).folder.resolve())
-
-
-def _chat_path(name: str) -> str:
-    return str(Path(name).resolve()) if Path(name).exists() else name
 
 
 def _merged(layers: list[Values]) -> Values:

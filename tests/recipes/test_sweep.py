@@ -60,8 +60,9 @@ def test_cells_are_variants_by_grid_by_seeds(tmp_path):
     }
 
 
-def test_a_cell_may_mix_in_chat_data(photos, tmp_path):
-    (chat := tmp_path / "chat.jsonl").write_text("{}")
+def test_a_cell_may_mix_in_chat_data_whose_file_is_a_link(photos, tmp_path):
+    (tmp_path / "blob.jsonl").write_text("{}")
+    (chat := tmp_path / "chat.jsonl").symlink_to(tmp_path / "blob.jsonl")
     settings = f"{{model_name_or_path: some/model, dataset: [{photos.folder}, {chat}]}}"
     [cell] = cells_of(f"recipe: real_count\nsettings: {settings}", tmp_path)
     assert cell.config.data.chats == [str(chat)]

@@ -22,7 +22,7 @@ from pointing.training.data.conversations import Conversation, ConversationSourc
 from pointing.training.data.sources import NO_IMAGE
 from pointing.training.data.targets import IGNORED, SoftTargets
 
-BLANK_KEY, BLANK_SIZE = NO_IMAGE, (56, 56)
+BLANK_SIZE = 56, 56
 """The image key and the size of the white image that stands in where a batch must have one."""
 
 
@@ -143,7 +143,7 @@ class TrainingSet:
         """A white image with nothing to learn."""
         ids, load_image = self.chat.prompt_ids("", BLANK_SIZE), partial(Image.new, "RGB", BLANK_SIZE, "white")
         targets = self._targets(ids, len(ids))
-        return TokenizedExample("blank", "", "", ids, len(ids), targets, BLANK_SIZE, load_image, BLANK_KEY)
+        return TokenizedExample("blank", "", "", ids, len(ids), targets, BLANK_SIZE, load_image, NO_IMAGE)
 
     def _given_tokens(self, answer_ids: list[int], point: int | None) -> tuple[int, int]:
         """The range of an answer's tokens that state the given point, which is context and is not supervised."""
