@@ -68,7 +68,8 @@ def compare(
     for peer in peers if seconds else ():
         asked, seed = validation + rows, config.trl.seed
         if peer == "spotiflow":
-            steps, found = spotiflow_job.detect(spotiflow_python, dataset, crops.object_sizes, asked, seconds, seed)
+            training = list(dataset.examples("train", config.data.train_limit))
+            steps, found = spotiflow_job.detect(spotiflow_python, training, crops.object_sizes, asked, seconds, seed)
         else:
             steps, found = _heat_map(config, dataset, tiling, asked, seconds)
         held_out, rule = _by_label([(row, found[row.id]) for row in validation]), HitRule.for_dataset(dataset)

@@ -71,6 +71,11 @@ def test_few_objects_are_seen_larger_but_not_enlarged_for_it(side, limit, scale,
     assert (crops.scale, crops.crop_size) == (scale, crop_size)
 
 
+@pytest.mark.parametrize("side", [6, 300])
+def test_a_stray_box_makes_no_pyramid(side, tmp_path):
+    assert not crops_for(tmp_path, [boxed("pears", range(30, 58)), boxed("stray", [side])]).pyramid
+
+
 def test_a_wide_range_gets_levels_and_each_label_only_those_that_it_needs(tmp_path, capsys):
     crops = crops_for(tmp_path, [boxed("fish", np.geomspace(20, 400, 50)), boxed("rays", range(150, 200))])
     assert [crops.levels_of(label) for label in ("fish", "rays", "unseen")] == [[0, 1, 2], [1], [0, 1, 2]]

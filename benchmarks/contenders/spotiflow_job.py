@@ -8,16 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from pointing import Dataset, Example, Point, UserError
+from pointing import Example, Point, UserError
 from pointing.images import decode_image
 from pointing.transforms import hide_unlabelled
 
-SETTINGS = {"object_size": 10, "sigma": 1.5, "width": 16, "crop_size": 64, "batch_size": 4, "lr": 2e-3}
+SETTINGS = {"object_size": 7, "sigma": 1.0, "width": 16, "crop_size": 64, "batch_size": 4, "lr": 4e-3}
 """Photos are resized so that a label's typical object is `object_size` pixels wide. The rest are spotiflow's own."""
 
 
 def detect(
-    python: Path, dataset: Dataset, sizes: Mapping[str, float], asked: Sequence[Example], seconds: float, seed: int
+    python: Path,
+    training: Sequence[Example],
+    sizes: Mapping[str, float],
+    asked: Sequence[Example],
+    seconds: float,
+    seed: int,
 ) -> tuple[int, dict[str, tuple[Point, ...]]]:
     """The steps of all the models, which share `seconds`, and the points of each row in `asked`, by its id."""
     steps, found = 0, {row.id: tuple[Point, ...]() for row in asked}
@@ -25,7 +30,7 @@ def detect(
         with tempfile.TemporaryDirectory() as name:
             folder, scale = Path(name), SETTINGS["object_size"] / size
             train = {}
-            for index, row in enumerate(row for row in dataset.examples("train") if row.query == label):
+            for index, row in enumerate(row for row in training if row.query == label):
                 factors = _save_resized(hide_unlabelled(row), scale, folder / f"train-{index}.png")
                 train[f"train-{index}.png"] = [(factors * (item.x, item.y)).tolist() for item in row.objects or ()]
             rows = {f"{index}.png": row for index, row in enumerate(asked) if row.query == label}

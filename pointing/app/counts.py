@@ -61,14 +61,14 @@ def count_photo(name: str, labels: PhotoLabels | None, model: Model | None, view
             result.status = prediction.status
         # The points of a search, or of an answer in words, are what the model looked at.
         elif type(answer) is int and model.pointer.format.has_points and not view.question:
-            threshold = view.thresholds.get(text, model.thresholds.get(text, model.thresholds[""]))
+            threshold = view.thresholds.get(text, first := model.thresholds.get(text, model.thresholds[""]))
             middle = min(max(threshold, 0.01), 0.99) if threshold else 0.5
             result.uncertainty += float(np.nansum(np.minimum(points[:, 2] / middle, (1 - points[:, 2]) / (1 - middle))))
             points = points[~(points[:, 2] < threshold)]
             if labels:
                 points = _unreviewed(points, text, labels, model.radius(text, max(labels.width, labels.height)))
             answer = len(points) + (labels.counts[text] if labels else 0)
-            if (errors := model.columns.errors.get(text)) and threshold == model.thresholds[text] and not is_edited:
+            if (errors := model.columns.errors.get(text)) and threshold == first and not is_edited:
                 result.intervals[text] = errors.interval(answer)
         result.counts[text], result.suggested[text] = answer, points
         if answer is not None:

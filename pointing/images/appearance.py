@@ -23,7 +23,8 @@ _PRIOR, _NOISE = 0.3, 0.02
 """Standard deviations that regularise the covariance: that of one imagined photo, and one that is always added."""
 _LIMIT_PER_MEDIAN = 2.5
 """One odd photo among a few must not raise the limit beyond this multiple of the usual distance."""
-_LEAST_LIMIT = 2.0
+_LEAST_LIMIT, _SMALL_SAMPLE_MARGIN = 2.0, 10.0
+"""Few photos, often taken in a row, understate the variety to come. The margin shrinks with their number's root."""
 _NOTABLE = 3.0
 """A mean colour that is this many standard deviations off is named as the difference."""
 
@@ -79,7 +80,8 @@ class Appearance(Settings):
         limit = min(
             np.quantile(distances, 1 - _FALSE_ALARMS, method="higher"), _LIMIT_PER_MEDIAN * np.median(distances)
         )
-        return cls(limit=round(max(limit, _LEAST_LIMIT), 3), descriptors=known.tobytes())
+        least = _LEAST_LIMIT + _SMALL_SAMPLE_MARGIN / math.sqrt(len(known))
+        return cls(limit=round(max(limit, least), 3), descriptors=known.tobytes())
 
     def difference(self, image: Image.Image, scale: float) -> str | None:
         """How a photo differs most from the training photos that are nearest to it, or None if it is like them."""

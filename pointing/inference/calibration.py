@@ -1,6 +1,7 @@
 """Calibrating a finished checkpoint: its confidence thresholds, its count intervals and the check of new photos."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -14,8 +15,9 @@ from pointing.images import appearance
 from pointing.images.appearance import Appearance
 from pointing.inference.pointer import Pointer, group_by_image
 from pointing.inference.tiles import Tiling
+from pointing.runs.checkpoint import TrainingData
 from pointing.scoring import intervals
-from pointing.scoring.intervals import CountErrors
+from pointing.scoring.intervals import CountErrors, fit_count_errors
 from pointing.scoring.matching import HitRule
 from pointing.scoring.metrics import within_region
 from pointing.scoring.threshold import choose_threshold
@@ -23,19 +25,23 @@ from pointing.traces import Point
 from pointing.traces.reply import Reply
 
 MAX_TILES = 40_000
-MIN_PHOTOS = 40
-"""The validation photos that are used however many tiles they have. Intervals from fewer vary too much."""
+_PHOTOS_WITHIN = (10, math.inf), (40, 60_000), (math.inf, MAX_TILES)
+"""Calibration may use this many photos if they have at most that many tiles. Intervals from few photos vary more."""
+_LABELLED_SHARE = 0.75
+"""The errors in a small part of a photo understate those of a whole one, so they give no interval."""
 
 
 def calibrate(pointer: Pointer, dataset: Dataset) -> None:
     """Write what the validation split shows into the checkpoint's `pointing.json`, unless it is there already."""
+    # What is stored must suit the checkpoint's own tiles, whichever ones this run is evaluated with.
+    pointer = pointer.with_settings(tile=None, min_confidence=0)
     info, tiling = pointer.info, pointer.tiling
     assert info and info.crops and tiling
     if info.min_confidence is not None:
         return
-    pointer, photos = pointer.with_settings(min_confidence=0), _affordable_photos(dataset, tiling)
-    total = sum(1 for _ in _sample(dataset, VALIDATION_SPLIT, photos, images=False))
-    rows = enumerate(_sample(dataset, VALIDATION_SPLIT, photos))
+    photos = dataset.card.splits[VALIDATION_SPLIT].images, _affordable_photos(dataset, tiling)
+    total = sum(1 for _ in _sample(dataset.examples(VALIDATION_SPLIT, images=False), *photos))
+    rows = enumerate(_sample(dataset.examples(VALIDATION_SPLIT), *photos))
     replies = pointer.answer(group_by_image(((place, replace(row, image=None)), row) for place, row in rows))
     finished = sorted(progress(replies, "calibrate", total=total, unit="examples"), key=lambda pair: pair[0][0])
     answered = [(row, reply) for (_, row), reply in finished]
@@ -45,13 +51,13 @@ def calibrate(pointer: Pointer, dataset: Dataset) -> None:
     update = {
         "min_confidence": thresholds,
         "count_errors": errors,
-        "appearance": _appearance(dataset, info.crops.scale),
+        "appearance": _appearance(dataset, info.training_data, info.crops.scale),
     }
     info.model_copy(update=update).save(Path(pointer.model))
     listed = ", ".join(f"{label} {threshold:g}" for label, threshold in itertools.islice(thresholds.items(), 10))
     note(f"confidence thresholds, chosen on {total} examples of {VALIDATION_SPLIT}: {listed}")
     if not errors:
-        note(f"counts will have no interval, which needs {intervals.MIN_PHOTOS} photos in {VALIDATION_SPLIT}")
+        note(f"counts get no interval: that needs {intervals.MIN_PHOTOS} fully labelled photos in {VALIDATION_SPLIT}")
 
 
 def choose_thresholds(
@@ -73,28 +79,26 @@ def apply_threshold(reply: Reply, threshold: float) -> Reply:
 def _count_errors(answered: Iterable[tuple[Example, Reply]], thresholds: Mapping[str, float]) -> dict[str, CountErrors]:
     pairs: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
     for example, reply in answered:
-        if reply.status == "ok" and example.query in thresholds:
+        if reply.status == "ok" and example.query in thresholds and example.labelled_share >= _LABELLED_SHARE:
             kept = within_region(example, apply_threshold(reply, thresholds[example.query]))
             pairs[example.query].append((len(kept.points), example.count))
-    return {label: errors for label, counts in pairs.items() if (errors := CountErrors.fit(counts))}
+    return fit_count_errors(pairs)
 
 
-def _appearance(dataset: Dataset, scale: float) -> Appearance | None:
-    rows = _sample(dataset, "train", appearance.MAX_PHOTOS)
+def _appearance(dataset: Dataset, trained: TrainingData, scale: float) -> Appearance | None:
+    rows = _sample(dataset.examples("train", trained.rows), trained.images, appearance.MAX_PHOTOS)
     photos = group_by_image((None, row) for row in rows)
     return Appearance.fit([appearance.describe(photo.image, scale) for photo in photos if photo.image])
 
 
 def _affordable_photos(dataset: Dataset, tiling: Tiling) -> int:
-    """How many validation photos have about `MAX_TILES` tiles."""
     sizes = Counter({row.image_id: row.size for row in dataset.examples(VALIDATION_SPLIT, images=False)}.values())
     tiles = sum(count * len(tiling.tiles(size)) for size, count in sizes.items())
-    return max(MIN_PHOTOS, round(sizes.total() * MAX_TILES / tiles))
+    return round(max(min(photos, sizes.total() * budget / tiles) for photos, budget in _PHOTOS_WITHIN))
 
 
-def _sample(dataset: Dataset, split: str, photos: int, images: bool = True) -> Iterator[Example]:
-    """The rows that have points, of at most this many photos, which are spread evenly over the split."""
-    total = dataset.card.splits[split].images
-    grouped = itertools.groupby(dataset.examples(split, images=images), lambda row: row.image_id)
+def _sample(examples: Iterable[Example], total: int, photos: int) -> Iterator[Example]:
+    """The rows that have points, of at most this many photos, which are spread evenly over the `total`."""
+    grouped = itertools.groupby(examples, lambda row: row.image_id)
     chosen = (rows for index, (_, rows) in enumerate(grouped) if index * photos % total < photos)
     return (row for rows in chosen for row in rows if row.objects is not None)

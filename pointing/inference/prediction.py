@@ -126,7 +126,9 @@ def report_files(
     if statuses["failed"]:
         warn(f"the requests for {statuses['failed']} images failed; the same command asks for them again")
     for status in [status for status in ADVICE if replies[status]]:
-        advice = ADVICE[status] + (", or add --views 2" if pointer.tiling and pointer.tiling.views == 1 else "")
+        advice = ADVICE[status]
+        if pointer.tiling and pointer.tiling.level(0).views == 1:
+            advice += f", or add --views {4 if pointer.tiling.coarser else 2}"
         warn(f"{replies[status]} of {replies.total()} replies are {status}, and have no count: {advice}")
     for source in () if as_questions else sources & COUNTED_BY.keys():
         note(f"{'each count' if len(sources) == 1 else 'the count of a tiled image'} is {COUNTED_BY[source]}")

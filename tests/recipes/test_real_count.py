@@ -14,12 +14,12 @@ from safetensors.torch import save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from benchmarks.photos import compare
-from pointing import Dataset, Pointer, SceneObject, write_dataset
+from pointing import Dataset, Pointer, Region, SceneObject, write_dataset
 from pointing.app.counts import View, counts_table
 from pointing.app.project import Project
 from pointing.images import ImageReader, decode_image, encode_png
 from pointing.inference.calibration import calibrate
-from pointing.scoring.intervals import CountErrors
+from pointing.scoring.intervals import fit_count_errors
 from pointing.training.sft_trainer import SupervisedTrainer
 from tests.samples import COMPACT, command, dotted, losses, prepared_for, read_lines, refusal, run_recipe, weights
 
@@ -109,14 +109,25 @@ def calibrated(run, dots, tmp_path_factory):
     rows = [row for number in range(100, 112) for row in two_labels(number)]
     calibrate(Pointer(model), write_dataset(folder / "data", {"train": dots.examples("train"), "val": rows}))
     info = Pointer(model).info
-    assert [it.photos for it in info.count_errors.values()] == [12, 12]
+    assert info.count_errors.keys() == {"red", "blue"}
     # This counter is hardly ever wrong, which would leave its intervals with no width.
-    errors = {
-        "red": CountErrors.fit([(3, 3 + error) for error in (-2, 2, 2, -2) * 3]),
-        "blue": info.count_errors["blue"],
-    }
+    errors = info.count_errors | fit_count_errors({"red": [(3, 3 + error) for error in (-2, 2, 2, -2) * 3]})
     info.model_copy(update={"count_errors": errors}).save(model)
     return model
+
+
+def test_calibration_ignores_a_runs_tile_and_takes_no_interval_from_corners_of_photos(run, dots, tmp_path):
+    def calibrate_on(name, rows, **settings):
+        model = shutil.copytree(run / "point", tmp_path / name)
+        Pointer(model).info.model_copy(update={"min_confidence": None}).save(model)
+        splits = {"train": dots.examples("train"), "val": rows}
+        calibrate(Pointer(model, **settings), write_dataset(tmp_path / f"{name}-data", splits))
+        return Pointer(model).info
+
+    rows = [two_labels(number)[0] for number in range(100, 109)]
+    assert calibrate_on("tiled", rows, tile=90) == (usual := calibrate_on("usual", rows))
+    corners = [replace(row, objects=(), answer=0, region=Region(((0, 0, 4, 4),))) for row in rows]
+    assert (list(usual.count_errors), calibrate_on("corners", corners).count_errors) == (["red"], {})
 
 
 @pytest.fixture
@@ -177,6 +188,9 @@ def test_the_apps_table_has_intervals_for_the_models_own_counts_and_the_marks(ca
         )
     [reply] = Pointer(calibrated).predict(plate / "a/1.png", "red")
     assert [int(usual[0][key]) for key in ("red", "red low", "red high")] == [reply.answer, *reply.interval]
+    with project.opened(Pointer(calibrated, min_confidence=project.model.thresholds["red"])):
+        project.count_all(view)
+        assert project.counts(view)[0].intervals == {"red": reply.interval}
     assert [(row["red low"], bool(row["review"])) for row in moved] == [("", False), ("", False), ("", True)]
 
 

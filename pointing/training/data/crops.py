@@ -33,6 +33,8 @@ _RANGE_PERCENTILES = 10, 90
 """A label's smallest and largest objects, for which its levels are chosen."""
 _MIN_SIZED = 20
 """A label with fewer objects of known size is taken to have one size."""
+_MIN_OBJECTS = 5
+"""A label with fewer objects, such as a stray box, does not call for more scales."""
 _VISIBLE_SHARE = 0.3
 """An object that is smaller than this share of the size that suits the model is too small to be seen."""
 _LARGEST_IN_CROP = 0.625
@@ -55,7 +57,7 @@ class ObjectSizes:
     overall: float
     method: str
     """What the sizes come from: `boxes`, `point spacing` or, if the points are too sparse for that, `photo size`."""
-    objects: int
+    counts: dict[str, int]
     samples: dict[str, np.ndarray]
     """For each label, the sizes of its objects, or just the typical one if too few are known."""
 
@@ -89,12 +91,13 @@ class ObjectSizes:
             known = sides[label] or np.minimum(apparent[label], largest).tolist()
             samples[label] = np.array(known if len(known) >= _MIN_SIZED else [by_label[label]])
         typical = {label: round(by_label[label], 2) for label in present}
-        return cls(typical, float(overall), method, sum(counts.values()), samples)
+        return cls(typical, float(overall), method, dict(counts), samples)
 
     @property
     def extremes(self) -> tuple[float, float]:
         """The sizes of the small objects of the smallest label, and of the large ones of the largest."""
-        ranges = np.array([np.percentile(sides, _RANGE_PERCENTILES) for sides in self.samples.values()])
+        labels = [label for label in self.samples if self.counts[label] >= _MIN_OBJECTS] or self.samples
+        ranges = np.array([np.percentile(self.samples[label], _RANGE_PERCENTILES) for label in labels])
         return ranges.min(), ranges.max()
 
     def scale(self, target: float) -> float:
@@ -182,7 +185,9 @@ def choose_crops(
     suggested = sizes.scale(target) if count == 1 else sizes.finest_scale(target)
     scale, crop_size = settings.scale or suggested, largest_crop
     if count == 1:
-        is_free = not settings.scale and len(geometry.crop_sizes) > 1 and stride * sizes.objects < _FEW_OBJECTS
+        is_free = (
+            not settings.scale and len(geometry.crop_sizes) > 1 and stride * sum(sizes.counts.values()) < _FEW_OBJECTS
+        )
         if is_free and (finer := sizes.finer_scale(scale, largest_crop)) > scale:
             scale = finer
         else:
