@@ -80,9 +80,10 @@ class Tiling:
     def tiles(self, size: Size) -> list[Tile]:
         """Every tile of every level and view. View 0 is not mirrored, and starts at the photo's top left corner."""
         self.check(size)
-        return [tile for index in range(1 + len(self.coarser)) for tile in self.level(index)._tiles(size, index)]
+        return [tile for index in range(1 + len(self.coarser)) for tile in self.level(index).level_tiles(size, index)]
 
-    def _tiles(self, size: Size, level: int) -> list[Tile]:
+    def level_tiles(self, size: Size, level: int) -> list[Tile]:
+        """The tiles of a tiling with one level, which is `level` of its pyramid."""
         extent = self._extent(size)
         horizontal, vertical = ([False, True][: 1 + allowed] for allowed in mirror_axes(self.flips))
         distinct = [(across, down) for down in vertical for across in horizontal]

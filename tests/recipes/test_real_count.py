@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from safetensors.torch import save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from benchmarks.calibration import measure
 from benchmarks.photos import compare
 from pointing import Dataset, Pointer, Region, SceneObject, write_dataset
 from pointing.app.counts import View, counts_table
@@ -259,6 +260,7 @@ def test_the_benchmark_scores_the_run_beside_a_detector(run):
     rows = [line.split() for line in compare(run, "test", None, seconds=0.2).splitlines()[2:]]
     assert [row[-5] for row in rows] == ["red", "blue", "mean"] * 2
     assert float(rows[2][-4]) > 0.8
+    assert re.search(r"blurred +100% of 10", measure(run, "test", []))
 
 
 def test_augmented_training_resumes_exactly_and_ignores_the_device_batch(dots, tmp_path, monkeypatch):
