@@ -98,7 +98,7 @@ def test_the_released_task_and_trace_format_train_with_the_manuals_commands(tmp_
 @pytest.mark.slow
 def test_the_released_example_script_still_trains_a_model_that_counts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert runpy.run_path(LATEST / "train_from_python.py")["results"].entries[0]["accuracy"] > 0.8
+    assert runpy.run_path(str(LATEST / "train_from_python.py"))["results"].entries[0]["accuracy"] > 0.8
 
 
 def test_every_released_name_argument_and_flag_works_or_has_an_upgrade_step(capsys):
