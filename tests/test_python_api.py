@@ -20,7 +20,7 @@ QUICK = {"max_steps": 2, "warmup_steps": 0, "global_batch_size": 8, "eval_limit"
 
 def test_the_example_script_trains_a_model_that_counts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = runpy.run_path(Path(__file__).parents[1] / "examples" / "train_from_python.py")
+    names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train_from_python.py"))
     table = names["results"].to_pandas().set_index("split")
     assert table.loc["val", "accuracy"] == names["run"].history().query("split == 'val'")["accuracy"].max() > 0.8
 

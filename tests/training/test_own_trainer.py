@@ -36,7 +36,7 @@ def test_a_stock_trainer_has_pointings_own_loss_and_truncates_nothing(family, ph
 def test_the_example_trains_a_checkpoint_that_eval_scores(pretrained, photos, tmp_path, monkeypatch):
     assert len(EXAMPLE.read_text().splitlines()) < 30
     monkeypatch.setattr(sys, "argv", ["", str(pretrained), str(photos.folder), str(tmp_path / "own")])
-    names = runpy.run_path(EXAMPLE)
+    names = runpy.run_path(str(EXAMPLE))
     before, after = weights(pretrained), weights(tmp_path / "own")
     assert not any(after[name].equal(before[name]) for name in before if "q_proj.weight" in name)
 
