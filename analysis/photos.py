@@ -15,7 +15,7 @@ def fullest_tile(example: Example, crops: CropSettings) -> Example:
     example = hide_unlabelled(example)
     assert example.image and example.objects is not None
     size, level = (crops.crop_size, crops.crop_size), crops.levels_of(example.query)[0]
-    tiling = Tiling(crops.crop_size / crops.levels[level].scale, crops.crop_size)
+    tiling = Tiling(crops.tiles[level], crops.crop_size)
     taught = crops.taught_at(level, example.query, example.objects)
     objects = {
         tile: Warp.around(tile.centre, size, tiling.scale).objects(taught) for tile in tiling.tiles(example.size)

@@ -87,7 +87,7 @@ def _unreviewed(points: np.ndarray, label: str, labels: PhotoLabels, radius: flo
 def counts_table(photos: Iterable[PhotoCounts], view: View, model: Model | None) -> str:
     """A row for each photo, with a column for each label. An empty cell is a count that is not known."""
     known = model.columns if model and not view.question else Columns((), {}, reviews=False)
-    columns = Columns(view.asked, {it: known.errors[it] for it in view.asked if it in known.errors}, known.reviews)
+    columns = known.for_labels(view.asked)
 
     def row(photo: PhotoCounts) -> list[Any]:
         bounds = interval_cells(map(photo.intervals.get, columns.errors))

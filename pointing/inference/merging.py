@@ -16,6 +16,7 @@ from pointing.errors import UserError
 from pointing.example import Size
 from pointing.inference.tiles import OVERLAP, Tile, Tiling
 from pointing.traces import Canvas, Point, Trace, TraceFormat
+from pointing.traces.format import positions_of
 from pointing.traces.reply import FAILED, CountedBy, Reply
 from pointing.transforms import CropSettings
 
@@ -90,7 +91,7 @@ def combine_replies(
 def _in_photo(points: Sequence[Point], tile: Tile, tiling: Tiling) -> list[Point]:
     if not points:
         return []
-    positions = tiling.to_photo(tile, np.array([(point.x, point.y) for point in points]))
+    positions = tiling.to_photo(tile, positions_of(points))
     return [replace(point, x=x, y=y) for point, (x, y) in zip(points, positions.tolist(), strict=True)]
 
 
@@ -135,7 +136,7 @@ def _join(finer: Sequence[Point], coarser: Sequence[Point], radius: float) -> li
 
     No point is paired twice, so a large object hides at most one of the small ones in front of it.
     """
-    joined, tree, paired = list(finer), KDTree([(point.x, point.y) for point in finer]), set[int]()
+    joined, tree, paired = list(finer), KDTree(positions_of(finer)), set[int]()
     for point in sorted(coarser, key=_confidence, reverse=True):
         if not (near := set(tree.query_ball_point((point.x, point.y), radius)) - paired):
             joined.append(point)
@@ -158,7 +159,7 @@ def _vote(
         return []
     tile_of = np.repeat(np.arange(len(found)), [len(tile_points) for _, tile_points in found])
     centres, extent = np.array([tile.centre for tile, _ in found]), np.array(found[0][0].extent)
-    positions = np.array([(point.x, point.y) for point in points])
+    positions = positions_of(points)
     confidences = np.array([_confidence(point) for point in points])
 
     def vote_weights(tiles: np.ndarray, places: np.ndarray) -> np.ndarray:

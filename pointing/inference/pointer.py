@@ -124,6 +124,8 @@ class Pointer:
     """None if every image is shown whole."""
     window: SlidingWindow | None
     trained_labels: TrainedLabels
+    count_errors: dict[str, CountErrors]
+    """The held-out errors of the labels that are asked about as they were in calibration, which give intervals."""
     _dataset_prompt: str | None
     _trace_digest: str | None
 
@@ -455,18 +457,6 @@ class Pointer:
         return self.info.crops if self.info else None
 
     @property
-    def count_errors(self) -> dict[str, CountErrors]:
-        """The held-out errors of the labels that are asked about as they were in calibration, which give intervals."""
-        info, given = self.info, self.settings.min_confidence
-        if not (info and info.count_errors and info.min_confidence):
-            return {}
-        if (self.trace, self.prompt) != (info.trace, info.prompt) or self.tiling != choose_tiling(info):
-            return {}
-        changed = given if isinstance(given, Mapping) else dict.fromkeys(info.min_confidence, given)
-        usual = {label for label, trained in info.min_confidence.items() if changed.get(label) in (None, trained)}
-        return {label: errors for label, errors in info.count_errors.items() if label in usual}
-
-    @property
     def backend(self) -> Backend:
         return self.handle.backend
 
@@ -557,7 +547,19 @@ def _resolve(pointer: Pointer, handle: ModelHandle, settings: PointerSettings, d
         _dataset_prompt=dataset_prompt,
         _trace_digest=digest_files([Path(trace).expanduser()]) if is_plugin(trace) else None,
     )
+    vars(pointer).update(count_errors=_errors_that_hold(pointer))
     return pointer
+
+
+def _errors_that_hold(pointer: Pointer) -> dict[str, CountErrors]:
+    info, given = pointer.info, pointer.settings.min_confidence
+    if not (info and info.count_errors and info.min_confidence):
+        return {}
+    if (pointer.trace, pointer.prompt) != (info.trace, info.prompt) or pointer.tiling != choose_tiling(info):
+        return {}
+    changed = given if isinstance(given, Mapping) else dict.fromkeys(info.min_confidence, given)
+    usual = {label for label, trained in info.min_confidence.items() if changed.get(label) in (None, trained)}
+    return {label: errors for label, errors in info.count_errors.items() if label in usual}
 
 
 def _default_trace(handle: ModelHandle) -> str:

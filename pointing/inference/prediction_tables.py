@@ -66,9 +66,10 @@ class Columns:
 
     @classmethod
     def of(cls, pointer: "Pointer", labels: Sequence[str]) -> "Columns":
-        known = pointer.count_errors
-        errors = {label: known[label] for label in labels if label in known}
-        return cls(labels, errors, bool(pointer.info and pointer.info.appearance))
+        return cls((), pointer.count_errors, bool(pointer.info and pointer.info.appearance)).for_labels(labels)
+
+    def for_labels(self, labels: Sequence[str]) -> "Columns":
+        return Columns(labels, {label: self.errors[label] for label in labels if label in self.errors}, self.reviews)
 
     @property
     def bounds(self) -> list[str]:

@@ -99,7 +99,7 @@ def _training_table(info: CheckpointInfo, started_from: str, asks: bool) -> str:
     data, source = info.training_data, info.training_data.source
     origin = f"generated {source.get('task')} scenes" if "scenes" in source else "labelled images"
     origin += f", imported from {source['format']}" if "format" in source else ""
-    tiles = [f"{info.crops.crop_size / level.scale:.0f}" for level in info.crops.levels] if info.crops else []
+    tiles = [f"{side:.0f}" for side in info.crops.tiles] if info.crops else []
     rows = {
         "started from": started_from,
         "data": f"{origin}: {data.rows:,} examples of {data.images:,} images",

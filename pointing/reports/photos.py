@@ -7,7 +7,7 @@ from typing import Any
 
 from pointing.dataset.reading import VALIDATION_SPLIT
 from pointing.questions import COUNTING
-from pointing.reports.selection import HEADINGS, format_metric
+from pointing.reports.selection import HEADINGS, format_metric, that_apply
 from pointing.runs.results import PREDICTIONS_NAME, Results, read_predictions
 from pointing.scoring.baseline import MEAN_COUNT
 from pointing.scoring.intervals import COVERAGE
@@ -69,8 +69,7 @@ def _trust(entry: dict[str, Any]) -> str:
 def label_table(runs: NamedRuns) -> list[list[str]]:
     """Headings, and then a row for each model, split and label."""
     entries = [entry for _, _, entry, _ in _entries(runs)]
-    metrics = ["precision", "recall", "f1"]
-    metrics += (key for key in ("bias", "coverage", "interval_width") if any(it.get(key) is not None for it in entries))
+    metrics = ["precision", "recall", "f1", *that_apply(("bias", "coverage", "interval_width"), entries)]
     headings = ("F1" if metric == "f1" else HEADINGS[metric] for metric in metrics)
     rows = [["run", "mode", "split", "label", "photos", "count error", "baseline's error", *headings]]
     for name, _, entry, baseline in _entries(runs):

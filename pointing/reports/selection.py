@@ -53,7 +53,7 @@ class Selection:
             look_up("split", split, {entry["split"]: entry for entry in Selection().entries(conditions)})
         entries = self.entries(conditions)
         for metric in self.metrics:
-            if metric not in (known := _that_apply(HEADINGS, entries)):
+            if metric not in (known := that_apply(HEADINGS, entries)):
                 raise UserError(f"these results have no metric {metric!r}, only {', '.join(known)}")
         if self.by is not None:
             check_key(self.by, entries)
@@ -79,7 +79,7 @@ class Selection:
         """The chosen metrics, or else the main one and those of `default` that apply."""
         entries = self.entries(conditions)
         main = "mask_accuracy" if entries and all(map(is_scored_by_masks, entries)) else "accuracy"
-        return list(dict.fromkeys(self.metrics or _that_apply([main, *default], entries)))
+        return list(dict.fromkeys(self.metrics or that_apply([main, *default], entries)))
 
 
 EVERYTHING = Selection()
@@ -103,5 +103,5 @@ def format_group(group: str) -> str:
     return (text if len(text) <= 60 else f"{text[:57]}...") or "all"
 
 
-def _that_apply(metrics: Iterable[str], entries: Sequence[Entry]) -> list[str]:
+def that_apply(metrics: Iterable[str], entries: Sequence[Entry]) -> list[str]:
     return [metric for metric in metrics if any(entry.get(metric) is not None for entry in entries)]

@@ -100,10 +100,15 @@ def fit_count_errors(by_label: Mapping[str, Pairs]) -> dict[str, CountErrors]:
 
     A group that is too small borrows the same group of every label or, failing that, all of the label's own photos.
     """
+
+    def having(pairs: Pairs, is_empty: bool) -> Pairs:
+        return [pair for pair in pairs if (pair[0] == 0) == is_empty]
+
     everything = [pair for pairs in by_label.values() for pair in pairs]
+    pooled = {is_empty: having(everything, is_empty) for is_empty in (True, False)}
 
     def group(own: Pairs, is_empty: bool) -> Errors:
-        choices = [[pair for pair in pairs if (pair[0] == 0) == is_empty] for pairs in (own, everything)]
+        choices = having(own, is_empty), pooled[is_empty]
         return Errors.of(next((pairs for pairs in choices if len(pairs) >= MIN_PHOTOS), own))
 
     return {

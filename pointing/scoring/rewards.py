@@ -18,7 +18,7 @@ from pointing.example import Example
 from pointing.scoring.matching import DEFAULT_RULE, HitRule, match_points
 from pointing.scoring.metrics import within_region
 from pointing.traces import Canvas, Point, Trace, TraceFormat, trace_format
-from pointing.traces.format import positions
+from pointing.traces.format import positions_of
 from pointing.traces.reply import parse_trace
 
 Completions = Sequence[str | Sequence[Mapping[str, Any]]]
@@ -104,7 +104,7 @@ def count_reward(
         if parsed is None:
             return 0.0
         if not kind.counts or isinstance(parsed.answer, bool):
-            return float(kind.is_correct(example, parsed.answer, positions(parsed.points)))
+            return float(kind.is_correct(example, parsed.answer, positions_of(parsed.points)))
         found = len(match_points(_distinct_points(example, parsed, rule), example.route, example.size, rule))
         counts = int(parsed.answer), len(parsed.points), found
         return 1 / (1 + max(abs(count - example.count) for count in counts))
@@ -153,7 +153,7 @@ REWARDS: dict[str, Callable[..., list[float | None]]] = {
 
 def _mask_score(example: Example, parsed: Trace, rule: HitRule) -> float:
     """The question type's own score, lowered by the share of points that are repeats."""
-    score = example.question_type.mask_score(example, positions(parsed.points)) or 0.0
+    score = example.question_type.mask_score(example, positions_of(parsed.points)) or 0.0
     return score * len(_distinct_points(example, parsed, rule)) / max(len(parsed.points), 1)
 
 

@@ -28,7 +28,7 @@ class Point:
     """From 0 to 1, or None if it is not known."""
 
 
-def positions(points: Sequence[Point]) -> np.ndarray:
+def positions_of(points: Sequence[Point]) -> np.ndarray:
     """(points, 2): each point's x and y."""
     return np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
 

@@ -10,7 +10,7 @@ import numpy as np
 from pointing.example import Answer, Size
 from pointing.questions.basic import is_same_answer
 from pointing.traces import Canvas, Point, Trace, TraceFormat
-from pointing.traces.format import positions
+from pointing.traces.format import positions_of
 
 Status = Literal["ok", "malformed", "truncated", "inconsistent", "unreadable", "failed"]
 CountedBy = Literal["stated total", "points", "tile totals"]
@@ -101,7 +101,7 @@ class Reply:
     @property
     def positions(self) -> np.ndarray:
         """(points, 2): each point's x and y."""
-        return positions(self.points)
+        return positions_of(self.points)
 
 
 UNREADABLE = Reply("", "unreadable")

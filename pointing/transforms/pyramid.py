@@ -56,6 +56,11 @@ class CropSettings(Settings):
         return self.pyramid or (Level(scale=self.scale, object_sizes=self.object_sizes),)
 
     @property
+    def tiles(self) -> list[float]:
+        """The side of a crop at each level, in pixels of the photo."""
+        return [self.crop_size / level.scale for level in self.levels]
+
+    @property
     def scales(self) -> int:
         """The number of scales from the finest to the coarsest, with any between that have no objects."""
         return 1 + round(math.log(self.scale / self.levels[-1].scale, LEVEL_STEP))

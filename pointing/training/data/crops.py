@@ -102,9 +102,12 @@ class ObjectSizes:
 
     def scale(self, target: float) -> float:
         """The scale at which a typical object is `target` pixels wide, and the smallest label's at least half that."""
-        scale = target * max(1 / self.overall, _SMALLEST_SHARE / min(self.by_label.values()))
-        # One label of specks must not blow the others up beyond what a crop holds.
-        return float(f"{min(scale, 2 * target / self.overall, MAX_SCALE):.3g}")
+        return self._scale(target, min(self.by_label.values()), max_gain=2)
+
+    def _scale(self, target: float, smallest: float, max_gain: float) -> float:
+        scale = target * max(1 / self.overall, _SMALLEST_SHARE / smallest)
+        # One label of specks must not blow the others up beyond what a crop holds, or multiply the tiles.
+        return float(f"{min(scale, max_gain * target / self.overall, MAX_SCALE):.3g}")
 
     def crop_size(self, scale: float, choices: Sequence[int]) -> int:
         """The smallest of `choices` that holds an object of the largest label."""
@@ -122,9 +125,7 @@ class ObjectSizes:
 
     def finest_scale(self, target: float) -> float:
         """The scale at which a typical object is at least `target` pixels wide, and a small one at least half that."""
-        scale = target * max(1 / self.overall, _SMALLEST_SHARE / self.extremes[0])
-        # The number of tiles grows with the square of the scale, so one label of specks must not set it alone.
-        return float(f"{min(scale, LEVEL_STEP * target / self.overall, MAX_SCALE):.3g}")
+        return self._scale(target, self.extremes[0], max_gain=LEVEL_STEP)
 
     def pyramid(self, scale: float, crop_size: int, count: int | None) -> tuple[Level, ...]:
         """Up to `count` levels from `scale` down. One that no label has objects for is left out."""
@@ -213,7 +214,7 @@ def _describe(crops: CropSettings, sizes: ObjectSizes) -> str:
     found, flags = f"a typical object is {sizes.overall:.0f}", f"--scale {crops.scale:g}"
     if crops.pyramid:
         found, flags = "most objects are {:.0f} to {:.0f}".format(*sizes.extremes), f"{flags} --scales {crops.scales}"
-    covered = " or ".join(f"{crops.crop_size / level.scale:.0f}" for level in crops.levels)
+    covered = " or ".join(f"{side:.0f}" for side in crops.tiles)
     return (
         f"{found} px wide, going by {sizes.method}; training with {flags} --crop_size {crops.crop_size}, "
         f"so a crop covers {covered} px of a photo"

@@ -23,7 +23,7 @@ from pointing.training.data.sources import NO_IMAGE
 from pointing.training.data.targets import IGNORED, SoftTargets
 
 BLANK_SIZE = 56, 56
-"""The image key and the size of the white image that stands in where a batch must have one."""
+"""The size of the white image that stands in where a batch must have one."""
 
 
 @dataclass(frozen=True, slots=True)

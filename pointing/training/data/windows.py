@@ -36,9 +36,7 @@ def cut_windows(file: bytes, rows: list[Example], crops: CropSettings) -> Window
     for index, level in enumerate(crops.levels):
         asked = (row for row in rows if index in crops.levels_of(row.query))
         if taught := [replace(row, objects=crops.taught_at(index, row.query, row.objects or ())) for row in asked]:
-            yield from _grid(
-                shrink(image, level.scale), taught, crops.crop_size / level.scale, level.scale / crops.scale
-            )
+            yield from _grid(shrink(image, level.scale), taught, crops.tiles[index], level.scale / crops.scale)
 
 
 def _grid(image: Image.Image, rows: list[Example], tile: float, reduction: float) -> Windows:
