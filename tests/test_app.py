@@ -235,6 +235,20 @@ def test_a_models_points_become_labels_only_where_they_are_marked_done(page, fol
     assert imported(folder) == expected
 
 
+def test_photo_done_opens_the_next_photo_though_the_list_is_sorted_again_meanwhile(page, folder, cells):
+    held = []
+    with running(folder, cells) as client:
+        page.goto(str(client.base_url))
+        expect_counts(page, 1, 2)
+        page.route("**/api/photo", lambda route: held.append((route, route.fetch())), times=1)
+        with page.expect_response(lambda it: it.url.endswith("photos") and it.json()[-1]["state"] == "done"):
+            page.keyboard.press("Enter")
+        page.wait_for_function("() => new Promise(requestAnimationFrame)")
+        [(route, response)] = held
+        route.fulfill(response=response)
+        expect(page.locator("#name")).to_have_text("b.png")
+
+
 def test_an_upload_is_counted_filtered_and_asked_about(page, folder, cells, server, tmp_path):
     (empty := tmp_path / "empty").mkdir()
     with running(empty, cells) as client:

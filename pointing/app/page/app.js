@@ -92,9 +92,10 @@ function markDone(region) {
   canvas.drawsRegion = false;
   act(async () => {
     if (!canvas.image || name !== current || view.question || isCounting()) return;
+    // It is chosen before the wait, during which the list may be sorted again.
     const index = photos.findIndex((it) => it.name === current);
-    await send("done", { region, points: photo.suggested });
     const next = [...photos.slice(index + 1), ...photos.slice(0, index)].find((it) => it.state !== "done");
+    await send("done", { region, points: photo.suggested });
     if (!region && next) await open(next.name);
   });
 }
