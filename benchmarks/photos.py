@@ -59,13 +59,13 @@ def compare(
         raise UserError(f"there is no {spotiflow_python}; docs/photos.md says how to install spotiflow")
     lines = (line for line in read_predictions(run / PREDICTIONS_NAME) if line["mode"] == "point")
     replies = {line["id"]: Reply.from_json(line) for line in lines}
-    rows = list(dataset.examples(split, results.evaluation["rows"][split]))
-    validation = list(dataset.examples(VALIDATION_SPLIT))
+    rows = list(dataset.examples(split, results.evaluation["rows"][split], images=seconds != 0))
     log = read_json(run / "point" / LOG_NAME)[-1]
     seconds = log["train_runtime"] if seconds is None else seconds
     config = read_arguments("real_count", None, Config, ["--config", str(run / CONFIG_NAME)])
     models = {f"pointing, {log['step']} steps": [(row, replies[row.id].points) for row in rows]}
     for peer in peers if seconds else ():
+        validation = list(dataset.examples(VALIDATION_SPLIT))
         asked, seed = validation + rows, config.trl.seed
         if peer == "spotiflow":
             training = list(dataset.examples("train", config.data.train_limit))

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 import httpx
 import psutil
@@ -311,6 +312,16 @@ def test_predictions_are_kept_until_their_photo_changes_and_give_way_to_the_user
     with running(folder, cells) as client:
         kept, changed = (send(client, "show", name, labels=["WBC"]).json() for name in ("a.png", "b.png"))
     assert (kept["counts"], kept["suggested"], changed["counts"]) == ([2], [[84, 84, "WBC"]], [None])
+
+
+def test_labels_are_counted_in_one_pass_which_an_unknown_one_does_not_stop(folder, cells, monkeypatch):
+    from_scratch = cells.info.model_copy(update={"base_model": None})
+    passes, answer = [], Pointer.answer
+    monkeypatch.setattr(Pointer, "answer", lambda self, photos: passes.append(self) or answer(self, photos))
+    with running(folder, cells.with_handle(replace(cells.handle, info=from_scratch))) as client:
+        photo = send(client, "count", labels=["RBC", "dog", "WBC"]).json()
+    assert (photo["counts"], len(passes)) == ([1, None, 2], 1)
+    assert any("knows no other" in note for note in photo["notes"])
 
 
 def test_simultaneous_clicks_of_several_tabs_are_all_saved(folder):

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from pointing.app.labels import file_stamp
 from pointing.errors import UserError
 from pointing.example import Answer
 from pointing.inference.prediction_tables import Columns
+from pointing.traces.reply import Reply
 
 if TYPE_CHECKING:
     from pointing.inference.pointer import Pointer
@@ -60,40 +62,60 @@ class Model:
                     self._keep(key, values)
 
     def predict(self, name: str, path: Path, asked: Sequence[str], as_questions: bool) -> None:
-        """Fill in `predictions` for the labels or questions that have no reply yet."""
+        """Fill in `predictions` for the labels, or the one question, that have no reply yet.
+
+        The labels are asked about together, so that they share each tile's pass through the vision tower.
+        """
+
+        def fail(texts: Sequence[str], error: UserError) -> None:
+            failure = Prediction("failed", [str(error).replace(str(path), name)])
+            self.predictions.update({(name, text, as_questions): failure for text in texts})
+
+        pointer, texts = self.pointer, []
+        for text in asked:
+            if (known := self.predictions.get((name, text, as_questions))) and known.status != "failed":
+                continue
+            try:
+                if not as_questions:
+                    pointer.resolve_labels([text])
+                texts.append(text)
+            except UserError as error:
+                fail([text], error)
+        if not texts:
+            return
+        try:
+            pointer.check_size((image := pointer.image_reader.read(path)).size, name)
+            if as_questions:
+                replies = {text: pointer.ask(image, text)[0] for text in texts}
+            else:
+                pointer.check_scale(image.size, name)
+                [replies] = pointer.predict_labels(image, texts)
+        except UserError as error:
+            return fail(texts, error)
+        for text, reply in replies.items():
+            points = [(round(it.x, 2), round(it.y, 2), it.confidence) for it in reply.points]
+            values = {"status": reply.status, "answer": reply.answer, "text": reply.text[:5000], "points": points}
+            values |= {"review": reply.review, "notes": self._notes(name, image, text, as_questions, reply)}
+            self._keep(key := (name, text, as_questions), values)
+            with self._file.open("a") as file:
+                file.write("\n" + json.dumps([key, file_stamp(path), values]))
+
+    def _notes(self, name: str, image: Image.Image, text: str, is_question: bool, reply: Reply) -> list[str]:
         # These import torch, which a folder with no model does not need.
         from pointing.inference.distribution_shift import describe_image_shift
         from pointing.inference.prediction import ADVICE
 
-        pointer, image = self.pointer, None
-        for text in asked:
-            key = name, text, as_questions
-            if key in self.predictions and self.predictions[key].status != "failed":
-                continue
-            try:
-                image = image or pointer.image_reader.read(path)
-                pointer.check_size(image.size, name)
-                if not as_questions:
-                    pointer.check_scale(image.size, name)
-                [reply] = pointer.ask(image, text) if as_questions else pointer.predict(image, text)
-            except UserError as error:
-                self.predictions[key] = Prediction("failed", [str(error).replace(str(path), name)])
-                continue
-            shift = describe_image_shift(pointer.handle, pointer.tiling, image)
-            notes = [not as_questions and pointer.trained_labels.describe_unknown(text), shift and f"{name} is {shift}"]
-            notes.append(reply.review and f"Review this photo, which is unlike those in training ({reply.review})")
-            if reply.status in ADVICE:
-                notes.append(f"{text}: the reply is {reply.status}, and has no count: {ADVICE[reply.status]}")
-            elif reply.status == "failed":
-                notes.append(f"{text}: the server gave no reply; the terminal says why")
-            elif reply.failed_tiles:
-                notes.append(f"{text}: {reply.failed_tiles} tiles had no readable reply")
-            values: dict[str, Any] = {"status": reply.status, "answer": reply.answer, "text": reply.text[:5000]}
-            values["review"] = reply.review
-            points = [(round(it.x, 2), round(it.y, 2), it.confidence) for it in reply.points]
-            self._keep(key, values := values | {"notes": list(filter(None, notes)), "points": points})
-            with self._file.open("a") as file:
-                file.write("\n" + json.dumps([key, file_stamp(path), values]))
+        pointer = self.pointer
+        shift = describe_image_shift(pointer.handle, pointer.tiling, image)
+        notes = [not is_question and pointer.trained_labels.describe_unknown(text), shift and f"{name} is {shift}"]
+        notes.append(reply.review and f"Review this photo, which is unlike those in training ({reply.review})")
+        if reply.status in ADVICE:
+            notes.append(f"{text}: the reply is {reply.status}, and has no count: {ADVICE[reply.status]}")
+        elif reply.status == "failed":
+            notes.append(f"{text}: the server gave no reply; the terminal says why")
+        elif reply.failed_tiles:
+            notes.append(f"{text}: {reply.failed_tiles} tiles had no readable reply")
+        return [note for note in notes if note]
 
     def _keep(self, key: Any, values: dict[str, Any]) -> None:
         points = np.array(values["points"], dtype=float).reshape(-1, 3)
