@@ -93,9 +93,14 @@ class Model:
         except UserError as error:
             return fail(texts, error)
         for text, reply in replies.items():
-            points = [(round(it.x, 2), round(it.y, 2), it.confidence) for it in reply.points]
-            values = {"status": reply.status, "answer": reply.answer, "text": reply.text[:5000], "points": points}
-            values |= {"review": reply.review, "notes": self._notes(name, image, text, as_questions, reply)}
+            values = {
+                "status": reply.status,
+                "notes": self._notes(name, image, text, as_questions, reply),
+                "answer": reply.answer,
+                "text": reply.text[:5000],
+                "review": reply.review,
+                "points": [(round(it.x, 2), round(it.y, 2), it.confidence) for it in reply.points],
+            }
             self._keep(key := (name, text, as_questions), values)
             with self._file.open("a") as file:
                 file.write("\n" + json.dumps([key, file_stamp(path), values]))
