@@ -114,6 +114,8 @@ def test_the_attention_loss_is_the_cross_entropy_within_an_example():
     probe.keys[0, 0, :, 0] = 2 * torch.tensor([9.0, 9, 1, 3, 4, 9]).log()
     # The example starts at token 2, and token 4 gives token 3 three eighths of its attention.
     assert attention_loss(probe, torch.tensor([[2, 4, 3]])).item() == pytest.approx(-np.log(3 / 8))
+    assert attention_loss(probe, torch.tensor([[0, 1, 0], [2, 4, 3]])).item() == pytest.approx(-np.log(3 / 16))
+    assert attention_loss(probe, torch.zeros(0, 3, dtype=int)).item() == 0
 
 
 def test_alignment_puts_a_planted_heat_map_into_the_image_tokens(tmp_path):
