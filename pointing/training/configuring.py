@@ -113,6 +113,10 @@ def _without_conflicts(values: Values, from_user: Values, continues: bool) -> Va
     if values.get("muon") and "muon" not in from_user and conflicts_with_muon(values):
         note("Muon is off, because it cannot go with DeepSpeed, fp16 or another --optim; the model may need more steps")
         values = values | {"muon": False}
+    is_padded = values.get("attn_implementation") not in (None, "sdpa")
+    if values.get("attention_loss") and "attention_loss" not in from_user and is_padded:
+        note("the attention loss is off, because it cannot go with another --attn_implementation")
+        values = values | {"attention_loss": 0}
     if values.get("window") and "window" not in from_user and "trace" in from_user:
         text_format = trace_format(values["trace"])
         if text_format.has_points and not text_format.supports_window:

@@ -4,6 +4,7 @@ import pytest
 
 from pointing import UserError
 from pointing.config import dump_yaml, read_yaml, trl_settings
+from pointing.config.run import RunConfig
 from pointing.config.saved import to_saved
 from pointing.models.published import published_config
 from pointing.training import memory
@@ -95,6 +96,14 @@ def test_a_presets_window_gives_way_to_a_format_without_a_running_index():
     assert read("--trace unnumbered").traces.window == 0
     with pytest.raises(UserError, match="needs a trace with a running index"):
         read("--trace unnumbered --window 6")
+
+
+def test_a_presets_attention_loss_gives_way_to_padded_batches():
+    def weight(words):
+        return read_arguments("real_count", "", RunConfig, ["--dataset", "data", *words.split()]).aids.attention_loss
+
+    eager = "--attn_implementation eager"
+    assert list(map(weight, ("--attn_implementation sdpa", eager, f"{eager} --attention_loss 1"))) == [0.5, 0, 1]
 
 
 def test_a_presets_muon_gives_way_to_what_it_cannot_go_with(monkeypatch):

@@ -1,6 +1,7 @@
 """The data path with augmentation: pure draws, windows, derived scales and soft targets."""
 
 import pickle
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,9 @@ from pointing import SceneObject, UserError, write_dataset
 from pointing.traces import Canvas, trace_format
 from pointing.training.data.crops import ObjectSizes
 from pointing.training.data.schedule import epoch_numbers
+from pointing.training.data.sources import StoredSource, write_store
 from pointing.training.train_mode import build_trainer
+from pointing.transforms import CropSettings
 from tests.samples import COMPACT, PACKED, PADDED, dotted, draws, prepared_for
 from tests.tiny_models import SEEING, save_tiny_model
 
@@ -28,6 +31,16 @@ def large_photos(tmp_path_factory):
 @pytest.fixture(scope="module")
 def compact(large_photos, tmp_path_factory):
     return prepared_for(tmp_path_factory.mktemp("compact"), large_photos, "real_count", **CROPS)
+
+
+def test_sparse_photos_repeat_each_labels_windows_in_proportion_to_their_objects(tmp_path):
+    counts = [("cats", 1), ("cats", 5), ("dogs", 1), *[("dogs", 0)] * 12]
+    rows = [replace(dotted(str(n), (96, 96 + n), count), query=label) for n, (label, count) in enumerate(counts)]
+    write_store(tmp_path / "store", rows, crops := CropSettings(scale=1, crop_size=48, object_sizes={}))
+    source = StoredSource(tmp_path / "store", crops)
+    # Three windows of 15 hold objects, so each is repeated three times on average.
+    draws_of = Counter(source[index].example.id for index in range(len(source)))
+    assert [draws_of[row.id] for row in rows] == [1 + 1, 1 + 5, 1 + 3, *[1] * 12]
 
 
 def test_an_epoch_is_how_often_a_row_was_drawn_before():
@@ -131,7 +144,7 @@ def test_image_tokens_are_taught_every_labels_objects(tmp_path):
 
 
 def loss_and_gradients(prepared, folder, **changes):
-    config = prepared.config.replace(**changes)
+    config = prepared.config.replace(attention_loss=0, **changes)
     trainer = build_trainer(replace(prepared, config=config), "point", folder)
     loss = trainer.compute_loss(trainer.model.train(), trainer.data_collator(draws(0, 1, 2, 3, 4)))
     return loss, torch.autograd.grad(loss, list(trainer.model.parameters()))

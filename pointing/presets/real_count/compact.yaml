@@ -17,6 +17,7 @@ views: 8
 
 coordinate_smoothing: 0.7
 image_token_labels: 0.5
+attention_loss: 0.5
 
 seed: 0
 max_steps: 4000
@@ -24,7 +25,7 @@ global_batch_size: 24
 per_device_train_batch_size: 24
 per_device_eval_batch_size: 128
 muon: true
-learning_rate: 6.0e-3
+learning_rate: 3.0e-3
 adam_beta2: 0.98
 weight_decay: 0.05
 warmup_steps: 50

@@ -9,7 +9,7 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -147,7 +147,8 @@ class StoredSource(Store):
     """The examples in a store. It can be pickled for a data-loading worker.
 
     With `crops`, windows that hold objects are repeated until they are at least half of the source, so that sparse
-    photos do not train on background alone. `with_other_objects` also reads the other labels of each image.
+    photos do not train on background alone. A label's windows share its repeats in proportion to their objects, as
+    only crops with several objects teach a trace to go on. `with_other_objects` also reads each image's other labels.
     """
 
     def __init__(self, path: Path, crops: CropSettings | None = None, with_other_objects: bool = False) -> None:
@@ -188,13 +189,16 @@ class StoredSource(Store):
         rows = self._connection().execute("SELECT position, image, objects, dataset FROM examples ORDER BY position")
         index: np.ndarray = np.fromiter(rows, np.dtype((np.int32, 4)))
         occupied = index[index[:, 2] > 0]
-        if not self._crops or not len(occupied):
+        if not self._crops or not len(occupied) or (rounds := math.ceil(len(index) / len(occupied)) - 2) <= 0:
             return index
-        return np.concatenate([index, *[occupied] * (math.ceil(len(index) / len(occupied)) - 2)])
+        _, labels = np.unique([it.query for it in self._examples("objects > ?", 0)], return_inverse=True)
+        shares = occupied[:, 2] / (np.bincount(labels, occupied[:, 2]) / np.bincount(labels))[labels]
+        repeats = np.diff((rounds * shares.cumsum()).round().astype(int), prepend=0)
+        return np.concatenate([index, occupied.repeat(repeats, axis=0)])
 
-    def _examples(self, condition: str, *values: int) -> list[Example]:
-        rows = self._connection().execute(f"SELECT fields FROM examples WHERE {condition}", values)
-        return [_from_json(fields) for (fields,) in rows]
+    def _examples(self, condition: str, *values: int) -> Iterator[Example]:
+        rows = self._connection().execute(f"SELECT fields FROM examples WHERE {condition} ORDER BY position", values)
+        return (_from_json(fields) for (fields,) in rows)
 
 
 def _parts(
