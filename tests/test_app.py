@@ -241,12 +241,16 @@ def test_photo_done_opens_the_next_photo_though_the_list_is_sorted_again_meanwhi
     with running(folder, cells) as client:
         page.goto(str(client.base_url))
         expect_counts(page, 1, 2)
-        page.route("**/api/photo", lambda route: held.append((route, route.fetch())), times=1)
+        page.route("**/api/photo", lambda it: held.append(it) if '"done"' in it.request.post_data else it.continue_())
+        with page.expect_request(lambda it: '"done"' in (it.post_data or "")):
+            page.locator("#done").click()
+        while not held:
+            page.wait_for_timeout(20)
+        # The server has the step, and the page has the list in its new order, before the step's reply arrives.
         with page.expect_response(lambda it: it.url.endswith("photos") and it.json()[-1]["state"] == "done"):
-            page.keyboard.press("Enter")
+            reply = held[0].fetch()
         page.wait_for_function("() => new Promise(requestAnimationFrame)")
-        [(route, response)] = held
-        route.fulfill(response=response)
+        held[0].fulfill(response=reply)
         expect(page.locator("#name")).to_have_text("b.png")
 
 
