@@ -241,9 +241,11 @@ def test_photo_done_opens_the_next_photo_though_the_list_is_sorted_again_meanwhi
     with running(folder, cells) as client:
         page.goto(str(client.base_url))
         expect_counts(page, 1, 2)
+        # A refresh waits for the steps before it, so the one that the count caused must be over.
+        for _ in range(2):
+            page.wait_for_event("request", lambda it: it.url.endswith("status"))
         page.route("**/api/photo", lambda it: held.append(it) if '"done"' in it.request.post_data else it.continue_())
-        with page.expect_request(lambda it: '"done"' in (it.post_data or "")):
-            page.locator("#done").click()
+        page.locator("#done").click()
         while not held:
             page.wait_for_timeout(20)
         # The server has the step, and the page has the list in its new order, before the step's reply arrives.
