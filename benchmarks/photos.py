@@ -64,8 +64,8 @@ def compare(
     seconds = log["train_runtime"] if seconds is None else seconds
     config = read_arguments("real_count", None, Config, ["--config", str(run / CONFIG_NAME)])
     models = {f"pointing, {log['step']} steps": [(row, replies[row.id].points) for row in rows]}
+    validation = list(dataset.examples(VALIDATION_SPLIT)) if seconds else []
     for peer in peers if seconds else ():
-        validation = list(dataset.examples(VALIDATION_SPLIT))
         asked, seed = validation + rows, config.trl.seed
         if peer == "spotiflow":
             training = list(dataset.examples("train", config.data.train_limit))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
 from pointing.app.labels import file_stamp
 from pointing.errors import UserError
@@ -66,6 +65,8 @@ class Model:
 
         The labels are asked about together, so that they share each tile's pass through the vision tower.
         """
+        # This imports torch, which a folder with no model does not need.
+        from pointing.inference.distribution_shift import describe_image_shift
 
         def fail(texts: Sequence[str], error: UserError) -> None:
             failure = Prediction("failed", [str(error).replace(str(path), name)])
@@ -92,10 +93,11 @@ class Model:
                 [replies] = pointer.predict_labels(image, texts)
         except UserError as error:
             return fail(texts, error)
+        shift = describe_image_shift(pointer.handle, pointer.tiling, image)
         for text, reply in replies.items():
             values = {
                 "status": reply.status,
-                "notes": self._notes(name, image, text, as_questions, reply),
+                "notes": self._notes(name, shift, text, as_questions, reply),
                 "answer": reply.answer,
                 "text": reply.text[:5000],
                 "review": reply.review,
@@ -105,14 +107,11 @@ class Model:
             with self._file.open("a") as file:
                 file.write("\n" + json.dumps([key, file_stamp(path), values]))
 
-    def _notes(self, name: str, image: Image.Image, text: str, is_question: bool, reply: Reply) -> list[str]:
-        # These import torch, which a folder with no model does not need.
-        from pointing.inference.distribution_shift import describe_image_shift
-        from pointing.inference.prediction import ADVICE
+    def _notes(self, name: str, shift: str | None, text: str, is_question: bool, reply: Reply) -> list[str]:
+        from pointing.inference.prediction import ADVICE  # Imports torch.
 
-        pointer = self.pointer
-        shift = describe_image_shift(pointer.handle, pointer.tiling, image)
-        notes = [not is_question and pointer.trained_labels.describe_unknown(text), shift and f"{name} is {shift}"]
+        unknown = not is_question and self.pointer.trained_labels.describe_unknown(text)
+        notes = [unknown, shift and f"{name} is {shift}"]
         notes.append(reply.review and f"Review this photo, which is unlike those in training ({reply.review})")
         if reply.status in ADVICE:
             notes.append(f"{text}: the reply is {reply.status}, and has no count: {ADVICE[reply.status]}")

@@ -23,6 +23,9 @@ from pointing.config.sections import (
 from pointing.config.trl_settings import DEFAULTS_KEY, TrlSettings
 from pointing.errors import UserError
 
+PACKED_ATTENTION = None, "sdpa"
+"""The values of `attn_implementation` with which training batches are packed."""
+
 
 @dataclass(frozen=True)
 class RunConfig:
@@ -107,7 +110,7 @@ class RunConfig:
     @property
     def packs(self) -> bool:
         """Whether training batches are packed. Any attention implementation but SDPA needs padded batches."""
-        return self.trl.attn_implementation in (None, "sdpa")
+        return self.trl.attn_implementation in PACKED_ATTENTION
 
     @property
     def examples_per_step(self) -> int:

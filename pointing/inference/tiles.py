@@ -80,16 +80,17 @@ class Tiling:
     def tiles(self, size: Size) -> list[Tile]:
         """Every tile of every level and view. View 0 is not mirrored, and starts at the photo's top left corner."""
         self.check(size)
-        if self.coarser:
-            levels = range(1 + len(self.coarser))
-            return [replace(tile, level=index) for index in levels for tile in self.level(index).tiles(size)]
+        return [tile for index in range(1 + len(self.coarser)) for tile in self.level(index).level_tiles(size, index)]
+
+    def level_tiles(self, size: Size, level: int) -> list[Tile]:
+        """The tiles of a tiling with one level, which is `level` of its pyramid."""
         extent = self._extent(size)
         horizontal, vertical = ([False, True][: 1 + allowed] for allowed in mirror_axes(self.flips))
         distinct = [(across, down) for down in vertical for across in horizontal]
         # A partition is not shifted, so it has only as many different views as mirrors.
         mirrors = itertools.cycle(distinct) if self.overlap else distinct
         return [
-            Tile(view, (x, y), extent, mirror)
+            Tile(view, (x, y), extent, mirror, level)
             for view, mirror in zip(range(self.views), mirrors, strict=False)
             for y in self._centres(size[1], extent[1], view)
             for x in self._centres(size[0], extent[0], view)

@@ -14,7 +14,7 @@ import ds_configs
 from pointing.config import Values, load_layers, merge, read_json, read_yaml
 from pointing.config.conversion import file_settings, typed_settings
 from pointing.config.merging import Layer
-from pointing.config.run import RunConfig
+from pointing.config.run import PACKED_ATTENTION, RunConfig
 from pointing.config.sections import TraceSettings
 from pointing.config.trl_settings import DEFAULTS_KEY
 from pointing.console import note
@@ -113,7 +113,7 @@ def _without_conflicts(values: Values, from_user: Values, continues: bool) -> Va
     if values.get("muon") and "muon" not in from_user and conflicts_with_muon(values):
         note("Muon is off, because it cannot go with DeepSpeed, fp16 or another --optim; the model may need more steps")
         values = values | {"muon": False}
-    is_padded = values.get("attn_implementation") not in (None, "sdpa")
+    is_padded = values.get("attn_implementation") not in PACKED_ATTENTION
     if values.get("attention_loss") and "attention_loss" not in from_user and is_padded:
         note("the attention loss is off, because it cannot go with another --attn_implementation")
         values = values | {"attention_loss": 0}

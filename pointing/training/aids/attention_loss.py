@@ -45,8 +45,9 @@ def attention_loss(probe: AttentionProbe, targets: torch.Tensor) -> torch.Tensor
     queries, keys = probe.queries[:, :heads].transpose(1, 2).flatten(0, 1), probe.keys[:, 0].flatten(0, 1)
     # Each example attends only to itself, so the scores grow with the batch and not with its square.
     starts, example = first.unique(return_inverse=True)
-    offsets = torch.arange(1 + max((query - first).tolist(), default=0), device=keys.device)
+    query, key = query - first, key - first
+    offsets = torch.arange(1 + max(query.tolist(), default=0), device=keys.device)
     own = (starts[:, None] + offsets).clamp(max=len(keys) - 1)
-    scores = torch.einsum("eqhd,ekd->eqkh", queries[own].float(), keys[own].float())[example, query - first]
-    scores = (probe.scale * scores.float()).masked_fill((offsets > (query - first)[:, None])[..., None], -torch.inf)
-    return cross_entropy(scores, (key - first)[:, None].expand(-1, heads), reduction="sum") / heads
+    scores = torch.einsum("eqhd,ekd->eqkh", queries[own].float(), keys[own].float())[example, query]
+    scores = (probe.scale * scores.float()).masked_fill((offsets > query[:, None])[..., None], -torch.inf)
+    return cross_entropy(scores, key[:, None].expand(-1, heads), reduction="sum") / heads
